@@ -1,0 +1,1 @@
+"""Devices allocate, copy, load and launch. Only worker processes open one."""

@@ -1,0 +1,91 @@
+"""The interface that every device implements.
+
+Addresses are integers. Copies and launches take effect in order, at the latest by `synchronize`.
+A device refuses with the errors of the API (Unsupported, InvalidLaunch, OutOfMemory, CompileError) and stays usable.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from launchbay.protocol.results import DeviceInfo, Dim3
+
+ALIGNMENT = 256
+Access = Literal["none", "read", "write"]
+
+
+@dataclass(slots=True)
+class Launch:
+    grid: Dim3
+    block: Dim3
+    params: Sequence[bytes]  # one entry for each parameter, of its size
+    shared_bytes: int = 0
+    cluster: Dim3 | None = None
+    cooperative: bool = False
+    # (address, size) of the allocated memory that the kernel may touch, for a device that checks every access.
+    # None allows all of it. The module's own variables are always allowed.
+    extents: Sequence[tuple[int, int]] | None = None
+
+
+@dataclass
+class Fault(Exception):
+    """A kernel did something illegal. What the device does not know is None."""
+
+    message: str
+    fatal: bool  # this process cannot use the device again
+    address: int | None = None  # of a global access outside `extents`: its first byte that is outside
+    file: str | None = None
+    line: int | None = None
+    thread: Dim3 | None = None
+    block: Dim3 | None = None
+
+
+class Module(Protocol):
+    def prepare(self, symbol: str, launch: Launch) -> Callable[[], None]:
+        """Check a launch, and return a function that starts it each time it is called."""
+
+    def variable(self, symbol: str) -> int:
+        """The address of a __device__ or __constant__ variable, for the device's copies."""
+
+    def unload(self) -> None: ...
+
+
+class Device(Protocol):
+    def describe(self) -> DeviceInfo: ...
+
+    def load(self, image: bytes) -> Module:
+        """Load a cubin (CUDA) or PTX text (CPU), with its variables at their initial values."""
+
+    def allocate(self, size: int, *, protectable: bool = False) -> int:
+        """Uninitialised memory, aligned to ALIGNMENT."""
+
+    def protect(self, address: int, access: Access) -> None:
+        """Limit what kernels may do to a protectable allocation; going past that is a Fault."""
+
+    def free(self, address: int) -> None: ...
+
+    def trim(self) -> None:
+        """Give freed memory back to the system."""
+
+    def pin(self, host: int, size: int) -> None:
+        """Make copies from and to this host memory fast. Kernels may be able to reach it."""
+
+    def unpin(self, host: int) -> None: ...
+
+    def copy_in(self, address: int, host: int, size: int) -> None: ...
+
+    def copy_out(self, host: int, address: int, size: int) -> None: ...
+
+    def copy(self, address: int, source: int, size: int) -> None: ...
+
+    def zero(self, address: int, size: int) -> None: ...
+
+    def mark(self, host: int, value: int) -> None:
+        """Write a uint32 to pinned host memory once the work before it is done."""
+
+    def synchronize(self) -> None:
+        """Wait for all work. A Fault is raised here at the latest.
+
+        By then, device printf has been written to file descriptor 1, even after a Fault,
+        and a failed assert's message is either in the Fault or on descriptor 2.
+        """

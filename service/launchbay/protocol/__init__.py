@@ -1,0 +1,1 @@
+"""All that the client and the server share: errors, dtypes, results and wire formats."""

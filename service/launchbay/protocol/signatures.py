@@ -1,0 +1,118 @@
+"""What is known of a built module: its kernels, their parameters' types and its variables.
+
+The compiler writes these; binding reads them.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from launchbay.protocol.results import Diagnostic, Dim3
+
+
+class BaseType(Struct, frozen=True, tag=True):
+    """`spelling` is for people: "const float*", "View", ".u64"."""
+
+    spelling: str
+    size: int
+
+
+class Scalar(BaseType):
+    """A number of a known dtype: half, bfloat16, float8, complex types and enums too."""
+
+    dtype: str
+
+
+class Integer(BaseType):
+    """A PTX integer, which takes the signed or the unsigned range. With 8 bytes it may be a pointer."""
+
+
+class Untyped(BaseType):
+    """Bytes of which only the size is known. With 8 bytes it may be a pointer."""
+
+
+class Pointer(BaseType):
+    """`dtype` is the pointee's, a vector's or array's component's, or None for void, structs and unknown types."""
+
+    dtype: str | None
+    const: bool
+
+
+class Repeated(BaseType):
+    """A vector type (float4, half2, dim3) or a C array. `size` includes any padding at the end."""
+
+    element: "Type"
+    count: int
+
+
+class Member(Struct, frozen=True):
+    name: str
+    offset: int
+    type: "Type"
+
+
+class Record(BaseType):
+    """A struct, with the members of its bases."""
+
+    members: tuple[Member, ...]
+
+
+class TensorMap(BaseType):
+    """A CUtensorMap by value."""
+
+
+class Handle(BaseType):
+    """A texture or surface object, which no request can supply."""
+
+
+Type = Scalar | Integer | Untyped | Pointer | Repeated | Record | TensorMap | Handle
+
+
+class Param(Struct, frozen=True):
+    """`name` is the declared one, or arg0, arg1, ... by position."""
+
+    name: str
+    type: Type
+
+
+class Kernel(Struct, frozen=True):
+    name: str  # qualified, with template arguments
+    symbol: str
+    params: tuple[Param, ...]
+    registers: int
+    shared_bytes: int  # static, as the driver counts it
+    local_bytes: int
+    dynamic_shared: bool = False  # known to use dynamic shared memory
+    required_block: Dim3 | None = None  # .reqntid
+    max_threads: int | None = None  # .maxntid
+    required_cluster: Dim3 | None = None  # .reqnctapercluster
+
+    @property
+    def signature(self) -> str:
+        return f"{self.name}({', '.join(f'{param.type.spelling} {param.name}' for param in self.params)})"
+
+
+class Variable(Struct, frozen=True):
+    name: str
+    symbol: str
+    space: Literal["constant", "device"]
+    type: Type
+
+
+class Artifact(Struct, frozen=True):
+    """A module built for one architecture."""
+
+    id: str  # differs whenever `image` may: workers cache loaded modules by it
+    module: str  # the public module id
+    arch: str
+    options: tuple[str, ...]
+    log: str
+    diagnostics: tuple[Diagnostic, ...]  # those of severity "warning" with no line become a launch's warnings
+    kernels: tuple[Kernel, ...]
+    templates: tuple[str, ...]
+    variables: tuple[Variable, ...]
+    instances: dict[str, str]  # template instances as they were asked for, to their symbols
+    stateful: bool  # has writable variables (function statics too), so every run needs it loaded afresh
+    allocates: bool  # calls device malloc or new, whose leaks outlive a launch
+    ptx: str | None
+    image: bytes | None  # the cubin for `arch`; None where a binary holds no code that suits it
