@@ -1,0 +1,1 @@
+"""Turns source, PTX and binaries into described modules, in confined processes that need no GPU."""

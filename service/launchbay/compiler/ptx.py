@@ -1,0 +1,152 @@
+"""Reads the declarations of PTX text. The assembler judges the rest."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from launchbay.protocol.signatures import Integer, Param, Pointer, Repeated, Scalar, Type, Untyped
+
+_NAME = r"[A-Za-z_$%][\w$]*+"
+_COMMENT_OR_STRING = re.compile(r'//[^\n]*+|/\*.*?(?:\*/|\Z)|"[^"\n]*+"?', re.DOTALL)
+_FUNCTION = re.compile(
+    rf"\.(entry|func)\b\s*+(?:\.attribute\s*+\((?:[^()]|\([^()]*+\))*+\)\s*+)?(?:\([^()]*+\)\s*+)?"
+    rf"({_NAME})\s*+(?:\(([^()]*+)\))?"
+)
+_DYNAMIC_SHARED = re.compile(rf"\.extern\s++\.shared\b(?:\s*+(?:\.\w++|\d++))*+\s*+({_NAME})")
+_DECLARATION = re.compile(rf"((?:\s*+(?:\.[\w:]++|\d\w*+))++)\s*+({_NAME})\s*+(\[)?")
+_VARIABLE = re.compile(
+    rf"(?<![\w.])\.(?:global|const)\b(?:\s*+\.attribute\s*+\([^()]*+\))?"
+    rf"(?:\s*+\.(?:align\s++\w++|v\d))*+\s*+\.([a-z]++\d++)\s++({_NAME})"
+)
+_TYPE = re.compile(r"\.([usbf])(8|16|32|64|128)\b")
+_USED_NAME = re.compile(r"(?<![\w$%.])[A-Za-z_$][\w$]*+")
+_GENERATED_NAME = re.compile(r"_param_\d+$")
+_VERSION = re.compile(r"\.version\s++((\d{1,4})\.(\d{1,4}))")
+_TARGET = re.compile(r"\.target\s[\w\s,]*?\b(?:sm|compute)_(\d{1,4}[af]?)")
+
+
+class _Function(NamedTuple):
+    is_kernel: bool
+    name: str
+    params: str
+    body: str  # with whatever follows it, up to the next function
+
+
+class Header(NamedTuple):
+    version: tuple[int, int]
+    version_span: tuple[int, int]
+    target: str
+
+
+def without_comments(ptx: str) -> str:
+    """The text with comments and strings blanked, and all else in its place."""
+    return _COMMENT_OR_STRING.sub(lambda match: " " * len(match[0]), ptx)
+
+
+def header(ptx: str) -> Header | None:
+    """The .version and .target directives, or None if either is missing."""
+    text = without_comments(ptx)
+    version, target = _VERSION.search(text), _TARGET.search(text)
+    if version is None or target is None:
+        return None
+    return Header((int(version[2]), int(version[3])), version.span(1), f"sm_{target[1]}")
+
+
+def dynamic_shared_users(ptx: str) -> set[str]:
+    """The symbols of the kernels that use dynamic shared memory, themselves or through the functions they call."""
+    if ".extern" not in ptx or ".shared" not in ptx:
+        return set()
+    text = without_comments(ptx)
+    pending = _DYNAMIC_SHARED.findall(text)
+    if not pending:
+        return set()
+    text = _DYNAMIC_SHARED.sub("", text)
+    functions = list(_functions(text))
+    users = defaultdict(list)
+    for function in functions:
+        for name in set(_USED_NAME.findall(_block(function.body))):
+            users[name].append(function.name)
+    reached = set()
+    while pending:
+        name = pending.pop()
+        reached.add(name)
+        pending += users.pop(name, ())
+    return {function.name for function in functions if function.is_kernel and function.name in reached}
+
+
+def kernel_params(ptx: str) -> dict[str, list[tuple[str, str, bool]]]:
+    """By kernel, each parameter's name, its directives (".param .u64") and whether it is an array."""
+    return {
+        function.name: [(name, directives, bool(array)) for directives, name, array in _declarations(function.params)]
+        for function in _functions(without_comments(ptx))
+        if function.is_kernel
+    }
+
+
+def typed_params(declared: list[tuple[str, str, bool]], params: tuple[Param, ...]) -> tuple[Param, ...]:
+    """The parameters that a cubin lists, with the names and types that its PTX declares."""
+    if len(declared) != len(params):
+        return params
+    names = [
+        param.name if _GENERATED_NAME.search(name) else name
+        for (name, _, _), param in zip(declared, params, strict=True)
+    ]
+    if len(set(names)) < len(names):
+        names = [param.name for param in params]
+    return tuple(
+        Param(name, _param_type(directives, array, param.type.size))
+        for name, (_, directives, array), param in zip(names, declared, params, strict=True)
+    )
+
+
+def variable_elements(ptx: str) -> dict[str, str]:
+    """By variable, the type of its elements as PTX names it, such as "f32"."""
+    return {name: element for element, name in _VARIABLE.findall(without_comments(ptx))}
+
+
+def variable_type(element: str, size: int) -> Type:
+    """The type of a variable of `size` bytes. PTX's integers do not tell their sign, so they stay Integer."""
+    return _param_type(f".{element}", array=True, size=size, unwrap=True)
+
+
+def _param_type(directives: str, array: bool, size: int, unwrap: bool = False) -> Type:
+    match = _TYPE.search(directives)
+    if match is None:
+        return Untyped(f"byte[{size}]", size)
+    spelling, kind, width = match[0], match[1], int(match[2]) // 8
+    if ".ptr" in directives and size == 8:
+        return Pointer(f"{spelling} .ptr", size, dtype=None, const=False)
+    count = size // width
+    single = count == 1 and (unwrap or not array)
+    whole = spelling if single else f"{spelling}[{count}]"
+    if kind == "b" or size % width:
+        return Untyped(whole, size)
+    element = Scalar(spelling, width, f"float{match[2]}") if kind == "f" else Integer(spelling, width)
+    return element if single else Repeated(whole, size, element, count)
+
+
+def _declarations(params: str) -> Iterator[tuple[str, ...]]:
+    for text in params.split(","):
+        if match := _DECLARATION.match(text):
+            yield match.groups()
+
+
+def _functions(text: str) -> Iterator[_Function]:
+    matches = list(_FUNCTION.finditer(text))
+    ends = [match.start() for match in matches[1:]] + [len(text)]
+    for match, end in zip(matches, ends, strict=False):
+        yield _Function(match[1] == "entry", match[2], match[3] or "", text[match.end() : end])
+
+
+def _block(text: str) -> str:
+    """The braces that a function's text begins with, or nothing where it is only declared."""
+    start = text.find("{")
+    if start < 0 or (";" in text[:start] and ".pragma" not in text[:start]):
+        return ""
+    depth = 0
+    for match in re.finditer("[{}]", text):
+        depth += 1 if match[0] == "{" else -1
+        if not depth:
+            return text[start : match.end()]
+    return text
