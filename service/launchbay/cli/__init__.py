@@ -1,20 +1,32 @@
 """The `launchbay` command. Each subcommand's module is imported only when it is used, to keep start-up short."""
 
 import importlib
+import os
 import sys
 
 from launchbay.cli.parser import parse
 from launchbay.protocol.errors import LaunchbayError
 
+SUCCESS, MISMATCH, ERROR, INTERRUPTED = 0, 1, 2, 130
+
 
 def main() -> int:
-    """Exits 0 on success, 1 on a mismatch and 2 on any error."""
     options = parse(sys.argv[1:])
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core, and none is used
     try:
         status: int = importlib.import_module(f"launchbay.cli.{options.command}").main(options)
-    except (LaunchbayError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
+        sys.stdout.flush()
     except KeyboardInterrupt:
-        return 130
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python reports it again as it exits
+        return ERROR
+    except (LaunchbayError, OSError) as error:
+        from launchbay.cli.console import show_error
+
+        show_error(error, options)
+        return ERROR
+    except Exception:
+        sys.excepthook(*sys.exc_info())  # Python's own exit status would read as a mismatch
+        return ERROR
     return status

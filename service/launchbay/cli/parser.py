@@ -1,15 +1,147 @@
 """The command line's grammar and help."""
 
-from argparse import ArgumentParser, Namespace
+import sys
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from pathlib import Path
+from typing import Any
+
+from launchbay import __version__
+
+_VALUES = """\
+values:
+  3  -0.5  nan  true  null    a number, a boolean or a null pointer
+  int32:3                     a number of a stated type
+  a.npy  bfloat16:a.npy       a NumPy file, and one that holds bit patterns
+  zeros:4x3  range:1024       an array made on the server. After the shape may come a dtype and
+  fill:8:value=2.5            settings, as in random:64x64:float16:low=0:high=1:seed=7
+  random:1024  normal:1024  permutation:1024
+  buffer:ID                   a stored array
+  [1,2,3]  {"fields":{...}}   JSON, as in the HTTP API
+
+exit status: 0 on success, 1 on a mismatch, 2 on any error
+"""
+_RUN = """\
+example:
+  launchbay run add.cu --threads 3 a=a.npy b=b.npy c=zeros:3 n=3 --expect c=sum.npy
+"""
+_TUNE = """\
+example:
+  launchbay tune add.cu --threads 4096 --block 64,256 -D UNROLL=1,4 \\
+      a=random:4096 b=random:4096 c=zeros:4096 n=4096 --reference plain.cu
+
+-D, --kernel, --grid, --block, --threads, --cluster and --shared-bytes take lists, and every combination is tried.
+"""
 
 
 def parse(arguments: list[str]) -> Namespace:
-    parser = ArgumentParser(prog="launchbay")
-    serve = parser.add_subparsers(dest="command", required=True).add_parser("serve")
-    serve.add_argument("--host")
-    serve.add_argument("--port")
-    serve.add_argument("--devices")
-    serve.add_argument("--data-dir")
-    serve.add_argument("--no-sandbox", dest="sandbox", action="store_false", default=None)
-    serve.add_argument("--embedded-in", type=int)
-    return parser.parse_args(arguments)
+    parser = ArgumentParser(prog="launchbay", description="Compile, run, verify and time GPU kernels.")
+    parser.add_argument("--version", action="version", version=f"launchbay {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str, epilog: str | None = None) -> ArgumentParser:
+        style: dict[str, Any] = {"formatter_class": RawDescriptionHelpFormatter, "allow_abbrev": False}
+        return commands.add_parser(name, help=purpose, description=purpose, epilog=epilog, **style)
+
+    _serve(command("serve", "Start a server.", "Every setting is also a LAUNCHBAY_* variable."))
+    _client(command("devices", "List the devices."))
+    _compile(command("compile", "Compile a file and describe its kernels."))
+    _run(command("run", "Run a kernel, and verify or time it.", f"{_RUN}\n{_VALUES}"))
+    _tune(command("tune", "Try variants of a launch and rank the correct ones.", f"{_TUNE}\n{_VALUES}"))
+    if not arguments:
+        parser.print_help(sys.stderr)
+        parser.exit(2)
+    if arguments[0] not in commands.choices:
+        return parser.parse_args(arguments)
+    # Only a subcommand's own parser lets values and options come in any order.
+    return commands.choices[arguments[0]].parse_intermixed_args(arguments[1:], Namespace(command=arguments[0]))
+
+
+def _serve(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--host", help="the address to listen on (default: 127.0.0.1)")
+    add("--port", help="the port, or 0 for a free one (default: 8000)")
+    add("--devices", help="auto (default), cuda, cpu, or a list such as cuda:0,cuda:1")
+    add("--data-dir", metavar="FOLDER", help="where modules and buffers are stored")
+    add("--no-sandbox", dest="sandbox", action="store_false", default=None, help="do not confine compilers and workers")
+    add("--embedded-in", type=int, metavar="PID", help="use a temporary folder, and stop when this parent process ends")
+
+
+def _client(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--url", help="the server (default: LAUNCHBAY_URL, or else an embedded one). The key is LAUNCHBAY_KEY")
+    add("--json", action="store_true", help="print the reply, or the error, as JSON")
+
+
+def _code(parser: ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help="CUDA C++, .ptx, .cubin or .fatbin")
+    _client(parser)
+    add = parser.add_argument_group("code").add_argument
+    many: dict[str, Any] = {"action": "append", "default": []}
+    add("-D", dest="defines", metavar="NAME[=VALUE]", help="define a macro", **many)
+    add("-I", dest="include", type=Path, metavar="FOLDER", help="look for headers here too", **many)
+    add("--option", dest="options", metavar="FLAG", help="a compiler flag, as in --option=--use_fast_math", **many)
+    add("--arch", help="such as sm_90a (default: the device's own)")
+
+
+def _compile(parser: ArgumentParser) -> None:
+    _code(parser)
+    add = parser.add_argument
+    add("--kernel", dest="kernels", action="append", metavar="NAME", help="instantiate a template: 'reduce<float>'")
+    for kind in ("ptx", "sass", "cubin"):
+        add(f"--{kind}", type=Path, metavar="FILE", help=f"save the {kind.upper() if kind != 'cubin' else kind}")
+
+
+def _launch(parser: ArgumentParser) -> None:
+    _code(parser)
+    parser.add_argument(
+        "values", nargs="*", default=[], metavar="NAME=VALUE", help="the arguments, by name or in order"
+    )
+    named: dict[str, Any] = {"action": "append", "default": [], "metavar": "NAME=VALUE"}
+
+    add = parser.add_argument_group("launch").add_argument
+    add("--kernel", metavar="NAME", help="needed where the file has several")
+    add("--threads", metavar="N", help="how many threads to cover, such as 1000 or 64x64")
+    add("--grid", metavar="G", help="blocks, in place of --threads")
+    add("--block", metavar="B", help="threads in a block, such as 256 or 16x16")
+    add("--shared-bytes", metavar="N", help="dynamic shared memory")
+    add("--cluster", metavar="C", help="blocks in a cluster")
+    add("--cooperative", action="store_true", default=None, help="launch cooperatively")
+    add("--global", dest="globals", help="set a __constant__ or __device__ variable", **named)
+    add("--device", metavar="ID", help="default: the least busy")
+    add("--timeout", type=float, metavar="SECONDS", help="of device time (default: 10)")
+
+    add = parser.add_argument_group("verification").add_argument
+    add("--expect", help="what an array must hold afterwards", **named)
+    add("--reference", type=Path, metavar="FILE", help="compare with this file's kernel, on the same inputs")
+    add("--reference-kernel", metavar="NAME", help="the reference's name, in FILE unless --reference is given")
+    add("--reference-threads", metavar="N", help="default: --threads")
+    add("--reference-grid", metavar="G")
+    add("--reference-block", metavar="B")
+    add("--reference-shared-bytes", metavar="N")
+    add("--compare", action="append", metavar="NAME", help="default: every array that both kernels may write")
+    add("--trials", type=int, metavar="N", help="repeat on fresh random inputs")
+    add("--rtol", type=float, help="relative tolerance")
+    add("--atol", type=float, help="absolute tolerance")
+
+    add = parser.add_argument_group("timing").add_argument
+    add("--benchmark", action="store_true", help="time the kernel. Each option below implies this")
+    add("--cache", choices=["cold", "warm"], help="default: cold")
+    add("--seconds", type=float, help="how long to take samples for")
+    add("--flops", type=float, metavar="N", help="operations in one launch, for a rate")
+    add("--bytes", type=float, metavar="N", help="bytes moved in one launch, for a rate")
+
+
+def _run(parser: ArgumentParser) -> None:
+    _launch(parser)
+    add = parser.add_argument_group("results").add_argument
+    add("--output", dest="outputs", action="append", metavar="NAME", help="return only these arrays or variables")
+    add("--save", action="append", default=[], metavar="NAME=FILE|FOLDER", help="save one output, or all, as .npy")
+    add("--sanitize", choices=["memory", "race", "sync"], help="run under compute-sanitizer")
+    add("--profile", action="store_true", default=None, help="add Nsight Compute's metrics")
+
+
+def _tune(parser: ArgumentParser) -> None:
+    _launch(parser)
+    add = parser.add_argument_group("variants").add_argument
+    add("--variants", type=Path, metavar="FILE", help="a JSON list of overrides, each combined with the lists")
+    add("--chart", type=Path, metavar="FILE.svg", help="save the ranking as a bar chart")

@@ -1,0 +1,86 @@
+"""The options that `compile`, `run` and `tune` share, as the fields of a request."""
+
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from launchbay.cli import values
+from launchbay.client import files
+from launchbay.protocol.errors import InvalidRequest
+
+TUNABLE = ("kernel", "threads", "grid", "block", "cluster", "shared_bytes")
+
+_BINARIES = (".cubin", ".fatbin")
+
+
+def given(options: Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in names if getattr(options, name) not in (None, [])}
+
+
+def code(options: Namespace, file: Path) -> dict[str, Any]:
+    suffix = file.suffix.lower()
+    if suffix in _BINARIES:
+        return {"binary": files.read_bytes(file)}
+    if suffix == ".ptx":
+        return {"ptx": files.text(file)} | given(options, "arch")
+    for folder in options.include:
+        if not folder.is_dir():
+            raise InvalidRequest(f"-I {folder} is not a folder.")
+    return files.read_source(file, options.include) | given(options, "arch")
+
+
+def build(options: Namespace, macros: Mapping[str, str]) -> dict[str, Any]:
+    """The main file, and how to compile it."""
+    return code(options, options.file) | given(options, "arch", "options") | ({"defines": macros} if macros else {})
+
+
+def defines(options: Namespace) -> dict[str, str]:
+    macros: dict[str, str] = {}
+    for word in options.defines:
+        name, separator, text = word.partition("=")
+        if name in macros:
+            raise InvalidRequest(f"-D {name} is given twice.")
+        macros[name] = text if separator else "1"
+    return macros
+
+
+def setting(name: str, text: str) -> Any:
+    """The value of one of the TUNABLE options."""
+    if name == "kernel":
+        return text
+    try:
+        lengths = values.lengths(text)
+    except InvalidRequest as error:
+        raise InvalidRequest(f"--{name.replace('_', '-')}: {error.detail}") from None
+    return lengths[0] if len(lengths) == 1 else lengths
+
+
+def launch(options: Namespace, macros: Mapping[str, str], settings: Mapping[str, str]) -> dict[str, Any]:
+    """A launch with these macros and TUNABLE settings, and the rest as the options say."""
+    fields = build(options, macros) | {name: setting(name, text) for name, text in settings.items()}
+    fields |= given(options, "cooperative", "device", "timeout", "compare", "trials")
+    timing = {name: _whole(value) for name, value in given(options, "cache", "seconds", "flops", "bytes").items()}
+    optional = {
+        "args": values.arguments(options.values),
+        "globals": values.named_values(options.globals),
+        "expect": values.named_values(options.expect),
+        "tolerance": given(options, "rtol", "atol"),
+        "reference": _reference(options, macros),
+        "benchmark": timing or options.benchmark,
+    }
+    return fields | {name: value for name, value in optional.items() if value}
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _reference(options: Namespace, macros: Mapping[str, str]) -> dict[str, Any]:
+    texts = {name: getattr(options, f"reference_{name}", None) for name in TUNABLE}
+    reference = {name: setting(name, text) for name, text in texts.items() if text is not None}
+    if options.reference is None:
+        return reference
+    reference |= code(options, options.reference)
+    # Macros describe the problem as often as the kernel. Compiler flags such as fast math are the kernel's alone.
+    return reference | {"defines": macros} if macros and "source" in reference else reference

@@ -1,0 +1,144 @@
+"""The words of a command line as the values of a request."""
+
+import re
+from math import isinf
+from typing import Any
+
+import msgspec
+
+from launchbay.client import files
+from launchbay.protocol import npy
+from launchbay.protocol.dtypes import DTYPES, SIZES
+from launchbay.protocol.errors import InvalidRequest
+
+_NAMED = re.compile(r"((?:[^\W\d][\w.$]*|::|\[\d+\])+)=(.*)", re.DOTALL)
+_CONSTANTS = {"true": True, "false": False, "null": None}
+_GENERATED = {
+    "zeros": (),
+    "fill": ("value",),
+    "range": ("start", "step"),
+    "random": ("seed", "low", "high"),
+    "normal": ("seed", "mean", "std"),
+    "permutation": ("seed",),
+}
+
+
+def arguments(words: list[str]) -> dict[str, Any] | list[Any]:
+    """The kernel's arguments: all by name, or all by position."""
+    if any(map(_NAMED.fullmatch, words)):
+        return named_values(words)
+    return [value(word) for word in words]
+
+
+def named_values(words: list[str]) -> dict[str, Any]:
+    values = {}
+    for word in words:
+        match = _NAMED.fullmatch(word)
+        if match is None:
+            raise InvalidRequest(f'"{word}" has no name. Write NAME=VALUE, with no space around the "=".')
+        name, text = match.groups()
+        if name in values:
+            raise InvalidRequest(f'"{name}" is given twice.')
+        try:
+            values[name] = value(text)
+        except InvalidRequest as error:
+            raise InvalidRequest(f"{name}: {error.detail}") from None
+    return values
+
+
+def value(text: str) -> Any:
+    kind, _, rest = text.partition(":")
+    if text.startswith(("[", "{")):
+        return json(text, text)
+    if kind in _GENERATED:
+        return _generated(kind, *rest.split(":"))
+    if kind == "buffer":
+        return {"buffer": rest}
+    dtype, text = (kind, rest) if kind in DTYPES else (None, text)
+    if text.lower().endswith((".npy", ".npz")):
+        return _file(text, dtype)
+    if dtype is None:
+        return scalar(text)
+    return (
+        {"dtype": dtype, "data": json(text, text)} if text.startswith("[") else {"dtype": dtype, "value": scalar(text)}
+    )
+
+
+def scalar(text: str) -> int | float | None:
+    if text.lower() in _CONSTANTS:
+        return _CONSTANTS[text.lower()]
+    try:
+        if re.fullmatch(r"[+-]?(0[xX][0-9a-fA-F_]+|[\d_]+)", text):
+            return int(text, 16 if "x" in text.lower() else 10)
+        number = float(re.sub(r"(?<=[\d.])[fF]$", "", text))
+    except ValueError:
+        raise InvalidRequest(
+            f'"{text}" is not a number, a .npy file, JSON, or an array such as zeros:4x3 or random:1024.'
+        ) from None
+    if isinf(number) and "inf" not in text.lower():
+        raise InvalidRequest(f"{text} is too large for any floating-point type.")
+    return number
+
+
+def json(text: str, origin: object) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidRequest(f"{origin!s:.80}: {error}") from None
+
+
+def lengths(text: str) -> list[int]:
+    """A shape or a launch's extent, such as 4x3."""
+    if not re.fullmatch(r"[0-9]{1,18}([xX][0-9]{1,18})*", text):
+        raise InvalidRequest(f'"{text}" is not a size such as 1024 or 4x3.')
+    return [int(length) for length in text.lower().split("x")]
+
+
+def alternatives(text: str) -> list[str]:
+    """The items of a comma-separated list. Commas inside brackets, as in "sum<float, 4>", belong to their item."""
+    items, start, depth = [], 0, 0
+    for match in re.finditer(r"<<|[,<>()\[\]{}]", text):
+        if match[0] == "," and depth == 0:
+            items.append(text[start : match.start()].strip())
+            start = match.end()
+        elif match[0] not in (",", "<<"):
+            depth = depth + 1 if match[0] in "<([{" else max(0, depth - 1)
+    return [*items, text[start:].strip()]
+
+
+def _generated(kind: str, shape: str, *words: str) -> dict[str, Any]:
+    array: dict[str, Any] = {"shape": lengths(shape)}
+    settings = {}
+    for word in words:
+        name, _, text = word.partition("=")
+        if word in DTYPES and "dtype" not in array:
+            array["dtype"] = word
+        elif name in _GENERATED[kind] and name not in settings:
+            settings[name] = scalar(text)
+        else:
+            allowed = ["a dtype such as float32", *(f"{setting}=" for setting in _GENERATED[kind])]
+            raise InvalidRequest(
+                f'"{word}" cannot follow {kind}:{shape}. Each of these can, once: {", ".join(allowed)}.'
+            )
+    if kind == "zeros":
+        return array
+    if kind == "range":
+        return array | {"range": settings}
+    if kind != "fill":
+        return array | {"random": settings if kind == "random" else settings | {"distribution": kind}}
+    if settings.get("value") is None:
+        raise InvalidRequest(f"fill needs its value, as in fill:{shape}:value=1.")
+    return array | {"fill": settings["value"]}
+
+
+def _file(path: str, dtype: str | None) -> Any:
+    content = files.read_bytes(path)
+    try:
+        array = npy.decode(content)
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{path}: {error.detail}") from None
+    if dtype is None or dtype == array.dtype.name:
+        return array
+    if dtype not in npy.BIT_PATTERNS or array.dtype.kind not in "ui" or array.itemsize != SIZES[dtype]:
+        raise InvalidRequest(f"{path} holds {array.dtype}, not {dtype}. Convert it with NumPy's astype.")
+    return array.view(DTYPES[dtype])

@@ -1,0 +1,110 @@
+"""Arrays that the server makes, and other libraries' arrays as NumPy's."""
+
+import operator
+import sys
+from collections.abc import Iterable
+from typing import Any, Literal, SupportsIndex
+
+import numpy as np
+
+from launchbay.protocol.dtypes import DTYPES, NAMES
+from launchbay.protocol.errors import InvalidRequest
+
+Array = np.ndarray[Any, np.dtype[Any]]
+Shape = SupportsIndex | Iterable[SupportsIndex]
+
+_DLPACK_CPU = 1
+
+
+def zeros(shape: Shape, dtype: Any = None) -> dict[str, Any]:
+    """An array of zeros, the usual way to declare an output. `dtype` defaults to what the parameter points to."""
+    lengths = shape if isinstance(shape, Iterable) else [shape]
+    try:
+        array: dict[str, Any] = {"shape": [operator.index(length) for length in lengths]}
+    except TypeError:
+        raise InvalidRequest(f"the shape {shape!r} is not an integer or a tuple of integers.") from None
+    if dtype is not None:
+        array["dtype"] = dtype_name(dtype)
+    return array
+
+
+def full(shape: Shape, value: complex, dtype: Any = None) -> dict[str, Any]:
+    """An array that holds one value throughout."""
+    return zeros(shape, dtype) | {"fill": value}
+
+
+def arange(shape: Shape, dtype: Any = None, *, start: float = 0, step: float = 1) -> dict[str, Any]:
+    """An array that counts from `start`, in C order."""
+    return zeros(shape, dtype) | {"range": {"start": start, "step": step}}
+
+
+def random(
+    shape: Shape,
+    dtype: Any = None,
+    *,
+    distribution: Literal["uniform", "normal", "permutation"] | None = None,
+    seed: int | None = None,
+    low: float | None = None,
+    high: float | None = None,
+    mean: float | None = None,
+    std: float | None = None,
+) -> dict[str, Any]:
+    """Random values made on the device: uniform in [-1, 1) by default, with a fresh seed unless one is given."""
+    settings = {"distribution": distribution, "seed": seed, "low": low, "high": high, "mean": mean, "std": std}
+    return zeros(shape, dtype) | {"random": {name: value for name, value in settings.items() if value is not None}}
+
+
+def named(name: str, offset: int = 0) -> dict[str, Any]:
+    """The entry of `arrays` that has this name, from `offset` elements on."""
+    return {"array": name, "offset": offset} if offset else {"array": name}
+
+
+def dtype_name(dtype: Any) -> str:
+    """The API's name for a dtype as NumPy or PyTorch spells it."""
+    name = str(dtype).removeprefix("torch.")
+    if name in DTYPES:
+        return name
+    # To NumPy the word "float" means float64, and to CUDA float32, so only exact names are taken as text.
+    if isinstance(dtype, np.dtype | type) and np.dtype(dtype).name in DTYPES:
+        return str(np.dtype(dtype).name)
+    raise InvalidRequest(f"the dtype {dtype!r} is not one of {', '.join(DTYPES)}.")
+
+
+def as_numpy(value: Any) -> Array:
+    """Any library's array as a little-endian NumPy array of one of the API's dtypes, copied only if it must be."""
+    array = value if type(value) is np.ndarray else _view(value)
+    if array.dtype in NAMES:
+        return array
+    little = array.dtype.newbyteorder("<") if array.dtype.kind in "iufcV" else array.dtype
+    if little.names and not little.hasobject:
+        records = np.ascontiguousarray(array, little).reshape(-1)
+        return records.view(np.uint8).reshape(*array.shape, little.itemsize)
+    return array.astype(dtype_name(little), order="C")
+
+
+def _view(value: Any) -> Array:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        dtype = DTYPES[dtype_name(value.dtype)]
+        tensor = value.detach().cpu().resolve_conj().resolve_neg()
+        if dtype.itemsize <= 2:  # PyTorch exports neither bfloat16 nor float8 to NumPy
+            tensor = tensor.view(torch.int16 if dtype.itemsize == 2 else torch.int8)
+        return np.asarray(tensor.numpy()).view(dtype)
+    if hasattr(value, "_mask") and np.ma.is_masked(value):
+        raise InvalidRequest("a masked array cannot be sent with its mask. Send array.filled(value).")
+    try:
+        return _export(value)
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        raise InvalidRequest(
+            f"a {type(value).__name__} cannot be sent: {error}. Send a number, a list or a NumPy array."
+        ) from error
+
+
+def _export(value: Any) -> Array:
+    if hasattr(value, "__dlpack__") and value.__dlpack_device__()[0] != _DLPACK_CPU:
+        return np.from_dlpack(value, device="cpu")
+    if hasattr(value, "__array__"):  # before DLPack, through which NumPy takes no bfloat16
+        return np.asarray(value)
+    if hasattr(value, "__dlpack__"):
+        return np.from_dlpack(value)
+    return np.asarray(memoryview(value))

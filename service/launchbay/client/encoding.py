@@ -1,0 +1,198 @@
+"""Turns a call's keywords into a request body that refers to the arrays' own memory."""
+
+from collections.abc import Callable, Mapping
+from math import isfinite
+from os import PathLike
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from launchbay.client import files
+from launchbay.client.arrays import Array, as_numpy, dtype_name
+from launchbay.client.handles import Buffer, Kernel, Module
+from launchbay.protocol import safetensors
+from launchbay.protocol.dtypes import NAMES, raw_bytes
+from launchbay.protocol.errors import InvalidRequest
+
+JSON = "application/json"
+
+_AS_IS = frozenset({str, int, bool, type(None), bytes})
+_CODE_FIELDS = frozenset({"source", "ptx", "binary", "headers"})
+_ARRAY_FIELDS = frozenset({"arrays", "expect"})
+_encode_json = msgspec.json.Encoder().encode
+
+
+class Body(NamedTuple):
+    media_type: str
+    pieces: list[bytes | memoryview]
+
+
+class Encoder:
+    """Encodes one request. With `send_code`, a Module travels as its code and not as its id."""
+
+    def __init__(self, send_code: bool = False) -> None:
+        self.names_modules = False
+        self._send_code = send_code
+        self._parts: dict[int, tuple[str, Array, object]] = {}  # by id of the caller's object, which this keeps alive
+
+    def launch(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        """A launch, step, reference or variant, as JSON values."""
+        request: dict[str, Any] = {}
+        for name, value in fields.items():
+            if type(value) is str or type(value) is int:
+                request[name] = value
+            elif value is not None:
+                try:
+                    self._field(request, name, value, fields)
+                except InvalidRequest as error:
+                    raise InvalidRequest(f"{name}: {error.detail}") from error.__cause__
+        return request
+
+    def body(self, request: Any) -> Body:
+        text = _json(request)
+        if not self._parts:
+            return Body(JSON, [text])
+        return _tensors([(name, array) for name, array, _ in self._parts.values()], text)
+
+    def _field(self, request: dict[str, Any], name: str, value: Any, fields: Mapping[str, Any]) -> None:
+        if name == "args" or name == "globals":
+            request[name] = _each(self._argument, value)
+        elif name in _ARRAY_FIELDS:
+            request[name] = _each(self._array, value)
+        elif isinstance(value, Module | Kernel) and name in ("module", "kernel"):
+            self._handle(request, value)
+        elif name == "reference":
+            request[name] = self._nested(value)
+        elif name == "steps" or name == "variants":
+            request[name] = _each(self._nested, value)
+        elif name in _CODE_FIELDS:
+            request.update(_code(name, value, fields))
+        else:
+            request[name] = plain(value)
+
+    def _nested(self, value: Any) -> dict[str, Any]:
+        if isinstance(value, Kernel | Module):
+            value = {"kernel": value}
+        if not isinstance(value, Mapping):
+            raise InvalidRequest(f"a {type(value).__name__} is not a dict of launch fields.")
+        return self.launch(value)
+
+    def _handle(self, request: dict[str, Any], handle: Module[Any] | Kernel[Any]) -> None:
+        if isinstance(handle, Kernel):
+            request["kernel"] = handle.name
+            handle = handle.module
+        self.names_modules = True
+        request.update(handle.code if self._send_code else {"module": handle.id})
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, bytes | np.void):
+            return {"bytes": value if isinstance(value, bytes) else as_numpy(np.asarray(value)).tobytes()}
+        if isinstance(value, np.generic):
+            return {"dtype": dtype_name(value.dtype), "value": plain(value), "weak": True}
+        return self._value(value)
+
+    def _array(self, value: Any) -> Any:
+        return self._part(value) if isinstance(value, np.generic) else self._value(value)
+
+    def _value(self, value: Any) -> Any:
+        if type(value) is np.ndarray:
+            return self._part(value)
+        if type(value) in _AS_IS:
+            return value
+        if isinstance(value, dict):
+            return self._object(value)
+        if isinstance(value, int | float | complex | str | np.generic):
+            return plain(value)
+        if isinstance(value, list | tuple | range):
+            return [self._value(item) for item in value]
+        if isinstance(value, Buffer):
+            return {"buffer": value.id}
+        return self._part(value)
+
+    def _object(self, value: dict[str, Any]) -> dict[str, Any]:
+        encoded = {name: plain(item) for name, item in value.items() if name != "fields" and name != "data"}
+        if "fields" in value:
+            encoded["fields"] = _each(self._argument, value["fields"])
+        if "data" in value:
+            data = value["data"]
+            # Beside `data`, another dtype asks for the values to be converted, which the server does with its checks.
+            if hasattr(data, "dtype") and encoded.get("dtype") in (None, NAMES[as_numpy(data).dtype]):
+                return self._part(data) | encoded
+            encoded["data"] = plain(data)
+        return encoded
+
+    def _part(self, value: Any) -> dict[str, Any]:
+        part = self._parts.get(id(value))
+        if part is None:
+            part = self._parts[id(value)] = (f"#{len(self._parts)}", as_numpy(value), value)
+        name, array, _ = part
+        return {"part": name, "dtype": "complex128"} if array.itemsize == 16 else {"part": name}
+
+
+def array_body(value: Any) -> Body:
+    """The body that stores one array."""
+    if isinstance(value, dict | list | tuple):
+        return Body(JSON, [_json(plain(value if isinstance(value, dict) else {"data": value}))])
+    array = as_numpy(value)
+    return _tensors([("data", array)], _json({"dtype": NAMES[array.dtype]}))
+
+
+def plain(value: Any) -> Any:
+    """A value as JSON can hold it. An array becomes a list."""
+    if type(value) in _AS_IS:
+        return value
+    if isinstance(value, list | tuple | range | set):
+        return [plain(item) for item in value]
+    if isinstance(value, np.generic):
+        return plain(value.item() if isinstance(value, np.str_) else as_numpy(value).item())
+    if isinstance(value, float):
+        return float(value) if isfinite(value) else str(value)
+    if isinstance(value, int | str):  # an enum
+        return value
+    if isinstance(value, complex):
+        return [plain(value.real), plain(value.imag)]
+    if isinstance(value, Mapping):
+        return {name: plain(item) for name, item in value.items()}
+    if isinstance(value, Buffer):
+        return value.id
+    if isinstance(value, np.dtype | type) or type(value).__name__ == "dtype":
+        return dtype_name(value)
+    return plain(as_numpy(value).tolist())
+
+
+def _each(encode: Callable[[Any], Any], values: Any) -> dict[str, Any] | list[Any]:
+    named = isinstance(values, dict | Mapping)
+    if not named and not isinstance(values, list | tuple):
+        raise InvalidRequest(f"a {type(values).__name__} is not a dict or a list.")
+    encoded: dict[Any, Any] = {}
+    for name, value in values.items() if named else enumerate(values):
+        try:
+            encoded[name] = encode(value)
+        except InvalidRequest as error:
+            raise InvalidRequest(f"{name!r}: {error.detail}") from error.__cause__
+    return encoded if named else list(encoded.values())
+
+
+def _code(name: str, value: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
+    if name == "headers":
+        return {} if isinstance(fields.get("source"), PathLike) else {name: _each(files.text, value)}
+    if name == "source" and isinstance(value, PathLike):
+        return files.read_source(value, headers=fields.get("headers"))
+    if name == "binary":
+        return {name: files.read_bytes(value) if isinstance(value, PathLike) else bytes(as_numpy(value))}
+    return {name: files.text(value)}
+
+
+def _json(request: Any) -> bytes:
+    try:
+        return _encode_json(request)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidRequest(f"the request cannot be written as JSON: {error}") from None
+
+
+def _tensors(arrays: list[tuple[str, Array]], request: bytes) -> Body:
+    entries = [(name, NAMES[array.dtype], array.shape) for name, array in arrays]
+    pieces: list[bytes | memoryview] = [safetensors.encode_header(entries, {"request": request.decode()})]
+    pieces += [raw_bytes(array) for _, array in arrays]
+    return Body(safetensors.MEDIA_TYPE, pieces)

@@ -1,0 +1,90 @@
+"""Code from files, with the local headers that it includes."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from launchbay.protocol.errors import InvalidRequest
+
+FilePath = str | os.PathLike[str]
+
+# Comments and strings are matched only so that what looks like an include inside one is passed over.
+_INCLUDE = re.compile(
+    r"""(?P<directive>\#[ \t]*include[ \t]*) (?: "(?P<quoted>[^"\r\n]+)" | <(?P<angled>[^<>\r\n]+)> )
+    | //[^\r\n]* | /\*.*?(?:\*/|\Z) | '\\?.' | "(?:\\.|[^"\\\r\n])*"?""",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def read_bytes(path: FilePath) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise InvalidRequest(f"cannot read {path}: {error.strerror}.") from None
+
+
+def text(code: str | bytes | os.PathLike[str]) -> str:
+    """Code as text, given itself, its bytes or its Path."""
+    if isinstance(code, os.PathLike):
+        code = read_bytes(code)
+    if isinstance(code, bytes):
+        return code.decode("utf-8-sig", errors="replace")
+    if not isinstance(code, str):
+        raise InvalidRequest(f"a {type(code).__name__} is not text or a Path.")
+    return code
+
+
+def read_source(
+    path: FilePath, include: Iterable[FilePath] = (), headers: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """The fields `source` and `headers` for a CUDA C++ file.
+
+    Headers are looked for as a compiler does: beside the file that names them in quotes, then in the `include`
+    folders. Those in `headers` come before both.
+    """
+    finder = _HeaderFinder([Path(folder) for folder in include], headers or {})
+    code: dict[str, Any] = {"source": finder.read(Path(path), "")}
+    while finder.pending:
+        file, name = finder.pending.pop()
+        finder.headers[name] = finder.read(file, name)
+    return code | {"headers": finder.headers} if finder.headers else code
+
+
+class _HeaderFinder:
+    """A request knows a header by one name, where on disk a file has many and a name may mean several files.
+
+    So each file gets a name of its own, and an include that spells it otherwise is rewritten within its line.
+    """
+
+    def __init__(self, folders: list[Path], given: Mapping[str, Any]) -> None:
+        self.headers = {name: text(code) for name, code in given.items()}
+        self.pending: list[tuple[Path, str]] = []
+        self._given = given
+        self._folders = folders
+        self._names: dict[Path, str] = {}
+
+    def read(self, file: Path, name: str) -> str:
+        return _INCLUDE.sub(lambda match: self._resolve(match, file, name), text(file))
+
+    def _resolve(self, match: re.Match[str], includer: Path, includer_name: str) -> str:
+        spelling = match["quoted"] or match["angled"]
+        if not spelling or spelling in self._given:
+            return match[0]
+        relative = spelling.replace("\\", "/")
+        beside = [(includer.parent, posixpath.dirname(includer_name))] if match["quoted"] else []
+        for folder, prefix in [*beside, *((folder, "") for folder in self._folders)]:
+            if os.path.isfile(folder / relative):
+                name = self._name(folder / relative, posixpath.normpath(posixpath.join(prefix, relative)).lstrip("/"))
+                return match[0] if name == spelling else f"{match['directive']}<{name}>"
+        return match[0]
+
+    def _name(self, file: Path, wanted: str) -> str:
+        real = file.resolve()
+        if real not in self._names:
+            name = wanted if wanted not in self.headers else f"{wanted}~{len(self.headers)}"
+            self._names[real], self.headers[name] = name, ""
+            self.pending.append((file, name))
+        return self._names[real]

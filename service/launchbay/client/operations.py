@@ -1,0 +1,204 @@
+"""The clients' methods, each written once as a flow."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+import numpy as np
+
+from launchbay.client import reports
+from launchbay.client.arrays import Array
+from launchbay.client.display import as_text
+from launchbay.client.encoding import JSON, Encoder, array_body
+from launchbay.client.errors import ConnectionFailed, LaunchbayWarning, warn
+from launchbay.client.handles import Buffer, Module
+from launchbay.client.results import DeviceList, Result, Tuning
+from launchbay.client.session import Call, Flow, Session
+from launchbay.protocol import safetensors
+from launchbay.protocol.dtypes import DTYPES
+from launchbay.protocol.errors import InvalidRequest, LaunchbayError, UnknownModule, from_problem
+from launchbay.protocol.results import BufferInfo, Buffers, Devices, LaunchResult, ModuleInfo, Notice, Variant
+
+T = TypeVar("T")
+
+_NDJSON = "application/x-ndjson"
+
+
+def devices(session: Session) -> Flow[DeviceList]:
+    """The server's devices, as a list that also has `versions`."""
+    return DeviceList(_decode((yield from session._request(Call("GET", "/devices"))), Devices))
+
+
+def describe(session: Session, fields: Mapping[str, Any]) -> Flow[tuple[ModuleInfo, dict[str, Any]]]:
+    """A module's description, and the code as it was sent."""
+    encoder = Encoder(send_code=True)
+    code = encoder.launch(fields)
+    try:
+        body = yield from session._request(Call("POST", "/kernels/compile", encoder.body(code)))
+    except LaunchbayError as error:
+        _explain(error, code)
+        raise
+    return _decode(body, ModuleInfo), code
+
+
+def launch(session: Session, /, **fields: Any) -> Flow[Result]:
+    """Compile if needed, run, verify and return the outputs. The keywords are the fields of POST /launch."""
+    body = yield from _run(session, "/launch", fields, safetensors.MEDIA_TYPE)
+    contents, text = _unpack(body)
+    reply = _decode(text, LaunchResult)
+    outputs = {name: _array(contents[name], output.dtype, output.shape) for name, output in reply.outputs.items()}
+    _pass_on(reply.warnings)
+    return Result(reply, outputs)
+
+
+def tune(session: Session, /, *, on_variant: Callable[[Variant], object] | None = None, **fields: Any) -> Flow[Tuning]:
+    """Rank the `variants` of a launch. `on_variant` is called with each as it finishes."""
+    variants = fields["variants"] = list(fields.get("variants", ()))
+    endings: list[Tuning] = []
+
+    def as_written(variant: Variant) -> Variant:
+        variant.settings = variants[variant.index]
+        return variant
+
+    def on_line(line: bytearray) -> None:
+        members = _decode(line, dict[str, Any])
+        if "code" in members:
+            raise from_problem(members)
+        if "variants" in members:
+            endings.append(_decode(line, Tuning))
+        elif on_variant:
+            on_variant(as_written(_decode(line, Variant)))
+
+    rest = yield from _run(session, "/tune", fields, _NDJSON if on_variant else JSON, on_line if on_variant else None)
+    for line in bytearray(rest).splitlines():
+        on_line(line)
+    if not endings:
+        raise ConnectionFailed(f"{session.url} ended its reply before the ranking.")
+    (tuning,) = endings
+    for variant in filter(None, [*tuning.variants, tuning.best]):
+        as_written(variant)
+    _pass_on(tuning.warnings)
+    return tuning
+
+
+def upload(session: Session, array: Any) -> Flow[Buffer]:
+    """Store an array on the server, where it stays until it is deleted."""
+    body = yield from session._request(Call("POST", "/buffers", array_body(array)))
+    return _buffer(_decode(body, BufferInfo))
+
+
+def download(session: Session, buffer: Buffer | str) -> Flow[Array]:
+    """A stored array."""
+    call = Call("GET", _path("buffers", buffer), accept=safetensors.MEDIA_TYPE)
+    contents, text = _unpack((yield from session._request(call)))
+    info = _decode(text, BufferInfo)
+    return _array(contents["data"], info.dtype, info.shape)
+
+
+def buffers(session: Session) -> Flow[list[Buffer]]:
+    """The arrays stored under this key."""
+    listing = _decode((yield from session._request(Call("GET", "/buffers"))), Buffers)
+    return [_buffer(info) for info in listing.buffers]
+
+
+def delete(session: Session, stored: Buffer | Module[Any] | str) -> Flow[None]:
+    """Remove a buffer, given itself or its id, or a module."""
+    yield from session._request(Call("DELETE", _path("kernels" if isinstance(stored, Module) else "buffers", stored)))
+
+
+def ptx(session: Session, module: Module[Any] | str) -> Flow[str]:
+    """A module's PTX."""
+    return (yield from _artefact(session, module, "ptx")).decode()
+
+
+def sass(session: Session, module: Module[Any] | str) -> Flow[str]:
+    """A module's machine code, disassembled."""
+    return (yield from _artefact(session, module, "sass")).decode()
+
+
+def cubin(session: Session, module: Module[Any] | str) -> Flow[bytes]:
+    """A module's machine code."""
+    return (yield from _artefact(session, module, "cubin"))
+
+
+def _artefact(session: Session, module: Module[Any] | str, kind: str) -> Flow[bytes]:
+    call = Call("GET", f"{_path('kernels', module)}/{kind}", accept="*/*")
+    try:
+        return bytes((yield from session._request(call)))
+    except UnknownModule:
+        if not isinstance(module, Module):
+            raise
+    yield from describe(session, module.code)
+    return bytes((yield from session._request(call)))
+
+
+def _run(
+    session: Session,
+    path: str,
+    fields: Mapping[str, Any],
+    accept: str,
+    on_line: Callable[[bytearray], object] | None = None,
+) -> Flow[memoryview]:
+    send_code = path == "/tune"  # a variant may change the defines
+    while True:
+        encoder = Encoder(send_code)
+        request = encoder.launch(fields)
+        try:
+            return (yield from session._request(Call("POST", path, encoder.body(request), accept, True, on_line)))
+        except LaunchbayError as error:
+            if send_code or not (isinstance(error, UnknownModule) and encoder.names_modules):
+                _explain(error, request)
+                raise
+        send_code = True
+
+
+def _explain(error: LaunchbayError, request: Mapping[str, Any]) -> None:
+    blocks = reports.error(error, request, {})
+    if blocks:
+        error.add_note(as_text(blocks))
+
+
+def _pass_on(notices: list[Notice]) -> None:
+    for notice in notices:
+        warn(LaunchbayWarning(f"{notice.code}: {notice.message}"))
+
+
+def _path(collection: str, stored: Buffer | Module[Any] | str) -> str:
+    name = stored.id if isinstance(stored, Buffer | Module) else stored
+    if not isinstance(name, str) or not name:
+        raise InvalidRequest(f"{name!r:.60} is not a Buffer, a Module or an id.")
+    return f"/{collection}/{quote(name, safe='')}"
+
+
+def _buffer(info: BufferInfo) -> Buffer:
+    return Buffer(info.id, info.dtype, info.shape)
+
+
+def _decode(text: str | bytearray | memoryview, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except ValueError as error:
+        raise _foreign(error) from None
+
+
+def _unpack(body: memoryview) -> tuple[dict[str, memoryview], str]:
+    """The bytes of each tensor of a safetensors reply, and its JSON result."""
+    start = safetensors.PREFIX_BYTES + safetensors.header_length(body)
+    try:
+        tensors, metadata = safetensors.decode_header(body[safetensors.PREFIX_BYTES : start])
+    except InvalidRequest as error:
+        raise _foreign(error) from None
+    if start + (tensors[-1].end if tensors else 0) != len(body):
+        raise _foreign("its length differs from its tensors'")
+    contents = {tensor.name: body[start + tensor.start : start + tensor.end] for tensor in tensors}
+    return contents, metadata.get("result", "")
+
+
+def _array(content: memoryview, dtype: str, shape: tuple[int, ...]) -> Array:
+    array = np.frombuffer(content, DTYPES[dtype]).reshape(shape)
+    return array if array.flags.aligned else array.copy()
+
+
+def _foreign(cause: object) -> ConnectionFailed:
+    return ConnectionFailed(f"the reply is not one of Launchbay's ({cause}). Check the URL and any proxy on the way.")

@@ -1,0 +1,103 @@
+"""What the clients' methods return."""
+
+import weakref
+from collections.abc import Iterator
+
+from launchbay.client import reports
+from launchbay.client.arrays import Array
+from launchbay.client.display import Block, Printable, as_text
+from launchbay.client.errors import MismatchWarning, warn
+from launchbay.client.handles import Buffer
+from launchbay.protocol.results import DeviceInfo, Devices, LaunchResult, TuneResult, Verification
+
+
+class Result(Printable):
+    """A finished launch. `result["c"]` is an output, and the attributes are the fields of `reply`.
+
+    After a mismatch the result is false. It also warns if its outputs are read, or it is dropped, before the
+    program has looked at `verification`, tested the result or printed it.
+    """
+
+    def __init__(self, reply: LaunchResult, outputs: dict[str, Array]) -> None:
+        self.reply = reply
+        self.module = reply.module
+        self.kernel = reply.kernel
+        self.device = reply.device
+        self.grid = reply.grid
+        self.block = reply.block
+        self.stdout = reply.stdout
+        self.warnings = reply.warnings
+        self.timing = reply.timing
+        self.benchmark = reply.benchmark
+        self.profile = reply.profile
+        self.seeds = reply.seeds or {}
+        self.omitted = reply.omitted or []
+        self.buffers = {name: Buffer(stored) for name, stored in reply.buffers.items()} if reply.buffers else {}
+        self._outputs = outputs
+        self._alarm = None
+        if reply.verification and not reply.verification.passed:
+            self._alarm = weakref.finalize(self, _warn_of_mismatch, reply.kernel, reply.verification)
+
+    @property
+    def verification(self) -> Verification | None:
+        """None unless the launch had `expect` or `reference`."""
+        self._acknowledge()
+        return self.reply.verification
+
+    @property
+    def outputs(self) -> dict[str, Array]:
+        if self._alarm:
+            self._alarm()
+        return self._outputs
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._outputs:
+            returned = ", ".join(self._outputs) or "nothing"
+            raise KeyError(f"{name} was not returned: name it in outputs=[...]. The launch returned {returned}.")
+        return self.outputs[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._outputs
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._outputs)
+
+    def __bool__(self) -> bool:
+        return self.verification is None or self.verification.passed
+
+    def __reduce__(self) -> tuple[type["Result"], tuple[LaunchResult, dict[str, Array]]]:
+        self._acknowledge()  # the copy takes over the duty to warn
+        return Result, (self.reply, self._outputs)
+
+    def report(self) -> list[Block]:
+        self._acknowledge()
+        return reports.launch(self.reply, self._outputs)
+
+    def _acknowledge(self) -> None:
+        if self._alarm:
+            self._alarm.detach()
+
+
+def _warn_of_mismatch(kernel: str, verification: Verification) -> None:
+    found = as_text(reports.verification(verification))
+    warn(MismatchWarning(f"{kernel} failed its verification. Check result.verification, or pass strict=True.\n{found}"))
+
+
+class Tuning(Printable, TuneResult):
+    """The variants, with the correct ones first and fastest first. False if none is correct."""
+
+    def __bool__(self) -> bool:
+        return self.best is not None
+
+    def report(self) -> list[Block]:
+        return reports.tuning(self)
+
+
+class DeviceList(Printable, list[DeviceInfo]):
+    def __init__(self, reply: Devices) -> None:
+        super().__init__(reply.devices)
+        self.reply = reply
+        self.versions = reply.versions
+
+    def report(self) -> list[Block]:
+        return reports.devices(self, self.versions)
