@@ -5,7 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from launchbay.protocol.errors import CompileError
+from launchbay.protocol.results import Diagnostic
 from launchbay.protocol.signatures import Integer, Param, Pointer, Repeated, Scalar, Type, Untyped
+
+FILE = "input.ptx"
 
 _NAME = r"[A-Za-z_$%][\w$]*+"
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*+|/\*.*?(?:\*/|\Z)|"[^"\n]*+"?', re.DOTALL)
@@ -22,8 +26,9 @@ _VARIABLE = re.compile(
 _TYPE = re.compile(r"\.([usbf])(8|16|32|64|128)\b")
 _USED_NAME = re.compile(r"(?<![\w$%.])[A-Za-z_$][\w$]*+")
 _GENERATED_NAME = re.compile(r"_param_\d+$")
-_VERSION = re.compile(r"\.version\s++((\d{1,4})\.(\d{1,4}))")
-_TARGET = re.compile(r"\.target\s[\w\s,]*?\b(?:sm|compute)_(\d{1,4}[af]?)")
+_VERSION = re.compile(r"\.version\s++(\d{1,4}\.\d{1,4})\b")
+_NOT_PTX = re.compile(r"[^\x01-\x7f]")
+_TARGET = re.compile(r"\.target\s[\w\s,]*?\b(?:sm|compute)_(\d{1,4}[af]?)\b")
 
 
 class _Function(NamedTuple):
@@ -34,7 +39,7 @@ class _Function(NamedTuple):
 
 
 class Header(NamedTuple):
-    version: tuple[int, int]
+    version: str
     version_span: tuple[int, int]
     target: str
 
@@ -44,13 +49,31 @@ def without_comments(ptx: str) -> str:
     return _COMMENT_OR_STRING.sub(lambda match: " " * len(match[0]), ptx)
 
 
-def header(ptx: str) -> Header | None:
-    """The .version and .target directives, or None if either is missing."""
+def clean(ptx: str) -> str:
+    """The text without what editors and C strings add and the assembler refuses. Lines keep their numbers."""
+    text = ptx.removeprefix("\ufeff").rstrip("\0 \t\r\n").replace("\r\n", "\n").replace("\r", "\n") + "\n"
+    if not text.isascii():
+        text = _COMMENT_OR_STRING.sub(lambda match: match[0].encode("ascii", "replace").decode(), text)
+    if stray := _NOT_PTX.search(text):
+        line = text.count("\n", 0, stray.start()) + 1
+        raise refusal(f"line {line} of the PTX has the character U+{ord(stray[0]):04X}. Remove it.", line)
+    return text
+
+
+def header(ptx: str) -> Header:
+    """The .version and .target directives. Raises CompileError if either is missing."""
     text = without_comments(ptx)
     version, target = _VERSION.search(text), _TARGET.search(text)
     if version is None or target is None:
-        return None
-    return Header((int(version[2]), int(version[3])), version.span(1), f"sm_{target[1]}")
+        raise refusal(
+            'PTX starts with directives such as ".version 8.0" and ".target sm_80", and this text does not. '
+            'Send CUDA C++ as "source", and a cubin or fatbin as "binary".'
+        )
+    return Header(version[1], version.span(1), f"sm_{target[1]}")
+
+
+def refusal(detail: str, line: int | None = None) -> CompileError:
+    return CompileError(detail, diagnostics=[Diagnostic("error", FILE if line else None, line, detail)], log="")
 
 
 def dynamic_shared_users(ptx: str) -> set[str]:

@@ -1,0 +1,98 @@
+"""A compiler process. It confines itself, and then serves one API key until it is killed."""
+
+import os
+import resource
+import socket
+import traceback
+from pathlib import Path
+
+from blake3 import blake3
+from msgspec.structs import replace
+
+from launchbay.compiler import toolkit
+from launchbay.compiler.architectures import CPU_ARCH
+from launchbay.compiler.assembler import build_ptx
+from launchbay.compiler.binaries import build_binary
+from launchbay.compiler.disassembler import LIBRARY_FOLDERS, disassemble
+from launchbay.compiler.messages import Build, Built, Disassemble, Disassembled, Job, Outcome, Ready, Refused
+from launchbay.compiler.source import build_source
+from launchbay.processes.channel import ChildChannel
+from launchbay.processes.sandbox import confine
+from launchbay.protocol.errors import CompileError, LaunchbayError
+from launchbay.protocol.signatures import Artifact
+
+MAX_RESULT_BYTES = 256 << 20
+_SPENT_BYTES = 1 << 30
+_ADDRESS_SLACK_BYTES = 1 << 30
+
+
+def main(sock: socket.socket, sandbox: bool, memory_bytes: int, scratch: str | None, nvdisasm: str | None) -> None:
+    """Builds modules or, given `nvdisasm`, disassembles them: a compiler must not read the libraries that it needs."""
+    channel: ChildChannel[Job] = ChildChannel(sock, Job)
+    _limit(memory_bytes)
+    null = os.open(os.devnull, os.O_WRONLY)
+    if sandbox and nvdisasm:
+        confine(read=[nvdisasm, *LIBRARY_FOLDERS])
+    elif sandbox:
+        confine(read=toolkit.include_dirs(), write=[scratch] if scratch else [])
+    os.dup2(null, 2)  # a crashing compiler may quote the user's code, which must stay out of the service's log
+    os.close(null)
+    channel.send(Ready())
+    while True:
+        outcome = _run(channel.receive(), Path(scratch) if scratch else None, nvdisasm or "")
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        outcome.spent |= peak > min(_SPENT_BYTES, memory_bytes // 2)
+        channel.send(outcome)
+
+
+def _limit(memory_bytes: int) -> None:
+    """The pool watches the memory in use. This holds where the pool is too late, and for nvdisasm."""
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    ceiling = mapped + memory_bytes * 5 // 4 + _ADDRESS_SLACK_BYTES
+    _, inherited = resource.getrlimit(resource.RLIMIT_AS)
+    if inherited == resource.RLIM_INFINITY or ceiling < inherited:
+        resource.setrlimit(resource.RLIMIT_AS, (ceiling, ceiling))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.nice(5)  # launches of modules that are already built come first
+
+
+def _run(job: Job, scratch: Path | None, nvdisasm: str) -> Outcome:
+    try:
+        if isinstance(job, Disassemble):
+            text = disassemble(nvdisasm, job.image)
+            _check_size(len(text))
+            return Disassembled(text)
+        return Built(_build(job, scratch))
+    except LaunchbayError as error:
+        return Refused(error.problem())
+    except MemoryError:
+        raise  # ending the process, which the pool reports with the memory limit
+    except Exception as error:
+        name = type(error).__name__
+        failure = CompileError(f"the compiler failed on this code with an internal {name}.", diagnostics=[], log="")
+        return Refused(failure.problem(), "".join(traceback.format_tb(error.__traceback__)) + name, spent=True)
+
+
+def _build(job: Build, scratch: Path | None) -> Artifact:
+    code = job.code
+    if code.ptx is not None:
+        # The CPU device runs PTX for any target.
+        artifact = build_ptx(code.ptx, job.arch, describe_unsuited=job.arch == CPU_ARCH)
+    elif code.binary is not None:
+        artifact = build_binary(code.binary, job.arch)
+    else:
+        artifact = build_source(code, job.arch, job.instances, scratch)
+    image, text = artifact.image or b"", (artifact.ptx or "").encode()
+    _check_size(len(image) + len(text))
+    content = blake3(job.variant.encode()).update(image).update(text)
+    return replace(artifact, id=content.hexdigest(16), module=job.module)
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_RESULT_BYTES:
+        raise CompileError(
+            f"the result has {size:,} bytes, and the limit is {MAX_RESULT_BYTES:,}. "
+            "Pass large tables as arrays, or split the module.",
+            diagnostics=[],
+            log="",
+        )

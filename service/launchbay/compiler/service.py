@@ -1,0 +1,129 @@
+"""The compiler as the API sees it: code in, a built module out, from a cache where it can be."""
+
+import asyncio
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+
+from launchbay.compiler import options, scratch, toolkit
+from launchbay.compiler.cache import Key, ModuleCache, Target, code_bytes
+from launchbay.compiler.code import Code
+from launchbay.compiler.description import describe
+from launchbay.compiler.disassembler import find_nvdisasm
+from launchbay.compiler.messages import Build, Built, Disassemble, Disassembled
+from launchbay.compiler.pool import Pool
+from launchbay.protocol.errors import TooLarge, Unsupported
+from launchbay.protocol.signatures import Artifact
+from launchbay.settings import Settings
+from launchbay.store import ModuleStore
+
+__all__ = ["Compiler", "describe"]
+
+
+@dataclass
+class _Flight:
+    task: asyncio.Task[tuple[Artifact, bool]]
+    waiters: int = 0
+
+
+class Compiler:
+    """`owner` is a hexadecimal id for the API key. Owners share no cache entry, compile, file or process."""
+
+    _pool: Pool
+    _toolchain: str
+
+    def __init__(self, settings: Settings, store: ModuleStore) -> None:
+        self._settings = settings
+        self._cache = ModuleCache(store, int(settings.module_cache_bytes))
+        self._flights: dict[tuple[Key, Target], _Flight] = {}
+
+    async def start(self) -> None:
+        """Returns while the compilers still warm up. A build that comes first waits for them."""
+        self._pool = Pool(self._settings)
+        asyncio.get_running_loop().run_in_executor(None, scratch.remove_abandoned)
+        self._toolchain = await asyncio.to_thread(toolkit.fingerprint)
+
+    async def close(self) -> None:
+        """Builds that are still running fail with Unavailable. What was built is written to the store."""
+        await self._pool.close()
+        await self._cache.close()
+
+    @property
+    def queued(self) -> int:
+        """The number of compiles that wait for a process."""
+        return self._pool.turns.queued
+
+    async def build(
+        self, owner: str, code: Code | str, arch: str, instances: Sequence[str] = ()
+    ) -> tuple[Artifact, bool]:
+        """The module built for a device of the architecture `arch`, and whether it came from a cache.
+
+        `code` may be a module id. `instances` are template instances to build beside those that the code lists.
+        """
+        sent = not isinstance(code, str)
+        key = (owner, code if isinstance(code, str) else code.id)
+        target = (arch, tuple(instances))
+        if artifact := self._cache.get(key, target, sent=sent):
+            return artifact, True
+        if isinstance(code, str):
+            code = await self._cache.code(key)
+            if artifact := self._cache.get(key, target, sent=False):
+                return artifact, True
+        return await self._join(key, code, target, sent)
+
+    async def flush(self, owner: str, module: str) -> None:
+        """Wait until other nodes can see the module, or until writing it has failed."""
+        await self._cache.flush((owner, module))
+
+    async def delete(self, owner: str, module: str) -> None:
+        """Raises UnknownModule."""
+        await self._cache.delete((owner, module))
+
+    async def sass(self, owner: str, artifact: Artifact) -> str:
+        nvdisasm = await asyncio.to_thread(find_nvdisasm)
+        if nvdisasm is None:
+            raise Unsupported("SASS needs nvdisasm on the server. Install it with `pip install nvidia-cuda-nvdisasm`.")
+        if artifact.image is None:
+            raise Unsupported(
+                f"the module is for {artifact.arch}, and has no machine code for this device. "
+                f'Compile it with "arch": "{artifact.arch}" to see its SASS.'
+            )
+        outcome = await self._pool.run(owner, Disassemble(artifact.image), len(artifact.image), nvdisasm)
+        assert isinstance(outcome, Disassembled)
+        return outcome.text
+
+    async def _join(self, key: Key, code: Code, target: Target, sent: bool) -> tuple[Artifact, bool]:
+        """Wait for the one build of this module, which is dropped when its last waiter leaves."""
+        flight = self._flights.get((key, target))
+        if flight is None:
+            flight = self._flights[key, target] = _Flight(asyncio.create_task(self._obtain(key, code, target, sent)))
+        flight.waiters += 1
+        try:
+            return await asyncio.shield(flight.task)
+        finally:
+            flight.waiters -= 1
+            if not flight.waiters:
+                del self._flights[key, target]
+                flight.task.cancel()
+
+    async def _obtain(self, key: Key, code: Code, target: Target, sent: bool) -> tuple[Artifact, bool]:
+        owner, module = key
+        arch, instances = code.arch or target[0], target[1]
+        size = code_bytes(code) + sum(map(len, instances))
+        if size > (limit := int(self._settings.max_code_bytes)):
+            raise TooLarge(
+                f"the code has {size:,} bytes, with its headers, and the limit is {limit:,}. "
+                "Send less, or raise LAUNCHBAY_MAX_CODE_BYTES.",
+                limit=limit,
+            )
+        variant = hashlib.sha256(msgspec.msgpack.encode((module, arch, instances, self._toolchain))).hexdigest()[:32]
+        if artifact := await self._cache.load(key, variant):
+            self._cache.add(key, code, target, artifact, None, sent=sent)
+            return artifact, True
+        options.check(code)
+        outcome = await self._pool.run(owner, Build(code, module, variant, arch, instances), size)
+        assert isinstance(outcome, Built)
+        self._cache.add(key, code, target, outcome.artifact, variant, sent=sent)
+        return outcome.artifact, False
