@@ -1,0 +1,29 @@
+"""What each instruction does. Importing a module adds its instructions to the table."""
+
+from launchbay.devices.cpu.instructions import (
+    atomic,
+    bits,
+    collective,
+    compare,
+    control,
+    convert,
+    floating,
+    integer,
+    movement,
+    transaction,
+)
+from launchbay.devices.cpu.instructions.table import build
+
+__all__ = [
+    "atomic",
+    "bits",
+    "build",
+    "collective",
+    "compare",
+    "control",
+    "convert",
+    "floating",
+    "integer",
+    "movement",
+    "transaction",
+]

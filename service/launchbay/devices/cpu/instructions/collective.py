@@ -1,0 +1,180 @@
+"""Barriers, and instructions that a warp's threads run together."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from launchbay.devices.cpu.instructions.table import builds, spellings
+from launchbay.devices.cpu.ptx.syntax import Array, Operand, Several
+from launchbay.devices.cpu.rendezvous import BARRIERS, Exchange, Meeting, lane_sets
+from launchbay.devices.cpu.site import Opcode, Site, split_opcode
+from launchbay.devices.cpu.special import Shape
+from launchbay.devices.cpu.state import WARP, Block, Group, Reader, Step, Violation, Writer
+
+_REDUCTIONS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+
+
+def _by_lane(shape: Shape, threads: Array, values: Array) -> Array:
+    """A row for each warp. Lanes that do not take part hold zero."""
+    table = np.zeros(shape.count * shape.warps_per_block * WARP, values.dtype)
+    table[slice(None) if threads is shape.threads and threads.size == table.size else shape.slots[threads]] = values
+    return table.reshape(-1, WARP)
+
+
+def _members(shape: Shape, threads: Array, mask: Array) -> Array:
+    return lane_sets(shape, threads)[shape.warps[threads]] & mask
+
+
+def _shuffle(op: Opcode, shape: Shape, threads: Array, operands: Sequence[Array]) -> list[Array]:
+    _, values, selector, control = operands
+    lane = shape.lanes[threads].view(np.int32)
+    selector, segment = selector & 31, control >> 8 & 31
+    first = lane & segment
+    bound = first | (control & 31 & ~segment)
+    if "up" in op.flags:
+        source = lane - selector
+    elif "down" in op.flags:
+        source = lane + selector
+    else:
+        source = lane ^ selector if "bfly" in op.flags else first | (selector & ~segment)
+    inside = source >= bound if "up" in op.flags else source <= bound
+    slots = shape.slots[threads] + (source - lane) * inside
+    return [_by_lane(shape, threads, values).take(slots), inside]
+
+
+def _vote(op: Opcode, shape: Shape, threads: Array, operands: Sequence[Array]) -> list[Array]:
+    mask, votes = operands
+    ayes = lane_sets(shape, threads[np.broadcast_to(votes, threads.shape)])[shape.warps[threads]] & mask
+    if "ballot" in op.flags:
+        return [ayes]
+    if "any" in op.flags:
+        return [ayes != 0]
+    everyone = ayes == _members(shape, threads, mask)
+    return [everyone if "all" in op.flags else everyone | (ayes == 0)]
+
+
+def _match(op: Opcode, shape: Shape, threads: Array, operands: Sequence[Array]) -> list[Array]:
+    mask, values = operands
+    members = _members(shape, threads, mask)
+    equal = _by_lane(shape, threads, values)[shape.warps[threads]] == values[:, None]
+    peers = np.packbits(equal, axis=1, bitorder="little").view(np.uint32)[:, 0] & members
+    return [peers] if "any" in op.flags else [np.where(peers == members, members, 0), peers == members]
+
+
+def _reduce(op: Opcode, shape: Shape, threads: Array, operands: Sequence[Array]) -> list[Array]:
+    mask, values = operands
+    (name,) = op.flags - {"sync"}
+    _, first, teams = np.unique(shape.warps[threads] << WARP | mask, return_index=True, return_inverse=True)
+    values = np.broadcast_to(values, threads.shape)
+    totals = values[first] if name in ("min", "max", "and") else np.zeros(first.size, values.dtype)
+    _REDUCTIONS[name].at(totals, teams, values)
+    return [totals[teams]]
+
+
+def _only_wait(shape: Shape, threads: Array, operands: Sequence[Array]) -> list[Array]:
+    return []
+
+
+# The function, the types of the results (the second is optional), and those of the operands before the mask.
+_WARP_PATTERNS = {
+    "shfl.sync.{up,down,bfly,idx}.b32": (_shuffle, "b32 pred", "b32 s32 s32"),
+    "vote.sync.{all,any,uni}.pred": (_vote, "pred", "pred"),
+    "vote.sync.ballot.b32": (_vote, "b32", "pred"),
+    "match.any.sync.{b32,b64}": (_match, "b32", "T"),
+    "match.all.sync.{b32,b64}": (_match, "b32 pred", "T"),
+    "redux.sync.{add,min,max}.{u32,s32}": (_reduce, "T", "T"),
+    "redux.sync.{and,or,xor}.b32": (_reduce, "T", "T"),
+}
+WARP_FORMS = {spelling: form for pattern, form in _WARP_PATTERNS.items() for spelling in spellings(pattern)}
+_WARP_OPCODES = {split_opcode(spelling): form for spelling, form in WARP_FORMS.items()}
+
+
+def _meeting(site: Site, kind: object, exchange: Exchange, readers: list[Reader], writers: list[Writer]) -> Step:
+    site.ends_block()
+    meeting = Meeting(kind, kind in ("barrier", "counting barrier"), exchange, writers, site.instruction, site.block)
+
+    def meet(group: Group) -> Block | None:
+        return group.batch.rendezvous.meet(group, meeting, [read(group) for read in readers])
+
+    return meet
+
+
+@builds("shfl", "vote", "match", "redux")
+def _warp_wide(site: Site) -> Step:
+    op = site.opcode
+    if op not in _WARP_OPCODES:
+        raise site.unsupported()
+    exchange, *signature = _WARP_OPCODES[op]
+    results, types = (side.replace("T", op.type).split() for side in signature)
+    destination, *sources, mask = site.expect(len(types) + 2)
+    destinations = site.items(destination, len(results) if isinstance(destination, Several) else 1)
+    readers = [site.reader(mask, "u32"), *map(site.reader, sources, types)]
+    return _meeting(site, op, partial(exchange, op), readers, list(map(site.writer, destinations, results)))
+
+
+@builds("activemask")
+def _active_mask(site: Site) -> Step:
+    write = site.writer(site.expect(1)[0], "b32")
+
+    def step(group: Group) -> None:
+        shape = group.batch.shape
+        write(group, lane_sets(shape, group.threads)[shape.warps[group.threads]])
+
+    return step
+
+
+def _barrier_number(site: Site, operand: Operand) -> Reader:
+    read = site.reader(operand, "u32")
+    if isinstance(operand, int) and 0 <= operand < BARRIERS:
+        return read
+
+    def checked(group: Group) -> Array:
+        numbers = read(group)
+        if (numbers >= BARRIERS).any():
+            raise Violation(f"barrier {numbers.max()} does not exist: a block has {BARRIERS}", int(numbers.argmax()))
+        return numbers
+
+    return checked
+
+
+def _count_votes(shape: Shape, threads: Array, operands: Sequence[Array]) -> list[Array]:
+    """For each thread, how many at its barrier voted yes, and how many voted."""
+    slots = threads // shape.block_size * BARRIERS + operands[0]
+    ayes = np.bincount(slots, np.broadcast_to(operands[2], threads.shape))
+    return [(ayes.astype(np.int64) << 32 | np.bincount(slots))[slots]]
+
+
+def _tally_writer(site: Site, destination: Operand) -> Writer:
+    flags = site.opcode.flags
+    write = site.writer(destination, "u32" if "popc" in flags else "pred")
+    if "popc" in flags:
+        return lambda group, tally: write(group, (tally >> 32).astype(np.uint32))
+    if "and" in flags:
+        return lambda group, tally: write(group, tally >> 32 == tally & 0xFFFFFFFF)
+    return lambda group, tally: write(group, tally >> 32 != 0)
+
+
+@builds("bar", "barrier")
+def _barrier(site: Site) -> Step:
+    flags = site.opcode.flags - {"cta", "aligned"}
+    if flags == {"warp", "sync"}:
+        return _meeting(site, "warp", _only_wait, [site.reader(site.expect(1)[0], "u32")], [])
+    if flags == {"arrive"}:
+        number = _barrier_number(site, site.expect(2)[0])
+        return lambda group: group.batch.rendezvous.arrive(group, number(group))
+    if flags == {"sync"}:
+        barrier, count = [*site.expect(1, 2), 0][:2]
+        return _meeting(site, "barrier", _only_wait, [_barrier_number(site, barrier), site.reader(count, "u32")], [])
+    if flags not in ({"red", "popc"}, {"red", "and"}, {"red", "or"}):
+        raise site.unsupported("clusters" if "cluster" in flags else "")
+    destination, barrier, *rest, vote = site.expect(3, 4)
+    readers = [_barrier_number(site, barrier), site.reader([*rest, 0][0], "u32"), site.reader(vote, "pred")]
+    return _meeting(site, "counting barrier", _count_votes, readers, [_tally_writer(site, destination)])

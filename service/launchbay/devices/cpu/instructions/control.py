@@ -1,0 +1,185 @@
+"""Branches, calls and returns."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from launchbay.devices.cpu.instructions.builtins import BUILTINS
+from launchbay.devices.cpu.instructions.table import builds
+from launchbay.devices.cpu.ptx.syntax import BITS, Array, Function, Label, Operand, Register, Several, Variable, encode
+from launchbay.devices.cpu.site import Site
+from launchbay.devices.cpu.state import Block, Caller, Group, Step, Violation
+
+
+@builds("bra")
+def _branch(site: Site) -> Step:
+    site.allow({"uni"})
+    guard = site.instruction.guard
+    exits = site.ends_block(*site.expect(1), continues=guard is not None)
+    if guard is None:
+        return lambda group: exits[0]
+    condition = site.reader(guard, "pred")
+
+    def branch(group: Group) -> Block | None:
+        taken = condition(group)
+        count = np.count_nonzero(taken)
+        if count in (0, taken.size):
+            return exits[1 if count else 0]
+        group.save()
+        group.batch.queue(group.frame, group.lanes[~taken], exits[0])
+        group.batch.queue(group.frame, group.lanes[taken], exits[1])
+        return None
+
+    return branch
+
+
+@builds("brx")
+def _indexed_branch(site: Site) -> Step:
+    site.allow({"idx", "uni"})
+    operand, table = site.expect(2)
+    exits = site.ends_block(*(table.targets if isinstance(table, Label) else [table]), continues=False)
+    read = site.reader(operand, "u32")
+
+    def branch(group: Group) -> Block | None:
+        index = read(group)
+        if index.max() >= len(exits):
+            raise Violation(f"branch to entry {index.max()} of a list of {len(exits)}", int(index.argmax()))
+        if index.size == 1:
+            return exits[int(index[0])]
+        group.save()
+        for choice in np.unique(index):
+            group.batch.queue(group.frame, group.lanes[index == choice], exits[choice])
+        return None
+
+    return branch
+
+
+@builds("trap", "brkpt")
+def _trap(site: Site) -> Step:
+    site.ends_block(continues=False)
+
+    def trap(group: Group) -> None:
+        raise Violation("the kernel ran a trap instruction")
+
+    return trap
+
+
+@builds("exit")
+def _exit(site: Site) -> Step:
+    site.ends_block(continues=False)
+    return lambda group: group.batch.exit(group)
+
+
+@builds("ret")
+def _return(site: Site) -> Step:
+    site.ends_block(continues=False)
+    results = site.routine.function.results
+    site.reads += [result for result in results if isinstance(result, Register)]
+
+    def leave(group: Group) -> None:
+        frame, caller = group.frame, group.frame.caller
+        if caller is None:
+            group.batch.exit(group)
+            return
+        outer = caller.frame.group(caller.lanes[group.lanes])
+        outer.written |= caller.block.writes
+        for target, result in zip(caller.results, results, strict=True):
+            _put(outer, target, _get(group, result))
+        group.batch.suspend(outer, caller.block.exits[0])
+        frame.leave(group.size)
+
+    return leave
+
+
+def _get(group: Group, item: Operand) -> Array:
+    """The bytes of an argument or a result, with a row for each thread."""
+    if isinstance(item, Variable):
+        start = group.frame.base + (item.frame_offset or 0)
+        return group.batch.local[group.threads, start : start + item.size]
+    if isinstance(item, Register):
+        value = group[item]
+    else:
+        assert isinstance(item, int | np.floating)
+        value = encode(item, "b64")
+    return group.spread(value).view(np.uint8).reshape(group.size, -1)
+
+
+def _put(group: Group, item: Operand, data: Array) -> None:
+    if isinstance(item, Variable):
+        start = group.frame.base + (item.frame_offset or 0)
+        size = min(item.size, data.shape[1])
+        group.batch.local[group.threads, start : start + size] = data[:, :size]
+    elif isinstance(item, Register):
+        group[item] = _words(data, item.dtype.itemsize).view(item.dtype)
+
+
+def _words(data: Array, size: int) -> Array:
+    """Each row's first bytes as a value, with zeros for those that it lacks."""
+    padded = np.zeros((len(data), size), np.uint8)
+    padded[:, : data.shape[1]] = data[:, :size]
+    return padded.reshape(-1).view(BITS[size])
+
+
+def _call_operands(site: Site) -> tuple[Sequence[Operand], Operand, Sequence[Operand]]:
+    """The results, the function and the arguments."""
+    operands = list(site.expect(1, 2, 3, 4))
+    first = operands[0]
+    results = first.items if isinstance(first, Several) and operands.pop(0) else ()
+    if not operands:
+        raise site.unsupported("a call of nothing")
+    arguments = operands[1].items if len(operands) > 1 and isinstance(operands[1], Several) else ()
+    for item in (*results, *arguments):
+        on_stack = isinstance(item, Variable) and item.frame_offset is not None
+        if not on_stack and not isinstance(item, Register | int | np.floating):
+            raise site.unsupported("this kind of argument")
+    site.reads += [item for item in arguments if isinstance(item, Register)]
+    site.writes += [item for item in results if isinstance(item, Register)]
+    return results, operands[0], arguments
+
+
+@builds("call")
+def _call(site: Site) -> Step:
+    site.allow({"uni"})
+    results, callee, arguments = _call_operands(site)
+    if isinstance(callee, Function) and callee.body is None and callee.name in BUILTINS:
+        return _call_builtin(site, callee.name, results, arguments)
+    if not isinstance(callee, Function):
+        site.routine.features.add("indirect")
+    read = site.reader(callee, "u64")
+    site.ends_block()
+    site.block.polls = True  # the callee may
+    instruction, block = site.instruction, site.block
+
+    def call(group: Group) -> None:
+        addresses = read(group)
+        values = [_get(group, argument) for argument in arguments]
+        group.save()
+        for address in addresses if addresses.size == 1 else np.unique(addresses):
+            members = np.flatnonzero(group.spread(addresses == address))
+            routine = group.batch.run.kernel.routines.get(int(address))
+            if routine is None or routine.function.is_kernel:
+                raise Violation(f"call through a pointer ({address:#x}) that is not to a function", int(members[0]))
+            function = routine.function
+            if (len(function.params), len(function.results)) != (len(arguments), len(results)):
+                raise Violation(f"call of {function.name} through a pointer of another type", int(members[0]))
+            caller = Caller(group.frame, group.lanes[members], instruction, results, block)
+            inner = group.batch.call(routine, group.threads[members], caller)
+            for param, value in zip(function.params, values, strict=True):
+                _put(inner, param, value[members])
+
+    return call
+
+
+def _call_builtin(site: Site, name: str, results: Sequence[Operand], arguments: Sequence[Operand]) -> Step:
+    count, builtin = BUILTINS[name]
+    if len(arguments) != count:
+        raise site.unsupported(f"{name} with {len(arguments)} arguments")
+    if name in ("malloc", "free"):
+        site.routine.features.add("heap")
+
+    def call(group: Group) -> None:
+        values = builtin(group, *(_words(_get(group, argument), 8) for argument in arguments))
+        for result in results:
+            _put(group, result, values.view(np.uint8).reshape(group.size, -1))
+
+    return call

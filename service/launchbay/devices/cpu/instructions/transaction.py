@@ -1,0 +1,94 @@
+"""Barriers in shared memory (mbarrier), and the asynchronous copies that can signal them.
+
+A barrier's 64 bits hold the arrivals that its phase still needs, those that each phase needs, and the phase.
+"""
+
+import numpy as np
+
+from launchbay.devices.cpu import access
+from launchbay.devices.cpu.instructions.atomic import Update, modify
+from launchbay.devices.cpu.instructions.movement import ORDERS, SCOPES, copy_async, nothing
+from launchbay.devices.cpu.instructions.table import builds
+from launchbay.devices.cpu.ptx.syntax import Array
+from launchbay.devices.cpu.site import Site
+from launchbay.devices.cpu.state import Group, Step
+
+_EXPECTED, _PHASE = 20, 63
+_COUNT = (1 << _EXPECTED) - 1
+
+
+def _arrival(state: Array, count: Array, dropped: Array) -> Array:
+    state = state - count - (dropped << _EXPECTED)
+    next_phase = state + (state >> _EXPECTED & _COUNT) + (1 << _PHASE)
+    return np.where(state & _COUNT == 0, next_phase, state)
+
+
+def _arrivals(first: Array, counts: Array, dropped: Array) -> Array:
+    """Right if at most the last arrival completes the phase."""
+    states = first - np.concatenate([np.zeros(1, np.uint64), np.cumsum(counts + (dropped << _EXPECTED))])
+    states[-1:] = _arrival(states[-2:-1], counts[-1:], dropped[-1:])
+    return states
+
+
+_ARRIVE = Update(_arrival, _arrivals)
+
+
+@builds("mbarrier")
+def _memory_barrier(site: Site) -> Step:
+    flags = site.opcode.flags - SCOPES - ORDERS - {"shared", "noComplete"}
+    if flags == {"inval"}:
+        return nothing(site)
+    if flags == {"init"}:
+        target, arrivals = site.expect(2)
+        (space, address), count = site.address(target, site.opcode.space), site.reader(arrivals, "u32")
+        both = np.uint64(1 | 1 << _EXPECTED)
+        return lambda group: access.store(group, space, address(group), count(group) * both)
+    if flags == {"pending_count"}:
+        destination, source = site.expect(2)
+        write, state = site.writer(destination, "u32"), site.reader(source, "u64")
+        return lambda group: write(group, (state(group) & _COUNT).astype(np.uint32))
+    if flags in ({"arrive"}, {"arrive_drop"}):
+        return _arrive(site, drops="arrive_drop" in flags)
+    if flags - {"parity"} in ({"test_wait"}, {"try_wait"}):
+        return _test(site, by_parity="parity" in flags)
+    raise site.unsupported()
+
+
+def _arrive(site: Site, drops: bool) -> Step:
+    destination, target, arrivals = [*site.expect(2, 3), 1][:3]
+    space, address = site.address(target, site.opcode.space)
+    read, write = site.reader(arrivals, "u32"), site.writer(destination, "b64")
+
+    def arrive(group: Group) -> None:
+        count = read(group).astype(np.uint64)
+        write(group, modify(group, space, address(group), _ARRIVE, [count, count * drops]))
+
+    return arrive
+
+
+def _test(site: Site, by_parity: bool) -> Step:
+    destination, target, token = site.expect(3, 4)[:3]
+    space, address = site.address(target, site.opcode.space)
+    read, write = site.reader(token, "u32" if by_parity else "u64"), site.writer(destination, "pred")
+    site.polls()
+
+    def test(group: Group) -> None:
+        awaited = read(group) & 1 if by_parity else read(group) >> _PHASE
+        write(group, access.load(group, space, address(group), 8) >> _PHASE != awaited)
+
+    return test
+
+
+@builds("cp")
+def _copy(site: Site) -> Step:
+    if "mbarrier" not in site.opcode.flags:
+        return copy_async(site)
+    site.allow({"async", "mbarrier", "arrive", "noinc", "shared"}, types=1)
+    if "noinc" not in site.opcode.flags:
+        return nothing(site)  # it adds an arrival to wait for, which the finished copies make at once
+    space, address = site.address(site.expect(1)[0], site.opcode.space)
+
+    def arrive(group: Group) -> None:
+        modify(group, space, address(group), _ARRIVE, [np.ones(1, np.uint64), np.zeros(1, np.uint64)])
+
+    return arrive

@@ -1,0 +1,138 @@
+"""A parsed module, and what each of its kernels needs. None of it changes as kernels run, so it is cached."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
+
+from launchbay.devices.base import ALIGNMENT
+from launchbay.devices.cpu.instructions.builtins import BUILTINS
+from launchbay.devices.cpu.lowering import lower
+from launchbay.devices.cpu.ptx.parser import parse
+from launchbay.devices.cpu.ptx.syntax import Function, Variable, align_up
+from launchbay.devices.cpu.state import Routine
+from launchbay.protocol.errors import InvalidLaunch, UnknownKernel, Unsupported
+
+_VARIABLE_GAP = 4096
+_LARGE_IMAGE = 1 << 17
+_MAX_PARAMETER_BYTES = 32764
+_CLUSTER_DIRECTIVES = (".explicitcluster", ".reqnctapercluster")
+
+
+@dataclass(eq=False)
+class Kernel:
+    entry: Routine
+    routines: dict[int, Routine]  # all that it can reach, by function address
+    params: list[Variable]
+    offsets: dict[Variable, int]  # of its parameters and shared variables, each in its own space
+    param_bytes: int
+    static_shared_bytes: int
+    dynamic_shared_offset: int
+    features: set[str]
+    thread_bytes: int | None  # of registers and local memory along its deepest calls, or None with recursion
+
+
+class Program:
+    def __init__(self, image: bytes) -> None:
+        self.source = parse(image.decode(errors="replace"))
+        self._routines: dict[Function, Routine] = {}
+        self._kernels: dict[str, Kernel] = {}
+        # Constants come first, so that their offsets are also their addresses in the constant space.
+        self.offsets: dict[Variable, int] = {}
+        self.variable_bytes = self.constant_bytes = 0
+        for space in ("const", "global"):
+            for variable in self.source.variables.values():
+                if variable.space == space and not variable.extern:
+                    offset = align_up(self.variable_bytes + _VARIABLE_GAP, max(variable.alignment, ALIGNMENT))
+                    self.offsets[variable] = offset
+                    self.variable_bytes = offset + variable.size
+            if space == "const":
+                self.constant_bytes = self.variable_bytes
+
+    def kernel(self, symbol: str) -> Kernel:
+        if symbol not in self._kernels:
+            function = self.source.functions.get(symbol)
+            if function is None or not function.is_kernel:
+                names = [name for name, other in self.source.functions.items() if other.is_kernel]
+                raise UnknownKernel(f"the module has no kernel {symbol}", kernels=names)
+            self._kernels[symbol] = self._link(function)
+        return self._kernels[symbol]
+
+    def _routine(self, function: Function) -> Routine:
+        if function not in self._routines:
+            if function.body is None:
+                raise Unsupported(f"the CPU device does not have the external function {function.name}. Use a GPU.")
+            self._routines[function] = lower(function, function.body)
+        return self._routines[function]
+
+    def _reachable(self, entry: Function) -> list[Routine]:
+        found = {entry}
+        routines = [self._routine(entry)]
+        tables_added = False
+        for routine in routines:
+            functions = list(routine.functions)
+            if "indirect" in routine.features and not tables_added:
+                tables_added = True
+                symbols = (pointer.symbol for variable in self.offsets for _, _, pointer in variable.pointers)
+                functions += [self.source.functions[name] for name in symbols if name in self.source.functions]
+            for function in functions:
+                is_builtin = function.body is None and function.name in BUILTINS
+                if function not in found and not function.is_kernel and not is_builtin:
+                    found.add(function)
+                    routines.append(self._routine(function))
+        return routines
+
+    def _link(self, function: Function) -> Kernel:
+        if any(directive in function.directives for directive in _CLUSTER_DIRECTIVES):
+            raise Unsupported(f"{function.name} needs clusters, which the CPU device does not support. Use a GPU.")
+        routines = self._reachable(function)
+        params = [param for param in function.params if isinstance(param, Variable)]
+        variables = list({variable: None for routine in routines for variable in routine.variables})
+        shared = [variable for variable in variables if variable.space == "shared"]
+        dynamic = [variable for variable in shared if variable.extern]
+
+        offsets: dict[Variable, int] = {}
+        param_bytes = _lay_out(params, offsets)
+        if param_bytes > _MAX_PARAMETER_BYTES:
+            raise InvalidLaunch(f"the parameters take {param_bytes} bytes, and the limit is {_MAX_PARAMETER_BYTES}")
+        static_bytes = _lay_out([variable for variable in shared if not variable.extern], offsets)
+        dynamic_offset = align_up(static_bytes, max([16, *(variable.alignment for variable in dynamic)]))
+        offsets.update(dict.fromkeys(dynamic, dynamic_offset))
+        for variable in variables:
+            if variable not in offsets and variable not in self.offsets:
+                raise Unsupported(f"the CPU device has no definition of the variable {variable.name}")
+
+        features = set().union(*(routine.features for routine in routines))
+        by_address = {routine.function.address: routine for routine in routines}
+        thread_bytes = None if "indirect" in features else _deepest(routines)
+        return Kernel(
+            routines[0], by_address, params, offsets, param_bytes, static_bytes, dynamic_offset, features, thread_bytes
+        )
+
+
+def _lay_out(variables: list[Variable], offsets: dict[Variable, int]) -> int:
+    end = 0
+    for variable in variables:
+        offsets[variable] = align_up(end, variable.alignment)
+        end = offsets[variable] + variable.size
+    return end
+
+
+def _deepest(routines: list[Routine]) -> int | None:
+    by_function = {routine.function: routine for routine in routines}
+    depths: dict[Function, int] = {}
+    try:
+        for function in TopologicalSorter({key: value.functions for key, value in by_function.items()}).static_order():
+            if routine := by_function.get(function):
+                own = routine.register_bytes + function.frame_bytes + function.frame_alignment
+                depths[function] = own + max((depths.get(callee, 0) for callee in routine.functions), default=0)
+    except CycleError:
+        return None
+    return depths[routines[0].function]
+
+
+_small_programs = lru_cache(maxsize=64)(Program)
+_large_programs = lru_cache(maxsize=2)(Program)
+
+
+def program_of(image: bytes) -> Program:
+    return (_large_programs if len(image) > _LARGE_IMAGE else _small_programs)(image)
