@@ -14,7 +14,7 @@ from launchbay.protocol.signatures import Artifact
 
 _MAX_LOG_LINES = 200
 _MESSAGE = re.compile(
-    r"(?:ptxas|nvlink)? ?(?:[^;]*, line (?P<line>\d+); )?(?P<severity>error|fatal|warning) *: (?P<message>.*)"
+    r"(?:ptxas|nvlink)? ?(?:[^;]*, line (?P<line>\d+); )?(?P<severity>error|fatal|warning) *: +(?P<message>.*)"
 )
 _SUMMARY = "Ptx assembly aborted due to errors"
 _TOO_NEW = re.compile(r"Unsupported \.version [\d.]+; current version is '([\d.]+)'")
@@ -29,13 +29,13 @@ def build_ptx(text: str, arch: str, *, describe_unsuited: bool) -> Artifact:
             f'"ptx" has ".target {target}", which cannot be built for {arch}. Generate it again for {arch} or below.'
         )
     plain = assemble(text, arch)
-    declared, elements = ptx.kernel_params(text), ptx.variable_elements(text)
+    params, declared = ptx.kernel_params(text), ptx.variables(text)
     kernels = (
-        with_signature(replace(kernel, params=ptx.typed_params(declared.get(kernel.symbol, []), kernel.params)))
+        with_signature(replace(kernel, params=ptx.typed_params(params.get(kernel.symbol, []), kernel.params)))
         for kernel in plain.kernels
     )
     variables = (
-        replace(variable, type=ptx.variable_type(elements.get(variable.symbol, ""), variable.type.size))
+        replace(variable, type=ptx.declared_type(declared.get(variable.symbol), variable.type))
         for variable in plain.variables
     )
     return replace(plain, kernels=tuple(kernels), variables=tuple(variables))
@@ -58,6 +58,9 @@ def assemble(text: str, arch: str) -> Artifact:
             raise
         image, log = _link_lowered(text, header, too_new[1], arch)
         message = f"{_versions(header, too_new[1])}, so it was assembled as {too_new[1]}."
+        notes.append(Diagnostic("warning", None, None, message))
+    if "'setmaxnreg' ignored" in log:
+        message = "setmaxnreg was ignored, as it is in all linked PTX, and the kernel may be slower. Send its cubin."
         notes.append(Diagnostic("warning", None, None, message))
     artifact = artifact_of(inspect_cubin(image), image if suits else None, text, ptx.dynamic_shared_users(text))
     return replace(artifact, log=log, diagnostics=(*notes, *_diagnostics(log)))

@@ -67,10 +67,10 @@ _TENSOR_MAP_BYTES, _POINTER_BYTES = 128, 8
 
 _QUALIFIERS = re.compile(r"(?: (?:const|volatile|restrict|__restrict__))+$")
 _POINTER_TO_ARRAY = re.compile(r"(.*) \([*&]\) (?:\[\d*\])+")
-_PRIVATE_SCOPE = re.compile(r"\(anonymous namespace\)::|\b_INTERNAL_\w+::")
+_UNWRITTEN = re.compile(r"\(anonymous namespace\)::|\b_INTERNAL_\w+::|\[abi:\w+\]")
 _STATIC_PREFIX = re.compile(r"__nv_static_\d+_\w*?_(?=_Z)")
 # The first alternative takes whole the operators that the demangler writes as in "(a)<<(b)".
-_PUNCTUATION = re.compile(r"(?<=\))(?:<<|<=|>=)(?=\()|[<>()\[\]{}, ]")
+_PUNCTUATION = re.compile(r"(?<=\))(?:<<|>>|<=|>=)(?=\()|[<>()\[\]{}, ]")
 
 
 def demangle(symbol: str) -> str:
@@ -85,7 +85,7 @@ def demangle(symbol: str) -> str:
 
 def name_of(symbol: str) -> str:
     """A kernel's or variable's qualified name, with template arguments but no return or parameter types."""
-    text = _PRIVATE_SCOPE.sub("", demangle(_STATIC_PREFIX.sub("", symbol)))
+    text = _UNWRITTEN.sub("", demangle(_STATIC_PREFIX.sub("", symbol)))
     if text.endswith(")"):
         text = text[: _last_opening(text)]
     return _split(text, " ")[-1] or symbol
@@ -114,9 +114,14 @@ def with_signature(kernel: Kernel) -> Kernel:
     params = kernel.params
     texts = parameter_types(kernel.symbol)
     if texts is not None and len(texts) == len(params):
-        pairs = zip(params, texts, strict=True)
-        params = tuple(Param(param.name, parse_type(text, param.type.size)) for param, text in pairs)
+        params = tuple(map(_refined, params, texts))
     return replace(kernel, name=name_of(kernel.symbol), params=params)
+
+
+def _refined(param: Param, text: str) -> Param:
+    """Of an enum, say, the symbol has only the name, while PTX has told that it is an integer."""
+    parsed = parse_type(text, param.type.size)
+    return Param(param.name, replace(param.type, spelling=parsed.spelling) if isinstance(parsed, Untyped) else parsed)
 
 
 def _known_type(text: str) -> Type | None:
@@ -148,7 +153,7 @@ def _dtype(name: str) -> str | None:
 
 def _spell(text: str) -> str:
     """As people write it: "const float*" for "float const*"."""
-    text = _PRIVATE_SCOPE.sub("", text)
+    text = _UNWRITTEN.sub("", text)
     return re.sub(r"^([^*&(]+) const(?=[*&]| \(|$)", r"const \1", text)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from launchbay.protocol.errors import CompileError
 from launchbay.protocol.results import Diagnostic
-from launchbay.protocol.signatures import Integer, Param, Pointer, Repeated, Scalar, Type, Untyped
+from launchbay.protocol.signatures import Handle, Integer, Param, Pointer, Repeated, Scalar, Type, Untyped
 
 FILE = "input.ptx"
 
@@ -17,13 +17,14 @@ _FUNCTION = re.compile(
     rf"\.(entry|func)\b\s*+(?:\.attribute\s*+\((?:[^()]|\([^()]*+\))*+\)\s*+)?(?:\([^()]*+\)\s*+)?"
     rf"({_NAME})\s*+(?:\(([^()]*+)\))?"
 )
-_DYNAMIC_SHARED = re.compile(rf"\.extern\s++\.shared\b(?:\s*+(?:\.\w++|\d++))*+\s*+({_NAME})")
-_DECLARATION = re.compile(rf"((?:\s*+(?:\.[\w:]++|\d\w*+))++)\s*+({_NAME})\s*+(\[)?")
+_DYNAMIC_SHARED = re.compile(rf"\.extern\s++\.shared\b(?:\s*+(?:\.\w++|\d++)){{1,8}}+\s*+({_NAME})")
+_PARAM = re.compile(rf"((?:\s*+(?:\.[\w:]++|\d\w*+))++)\s*+({_NAME})\s*+(\[)?")
 _VARIABLE = re.compile(
     rf"(?<![\w.])\.(?:global|const)\b(?:\s*+\.attribute\s*+\([^()]*+\))?"
-    rf"(?:\s*+\.(?:align\s++\w++|v\d))*+\s*+\.([a-z]++\d++)\s++({_NAME})"
+    rf"(?:\s*+\.(?:align\s++\w++|v\d))*+\s*+(\.[a-z]++\d++)\s++({_NAME})\s*+(\[)?"
 )
 _TYPE = re.compile(r"\.([usbf])(8|16|32|64|128)\b")
+_HANDLE = re.compile(r"\.(?:tex|surf|sampler)ref\b")
 _USED_NAME = re.compile(r"(?<![\w$%.])[A-Za-z_$][\w$]*+")
 _GENERATED_NAME = re.compile(r"_param_\d+$")
 _VERSION = re.compile(r"\.version\s++(\d{1,4}\.\d{1,4})\b")
@@ -36,6 +37,12 @@ class _Function(NamedTuple):
     name: str
     params: str
     body: str  # with whatever follows it, up to the next function
+
+
+class Declaration(NamedTuple):
+    directives: str  # such as ".param .u64"
+    name: str
+    bracket: str  # empty unless it is an array
 
 
 class Header(NamedTuple):
@@ -98,61 +105,52 @@ def dynamic_shared_users(ptx: str) -> set[str]:
     return {function.name for function in functions if function.is_kernel and function.name in reached}
 
 
-def kernel_params(ptx: str) -> dict[str, list[tuple[str, str, bool]]]:
-    """By kernel, each parameter's name, its directives (".param .u64") and whether it is an array."""
-    return {
-        function.name: [(name, directives, bool(array)) for directives, name, array in _declarations(function.params)]
-        for function in _functions(without_comments(ptx))
-        if function.is_kernel
-    }
+def kernel_params(ptx: str) -> dict[str, list[Declaration]]:
+    """By kernel symbol."""
+    params = {}
+    for function in _functions(without_comments(ptx)):
+        if function.is_kernel:
+            matches = map(_PARAM.match, function.params.split(","))
+            params[function.name] = [Declaration(*match.groups("")) for match in matches if match]
+    return params
 
 
-def typed_params(declared: list[tuple[str, str, bool]], params: tuple[Param, ...]) -> tuple[Param, ...]:
+def variables(ptx: str) -> dict[str, Declaration]:
+    """By symbol."""
+    return {parts[1]: Declaration(*parts) for parts in _VARIABLE.findall(without_comments(ptx))}
+
+
+def typed_params(declared: list[Declaration], params: tuple[Param, ...]) -> tuple[Param, ...]:
     """The parameters that a cubin lists, with the names and types that its PTX declares."""
     if len(declared) != len(params):
         return params
-    names = [
-        param.name if _GENERATED_NAME.search(name) else name
-        for (name, _, _), param in zip(declared, params, strict=True)
-    ]
-    if len(set(names)) < len(names):
-        names = [param.name for param in params]
-    return tuple(
-        Param(name, _param_type(directives, array, param.type.size))
-        for name, (_, directives, array), param in zip(names, declared, params, strict=True)
-    )
+    typed = []
+    for declaration, param in zip(declared, params, strict=True):
+        name = param.name if _GENERATED_NAME.search(declaration.name) else declaration.name
+        typed.append(Param(name, declared_type(declaration, param.type)))
+    if len({param.name for param in typed}) < len(typed):
+        return tuple(Param(param.name, own.type) for param, own in zip(params, typed, strict=True))
+    return tuple(typed)
 
 
-def variable_elements(ptx: str) -> dict[str, str]:
-    """By variable, the type of its elements as PTX names it, such as "f32"."""
-    return {name: element for element, name in _VARIABLE.findall(without_comments(ptx))}
-
-
-def variable_type(element: str, size: int) -> Type:
-    """The type of a variable of `size` bytes. PTX's integers do not tell their sign, so they stay Integer."""
-    return _param_type(f".{element}", array=True, size=size, unwrap=True)
-
-
-def _param_type(directives: str, array: bool, size: int, unwrap: bool = False) -> Type:
-    match = _TYPE.search(directives)
+def declared_type(declaration: Declaration | None, untyped: Type) -> Type:
+    """The type of what a cubin lists as `untyped`, as far as its declaration tells."""
+    if declaration is None:
+        return untyped
+    if handle := _HANDLE.search(declaration.directives):
+        return Handle(handle[0], untyped.size)
+    match = _TYPE.search(declaration.directives)
     if match is None:
-        return Untyped(f"byte[{size}]", size)
-    spelling, kind, width = match[0], match[1], int(match[2]) // 8
-    if ".ptr" in directives and size == 8:
+        return untyped
+    spelling, kind, width, size = match[0], match[1], int(match[2]) // 8, untyped.size
+    if ".ptr" in declaration.directives and size == 8:
         return Pointer(f"{spelling} .ptr", size, dtype=None, const=False)
-    count = size // width
-    single = count == 1 and (unwrap or not array)
-    whole = spelling if single else f"{spelling}[{count}]"
+    single = size == width and not declaration.bracket
+    whole = spelling if single else f"{spelling}[{size // width}]"
     if kind == "b" or size % width:
         return Untyped(whole, size)
     element = Scalar(spelling, width, f"float{match[2]}") if kind == "f" else Integer(spelling, width)
-    return element if single else Repeated(whole, size, element, count)
-
-
-def _declarations(params: str) -> Iterator[tuple[str, ...]]:
-    for text in params.split(","):
-        if match := _DECLARATION.match(text):
-            yield match.groups()
+    return element if single else Repeated(whole, size, element, size // width)
 
 
 def _functions(text: str) -> Iterator[_Function]:
