@@ -15,19 +15,14 @@ def _device():
 
 
 def device_arch():
-    major, minor = (
-        _call(
-            driver.cuDeviceGetAttribute,
-            driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}"],
-            _device(),
-        )
-        for part in ("MAJOR", "MINOR")
-    )
+    attributes = driver.CUdevice_attribute
+    major = _call(driver.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, _device())
+    minor = _call(driver.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, _device())
     return f"sm_{major}{minor}"
 
 
 def _attribute(function, name):
-    return _call(driver.cuFuncGetAttribute, driver.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"], function)
+    return _call(driver.cuFuncGetAttribute, getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}"), function)
 
 
 def _param_sizes(function):

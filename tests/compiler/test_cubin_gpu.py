@@ -65,9 +65,5 @@ def test_figures_are_the_drivers(driver, node, tmp_path, kind):
     differences = {name: (ours, their_kernels[name]) for name, ours in kernels.items() if ours != their_kernels[name]}
     assert not differences, f"ours, then the driver's: {differences}"
     assert len(kernels) >= 2 and variables and variables == their_variables
-    assert {
-        (kernel.max_threads, thread_limits[kernel.symbol]) for kernel in artifact.kernels if kernel.max_threads
-    } in (
-        {(128, 128)},
-        {(32, 32)},
-    )
+    (bounded,) = (kernel for kernel in artifact.kernels if kernel.max_threads)
+    assert bounded.max_threads == thread_limits[bounded.symbol]

@@ -90,6 +90,8 @@ def test_a_killed_process_or_fork_server_fails_no_later_build(tmp_path):
         node.processes().pop().kill()
         assert node.build(fresh())[0].image
         node.fork_server.kill()
+        node.run(until(lambda: node.fork_server.status() == psutil.STATUS_ZOMBIE))
+        assert node.build(fresh(), owner=BOB)[0].image
         assert node.build(fresh())[0].image
 
 

@@ -90,7 +90,7 @@ class ModuleCache:
         """Wait until the store has the module's code, even if another node has just deleted it, or has failed to."""
         module = self._modules.get(key)
         if module and (module.stored or key not in self._writes):
-            self._save(key, module, with_code=True, artifacts={})
+            self._start_write(key, module, with_code=True, artifacts={})
         await self._written(key)
 
     async def delete(self, key: Key) -> None:
@@ -126,9 +126,11 @@ class ModuleCache:
             self._size -= module.size
 
     def _save(self, key: Key, module: _Module, with_code: bool, artifacts: dict[str, Artifact]) -> None:
-        if self._closed or len(self._writes) >= _MAX_UNWRITTEN_MODULES:
-            return
+        """Write in the background, unless the disk has fallen far behind."""
+        if not self._closed and len(self._writes) < _MAX_UNWRITTEN_MODULES:
+            self._start_write(key, module, with_code, artifacts)
 
+    def _start_write(self, key: Key, module: _Module, with_code: bool, artifacts: dict[str, Artifact]) -> None:
         def finish(write: asyncio.Future[bool]) -> None:
             self._writes[key].remove(write)
             if not self._writes[key]:
