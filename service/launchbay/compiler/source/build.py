@@ -1,0 +1,160 @@
+"""From a request's source to an artifact. One run of NVRTC is the rule; a failed one may show what else to leave out."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from launchbay.compiler import naming, options, toolkit
+from launchbay.compiler.code import Code
+from launchbay.compiler.cubin import inspect_cubin
+from launchbay.compiler.source import diagnostics, interface, libraries, nvrtc, precompiled, standins
+from launchbay.compiler.source.declarations import Declaration
+from launchbay.compiler.source.explanations import UNDEFINED_FUNCTION, Explainer
+from launchbay.compiler.source.program import Program
+from launchbay.compiler.source.pruning import Pruning
+from launchbay.compiler.source.text import words
+from launchbay.compiler.source.translation import Translation
+from launchbay.protocol.results import Diagnostic
+from launchbay.protocol.signatures import Artifact
+
+_MAX_RUNS = 16
+_DEFAULT_DEVICE, _DEBUG = "--device-as-default-execution-space", "--device-debug"
+_UNUSED = "--diag-suppress=177,550"  # with the host code gone, much seems never to be used
+_NAME_MAP = "__nv_name_map"
+_UNANNOTATED = "A function without execution space annotations"
+_BAD_EXPRESSION = re.compile(r'Input name expression was: "(.*)"')
+_UNDEFINED = re.compile(r'(?:identifier|name) "(\w+)" is undefined|has no member|must be a class or namespace name')
+_FINAL = re.compile(r"static assertion failed|#error directive|open source file")
+_WARM_UP = """#include <cuda_fp16.h>
+struct Pair { int first; float second[2]; };
+__constant__ Pair pair;
+extern "C" __global__ void warm(Pair value, half* out) { *out = value.first + pair.first; }
+"""
+
+
+def warm_up() -> None:
+    """Loads everything that a build needs, so that the process can then be confined."""
+    toolkit.fingerprint()
+    libraries.cub_headers(None)
+    for own_integers in (False, True):
+        standins.headers(for_toolkit=True, own_integers=own_integers)
+    build_source(Code(source=_WARM_UP), f"sm_{toolkit.supported_archs()[-1]}", (), None)
+
+
+def build_source(code: Code, arch: str, instances: Sequence[str], scratch: Path | None) -> Artifact:
+    """Raises CompileError, or UnknownKernel for an instance that names no kernel.
+
+    `instances` are wanted beside `code.kernels`. `scratch` is a folder of the API key's own, for precompiled headers.
+    """
+    wanted = list(dict.fromkeys([*code.kernels, *instances]))
+    build = _Build(code, arch, wanted, scratch)
+    output, found = build.run()
+    info = inspect_cubin(output.image)
+    described = interface.Interface(build.program, build.pruning, output, build.probes)
+    kernels, variables = described.describe(info, build.debug_image)
+    artifact = Artifact(
+        id="",
+        module=code.id,
+        arch=arch,
+        options=tuple(build.flags),
+        log=diagnostics.shortened_log(output.log),
+        diagnostics=tuple(diagnostics.shortened(found)),
+        kernels=tuple(kernels),
+        templates=tuple(interface.templates(build.program)),
+        variables=tuple(variables),
+        instances={name: output.symbols.get(probe.symbol, "") for name, probe in build.instances.items()},
+        stateful=info.stateful,
+        allocates=info.allocates,
+        ptx=output.ptx,
+        image=output.image,
+    )
+    symbols = {kernel.symbol for kernel in kernels}
+    for name in wanted:
+        if name not in artifact.instances:
+            naming.find_kernel(artifact, name)
+        elif artifact.instances[name] not in symbols:
+            raise naming.unknown_kernel(name, kernels, artifact.templates, build.refusal(name))
+    return artifact
+
+
+class _Build:
+    def __init__(self, code: Code, arch: str, wanted: list[str], scratch: Path | None) -> None:
+        self.flags, macros = options.translate(code)
+        self._scratch = scratch
+        self._fixed = [f"--gpu-architecture={arch}", "--no-cache", "--device-int128", _UNUSED]
+        self._fixed += [f"--include-path={folder}" for folder in toolkit.include_dirs()]
+        self.program = Program(code.source or "", code.headers, macros)
+        names = [name for name in wanted if naming.is_instance(name) and options.is_one_line(name)]
+        self.instances = {name: interface.instance_probe(self.program, name) for name in names}
+        self.probes = [*self.instances.values(), *interface.probes(self.program)]
+        roots = words(" ".join(names)) - self.program.kernel_names
+        self.pruning = Pruning(self.program, roots, default_device=_DEFAULT_DEVICE in self.flags)
+        self._translation = Translation(self.program, self.pruning)
+        self._files = [file.name for file in self.program.files]
+        self._refused: dict[str, str] = {}  # why, by name expression without its spaces
+        self._causes: dict[Declaration, list[Diagnostic]] = defaultdict(list)
+
+    def run(self) -> tuple[nvrtc.Output, list[Diagnostic]]:
+        for runs_left in reversed(range(_MAX_RUNS)):
+            output = self._compile(debug=_DEBUG in self.flags)
+            log = output.log.replace(standins.PREFIX, "")
+            found = diagnostics.parse(log, self._files)
+            if output.image:
+                return output._replace(log=log), [one for one in found if one.file in (*self._files, None)]
+            if not runs_left or not self._repair([one for one in found if one.severity == "error"], output.log):
+                break
+        own = [one for one in found if one.file != _NAME_MAP]
+        raise diagnostics.failure(Explainer(self.program, output.log).explain(own, self._causes), log)
+
+    def debug_image(self) -> bytes:
+        return self._compile(debug=True).image
+
+    def refusal(self, instance: str) -> str:
+        return self._refused.get(_compact(self.instances[instance].symbol), "")
+
+    def _compile(self, *, debug: bool) -> nvrtc.Output:
+        unit = self._translation.unit()
+        flags = [*self._fixed, *self.flags, *unit.flags, _DEBUG if debug else "--generate-line-info"]
+        expressions = [name for probe in self.probes for name in probe if _compact(name) not in self._refused]
+        job = nvrtc.Job(unit.source, unit.headers, list(dict.fromkeys(flags)), list(dict.fromkeys(expressions)))
+        return precompiled.run(job, unit.leading, None if self.program.computes_includes else self._scratch)
+
+    def _repair(self, errors: list[Diagnostic], log: str) -> bool:
+        """Changes what the next run is given. False if no safe change is left."""
+        undefined = [match for error in errors if (match := _UNDEFINED.search(error.message))]
+        if undefined and self._translation.widen({match[1] or "" for match in undefined}):
+            return True
+        in_code = [error for error in errors if error.file != _NAME_MAP]
+        if not in_code:
+            return self._refuse_expressions(log)
+        if all(_UNANNOTATED in error.message for error in in_code) and _DEFAULT_DEVICE not in self._fixed:
+            # These are methods of local classes, or come from macros. No host variable is left for the flag to adopt.
+            self._fixed.append(_DEFAULT_DEVICE)
+            return True
+        blamed: dict[Declaration, list[Diagnostic]] = {}
+        for error in in_code:
+            if _UNANNOTATED in error.message or _FINAL.search(error.message) or UNDEFINED_FUNCTION.search(error.message):
+                continue
+            for declaration in self.pruning.compiled_at(error.file, error.line):
+                blamed.setdefault(declaration, []).append(error)
+        given_up = [declaration for declaration in blamed if self.pruning.give_up(declaration)]
+        for declaration in given_up:
+            self._causes[declaration] += blamed[declaration]
+        return bool(given_up)
+
+    def _refuse_expressions(self, log: str) -> bool:
+        count = len(self._refused)
+        reason = ""
+        for error in diagnostics.parse(log, [_NAME_MAP]):
+            if refused := _BAD_EXPRESSION.search(error.message):
+                self._refused[_compact(refused[1])], reason = reason, ""
+            elif error.severity == "error":
+                reason = reason or error.message
+        if len(self._refused) == count:  # the log does not say which are at fault
+            self._refused |= {_compact(name): reason for probe in self.probes for name in probe}
+        return len(self._refused) > count
+
+
+def _compact(expression: str) -> str:
+    return "".join(expression.split())

@@ -1,0 +1,237 @@
+"""Tells device code from host code, declaration by declaration."""
+
+import re
+from bisect import bisect_left
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from launchbay.compiler.source import syntax
+from launchbay.compiler.source.macros import (
+    FUNCTION_SPACES,
+    LAUNCHES,
+    MEMORY_SPACES,
+    SPECIALISATION,
+    SPECIALISES,
+    STRUCTURAL,
+    Macros,
+)
+from launchbay.compiler.source.outline import Outliner, Span
+from launchbay.compiler.source.syntax import Declarator, Syntax
+from launchbay.compiler.source.text import Text, words
+
+_MAX_CLASS_DEPTH = 8
+_LIBRARY_SPACES = ("C10_DEVICE", "C10_HOST_DEVICE", "_CCCL_DEVICE", "_CCCL_HOST_DEVICE")
+_HOST_LIBRARIES = ("torch", "c10", "pybind11", "PYBIND11_MODULE", "TORCH_LIBRARY", "cudaMalloc", "cudaMemcpy", LAUNCHES)
+_TYPE_MAKERS = ("struct", "class", "union", "enum", "typedef", "using", "namespace")
+_LAST_NAME = re.compile(r"(?<![\w~])(~?\w++)\s*+(?:<[^()]{0,200}>\s*+)?\(")
+_LEADING = re.compile(r'(?:\s*+(?:extern\s*+"\s*+"|\[\[[^\]]*+\]\]))*+')
+_INSTANTIATION = re.compile(r"\s*+(?:extern\s++)?template\b(?!\s*<)")
+_ENUMERATOR = re.compile(r"[{,]\s*+([A-Za-z_]\w*+)")
+_SPECIAL_MEMBER = re.compile(r"=\s*+(?:default|delete)\b")
+
+
+class Kind(Enum):
+    KERNEL = auto()
+    DEVICE_FUNCTION = auto()
+    DEVICE_VARIABLE = auto()
+    HOST_FUNCTION = auto()
+    HOST_VARIABLE = auto()
+    HOST_ONLY = auto()  # device code cannot refer to it: a main, a binding, an explicit instantiation
+    SHARED = auto()  # a type, alias or constant, which both sides may use
+    MACRO = auto()  # the use of a macro that declares no device code, but may declare what that needs
+    OPAQUE = auto()  # may hold device code, or cannot be read: it is never touched
+
+
+@dataclass(eq=False)
+class Declaration:
+    file: Text
+    span: Span
+    kind: Kind
+    names: frozenset[str] = frozenset()
+    declarator: Declarator | None = None  # of a function
+    variables: tuple[str, ...] = ()
+    specifiers: set[str] = field(default_factory=set)  # the words of its head
+    members: list["Declaration"] = field(default_factory=list)
+    member: bool = False
+    constexpr: bool = False
+    specialisation: bool = False  # leaving it out would quietly select other code
+    signature_end: int = 0
+    instances_from: int | None = None  # where host variables follow a class's definition
+
+    @property
+    def template(self) -> bool:
+        return self.span.subject > self.span.start and not self.specialisation
+
+    @property
+    def specifiers_start(self) -> int:
+        """Where an execution space can be put."""
+        leading = _LEADING.match(self.file.view, self.span.subject, self.span.end)
+        return leading.end() if leading else self.span.subject
+
+    @property
+    def lines(self) -> range:
+        return range(self.file.line_of(self.span.start), self.file.line_of(self.span.end - 1) + 1)
+
+    def qualified(self, name: str) -> str:
+        return "::".join(filter(None, (*self.span.scope, name)))
+
+
+class Reader:
+    """Finds the declarations in the files of one program."""
+
+    def __init__(self, macros: Macros) -> None:
+        self._macros = macros
+        self._kernels = macros.leading_to(["__global__"])
+        self._device = macros.leading_to([*FUNCTION_SPACES, *MEMORY_SPACES, *_LIBRARY_SPACES])
+        self._constexpr = macros.leading_to(["constexpr", "consteval"])
+        self._const = macros.leading_to(["const", "constexpr"])
+        self._structural = macros.leading_to([STRUCTURAL])
+        self._specialising = macros.leading_to([SPECIALISES])
+        self._host = macros.leading_to(_HOST_LIBRARIES)
+        self._type_makers = macros.leading_to(_TYPE_MAKERS)
+
+    def read(self, file: Text) -> list[Declaration]:
+        outliner = Outliner(file, self._macros)
+        return [self._classify(file, outliner, span, 0) for span in outliner.spans(0, len(file.view))]
+
+    def _classify(self, file: Text, outliner: Outliner, span: Span, depth: int, owner: str = "") -> Declaration:
+        head_end = span.end if span.body is None else span.body
+        found = Declaration(file, span, Kind.OPAQUE, member=depth > 0, signature_end=span.end)
+        found.specifiers = words(file.code[span.start : head_end])
+        found.constexpr = not self._constexpr.isdisjoint(found.specifiers)
+        found.specialisation = bool(SPECIALISATION.match(file.view, span.start, head_end))
+        if span.broken:
+            return found
+        if span.macro:
+            return found if found.member else self._macro_use(found)
+        if span.function:
+            found.signature_end = outliner.signature_end(span)
+            signature = span.head[span.subject - span.start : found.signature_end - span.start]
+            parsed = syntax.parse(signature + "{}", member=found.member)
+            declarator = parsed.declarators[0] if parsed and parsed.declarators else _guess(outliner.flatten(span))
+            return self._function(found, declarator, owner)
+        if _INSTANTIATION.match(span.head):
+            found.kind = Kind.HOST_ONLY if self._device.isdisjoint(found.specifiers) else Kind.OPAQUE
+            return found
+        if found.member and not (span.body or "(" in span.head or "static" in found.specifiers):
+            return found
+        parsed = syntax.parse(_skeleton(file, span), member=found.member)
+        if parsed is None:
+            return self._unreadable(found, outliner, depth)
+        if len(parsed.declarators) == 1 and parsed.declarators[0].parameters is not None and span.body is None:
+            return self._function(found, parsed.declarators[0], owner)
+        self._read_members(found, outliner, parsed.types[0].name if parsed.types else "", depth)
+        return self._data(found, parsed)
+
+    def _function(self, found: Declaration, declarator: Declarator, owner: str) -> Declaration:
+        file, span = found.file, found.span
+        found.declarator, found.names = declarator, frozenset([declarator.name])
+        found.specialisation |= declarator.specialised
+        if not self._kernels.isdisjoint(found.specifiers):
+            found.kind = Kind.KERNEL
+        elif not self._device.isdisjoint(found.specifiers):
+            found.kind = Kind.DEVICE_FUNCTION
+        elif self._structural & found.specifiers or "__global__" in file.code[span.start : span.end] or _hides(found):
+            found.kind = Kind.OPAQUE
+        elif not found.member:
+            found.kind = Kind.HOST_FUNCTION if declarator.name else Kind.HOST_ONLY
+        elif not _SPECIAL_MEMBER.search(span.head) and _is_method(found, declarator, owner, self._macros):
+            found.kind = Kind.HOST_FUNCTION
+        return found
+
+    def _data(self, found: Declaration, parsed: Syntax) -> Declaration:
+        """Classifies all but functions."""
+        span, view = found.span, found.file.view
+        declared = parsed.declarators + parsed.types
+        found.names = frozenset(declarator.name for declarator in declared)
+        found.specialisation |= any(declarator.specialised for declarator in declared)
+        tail = found.file.closing[span.body] if span.body else span.end
+        outside = found.specifiers | words(view[tail : span.end])
+        if span.body and "enum" in found.specifiers:
+            found.names |= set(_ENUMERATOR.findall(view, span.body, tail))
+        if parsed.declarators:
+            found.declarator = parsed.declarators[0]
+            found.variables = tuple(declarator.name for declarator in parsed.declarators)
+        constant = not self._const.isdisjoint(outside)
+        if not self._kernels.isdisjoint(outside) or _hides(found):
+            found.kind = Kind.OPAQUE
+        elif parsed.declarators and not self._device.isdisjoint(outside):
+            found.kind = Kind.OPAQUE if found.member else Kind.DEVICE_VARIABLE
+        elif found.member and ("static" not in found.specifiers or parsed.types):
+            found.kind = Kind.OPAQUE
+        elif not parsed.declarators or constant:
+            found.kind = Kind.SHARED
+        elif parsed.types or (span.body and "enum" in found.specifiers):
+            found.kind, found.instances_from = Kind.SHARED, tail
+        else:
+            found.kind = Kind.HOST_VARIABLE
+        return found
+
+    def _unreadable(self, found: Declaration, outliner: Outliner, depth: int) -> Declaration:
+        """Unknown macros and extensions defeat the parser. What then looks like host code is left out if it fails."""
+        span = found.span
+        self._read_members(found, outliner, "", depth)
+        everything = words(found.file.code[span.start : span.end])
+        plausible = "(" in span.head or "=" in span.head or span.body is not None or "extern" in found.specifiers
+        if plausible and not found.member and self._kernels.isdisjoint(everything):
+            return self._macro_use(found)
+        return found
+
+    def _macro_use(self, found: Declaration) -> Declaration:
+        span = found.span
+        text = found.file.code[span.start : span.end]
+        used = words(text)
+        if not self._device.isdisjoint(found.specifiers) or not self._kernels.isdisjoint(used):
+            return found
+        if not self._specialising.isdisjoint(used) or SPECIALISATION.search(text) or _hides(found):
+            return found
+        declares = found.constexpr or not self._type_makers.isdisjoint(found.specifiers)
+        if not declares and (span.function or not self._host.isdisjoint(used)):
+            found.kind = Kind.HOST_ONLY
+        elif not (declares and span.scope) and not found.constexpr:  # else an outer name might take its place
+            found.kind = Kind.MACRO
+        return found
+
+    def _read_members(self, found: Declaration, outliner: Outliner, name: str, depth: int) -> None:
+        span = found.span
+        is_class = {"struct", "class", "union"} & words(span.head[span.subject - span.start :])
+        if span.body and is_class and "enum" not in found.specifiers and "=" not in outliner.flatten(span):
+            spans = outliner.spans(span.body + 1, found.file.closing[span.body] - 1, members=True)
+            if depth < _MAX_CLASS_DEPTH:
+                found.members = [self._classify(found.file, outliner, inner, depth + 1, name) for inner in spans]
+            for member in found.members:
+                member.specifiers |= {"operator"} if name in member.names else set()  # constructors run unnamed too
+
+
+def _skeleton(file: Text, span: Span) -> str:
+    """The declaration without its template parameters, and with nothing between its first pair of braces."""
+    text = span.head[span.subject - span.start :]
+    if span.body is None:
+        return text + ";"
+    tail = file.view[file.closing[span.body] : span.end]
+    return text + "{}" + re.sub(r"__attribute__\s*+\(\((?:[^()]|\([^()]*+\))*+\)\)|__align__\(\w*+\)", " ", tail)
+
+
+def _guess(flat: str) -> Declarator:
+    """The name of a function whose signature the parser cannot read."""
+    if "operator" in words(flat):
+        return Declarator(syntax.OPERATOR)
+    found = _LAST_NAME.search(flat)
+    name = found[1] if found else ""
+    return Declarator(syntax.DESTRUCTOR if name.startswith("~") else name, qualified=f"::{name}" in flat)
+
+
+def _is_method(found: Declaration, declarator: Declarator, owner: str, macros: Macros) -> bool:
+    """A macro's use in a class looks like a function's declaration, and may declare data."""
+    if found.span.function or declarator.name in (owner, syntax.OPERATOR, syntax.DESTRUCTOR):
+        return True
+    has_type = not found.span.head.lstrip().startswith(declarator.name + "(")
+    return has_type and macros.function_like.isdisjoint(found.specifiers)
+
+
+def _hides(found: Declaration) -> bool:
+    """Whether a branch of an #if that supplies another head for the declaration has whole declarations too."""
+    file, span = found.file, found.span
+    branches = file.hidden[bisect_left(file.hidden, (span.start,)) : bisect_left(file.hidden, (span.end,))]
+    heads = [file.code[start:end] for start, end, group in branches if group <= (span.body or span.end)]
+    return any("}" in head or ";" in head.partition("{")[0] for head in heads)

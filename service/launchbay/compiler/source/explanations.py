@@ -1,0 +1,97 @@
+"""Rewords the errors that leaving out host code, or a damaged file, would make hard to understand."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from launchbay.compiler import mangling
+from launchbay.compiler.source import diagnostics
+from launchbay.compiler.source.declarations import Declaration, Kind
+from launchbay.compiler.source.program import Program
+from launchbay.compiler.source.pruning import walk
+from launchbay.compiler.source.text import words
+from launchbay.compiler.source.translation import DOUBT
+from launchbay.protocol.results import Diagnostic
+
+UNDEFINED_FUNCTION = re.compile(r"Unresolved extern function '(.+)'|function \"(.+?)\".* was referenced but not defined")
+_MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "(.+?)"')
+_DOUBTED = re.compile(rf"{DOUBT}(\w+)")
+_QUOTED = re.compile(r'"([^"]*)"')
+_NOT_ASCII = re.compile(r"[^\0-\x7f]")
+
+
+class Explainer:
+    def __init__(self, program: Program, log: str) -> None:
+        self._program = program
+        self._files = {file.name: file for file in program.files}
+        self._doubted = iter(_DOUBTED.findall(log))
+        self._host: dict[str, Declaration] = {}
+        for found in walk(program.declarations):
+            if found.kind in (Kind.HOST_FUNCTION, Kind.HOST_VARIABLE):
+                self._host |= dict.fromkeys(found.names, found)
+
+    def explain(self, found: list[Diagnostic], causes: Mapping[Declaration, list[Diagnostic]]) -> list[Diagnostic]:
+        """`causes` has the errors for which declarations were left out. Those that were then missed come first."""
+        errors = [diagnostic for diagnostic in found if diagnostic.severity == "error"]
+        mentioned = self._mentioned(errors)
+        earlier: list[Diagnostic] = []
+        for declaration, its_errors in reversed(list(causes.items())):
+            same_line = any(error.line == declaration.lines[0] for error in errors)
+            if same_line or declaration.names & mentioned or (declaration.kind is Kind.MACRO and not earlier):
+                earlier[:0] = its_errors
+                mentioned |= self._mentioned(its_errors)
+        unique = {(one.file, one.line, one.message): one for one in earlier + found}
+        return [self._reworded(one) if one.severity == "error" else one for one in unique.values()]
+
+    def _mentioned(self, errors: Iterable[Diagnostic]) -> set[str]:
+        texts = (f"{self._line(error)} {mangling.demangle(_function_of(error))}" for error in errors)
+        return words(" ".join(texts))
+
+    def _line(self, error: Diagnostic) -> str:
+        file = self._files.get(error.file or "")
+        return file.masked_line(error.line or 0) if file else ""
+
+    def _reworded(self, error: Diagnostic) -> Diagnostic:
+        if function := _function_of(error):
+            name = mangling.name_of(function)
+            host = self._host.get(name.partition("(")[0].partition("<")[0].rpartition("::")[2])
+            if host is None:
+                return replace(error, message=f"{name} is used but never defined. Send the file that defines it too.")
+            message = f"{name} is a host function, which device code cannot call. Define it with __device__."
+            return diagnostics.error(message, host.file.name, host.lines[0])
+        if "function call is not allowed in a constant expression" in error.message and (
+            macro := self._line(error).lstrip().startswith("#") and next(self._doubted, None)
+        ):
+            message = f"this #if chooses device code by {macro}, which comes from a host library's header"
+            return replace(error, message=f'{message} that is not read. Give its value in "defines".')
+        advice = self._advice(error)
+        return replace(error, message=f"{error.message}. {advice}") if advice else error
+
+    def _advice(self, error: Diagnostic) -> str:
+        line = self._line(error)
+        if missing := _MISSING_HEADER.search(error.message):
+            return f'Send it in "headers" as "{missing[1]}", or with empty text if the kernels need nothing from it.'
+        if "device-side kernel launch" in error.message or "separate compilation" in error.message:
+            return 'A kernel cannot launch another here. Use "steps".'
+        if "```" in line:
+            return "Remove the Markdown fence around the code."
+        if stray := _NOT_ASCII.search(line):
+            if stray[0] == "\ufffd":
+                return "The line has bytes that are not UTF-8. Save the file as UTF-8."
+            if not stray[0].isalnum():
+                return f"The line has U+{ord(stray[0]):04X} {unicodedata.name(stray[0], '')}. Replace it with ASCII."
+        suspects = words(line) if "namespace" in error.message else set(_QUOTED.findall(error.message))
+        for name in sorted(suspects):
+            if (host := self._host.get(name)) and host.kind is Kind.HOST_VARIABLE:
+                return (
+                    f"{name} is a host variable ({host.file.name} line {host.lines[0]}), which device code cannot use. "
+                    "Declare it constexpr, __constant__ or __device__."
+                )
+        return ""
+
+
+def _function_of(error: Diagnostic) -> str:
+    found = UNDEFINED_FUNCTION.search(error.message)
+    return (found[1] or found[2]) if found else ""

@@ -1,0 +1,196 @@
+"""Gives a built module's kernels and variables their declared names and exact types.
+
+Types come from symbols, and names from the parsed declarations. What those leave open takes a second, debugging build.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from launchbay.compiler import mangling, naming, ptx
+from launchbay.compiler.cubin import CubinInfo
+from launchbay.compiler.source import dwarf
+from launchbay.compiler.source.declarations import Declaration, Kind
+from launchbay.compiler.source.nvrtc import Output
+from launchbay.compiler.source.program import Program
+from launchbay.compiler.source.pruning import Pruning
+from launchbay.compiler.source.text import words
+from launchbay.compiler.source.translation import TYPE_PROBE
+from launchbay.protocol.signatures import Kernel, Param, Pointer, Scalar, Type, Untyped, Variable
+
+_LIBRARY = re.compile(r"(cub|thrust|cuda|cooperative_groups)::|precalc_xorwow|mrg32k3a|__cr_")
+_ENTRY_OR_LINE = re.compile(r"\.entry ([\w$]+)\(|\.loc\s+\d+ (\d+)")
+_PROBED_VARIABLE = re.compile(rf"void {TYPE_PROBE}<(.*?) ?((?:\[\d+\])*) ?>\(\)")
+_HANDLES = frozenset(("cudaTextureObject_t", "cudaSurfaceObject_t", "CUtexObject", "CUsurfObject"))
+
+
+class Probe(NamedTuple):
+    """Two name expressions: one for a kernel's or variable's symbol, and one for its type."""
+
+    symbol: str
+    type: str
+
+
+def probe(name: str) -> Probe:
+    return Probe(f"&{name}", f"{TYPE_PROBE}<decltype({name})>")
+
+
+def instance_probe(program: Program, instance: str) -> Probe:
+    """A template in a namespace can be named without it, and a parameter list picks among overloads."""
+    name, parameters = naming.split_parameters(instance)
+    plain, bracket, arguments = name.partition("<")
+    matches = [template for template in templates(program) if f"::{template}".endswith(f"::{plain.strip()}")]
+    if len(matches) == 1:
+        name = matches[0] + bracket + arguments
+    if parameters is None:
+        return probe(name)
+    return Probe(f"(void (*)({parameters})){name}", f"{TYPE_PROBE}<void({parameters})>")
+
+
+def probes(program: Program) -> list[Probe]:
+    """For what has no type in its symbol. One that fails, as in a branch of an #if that is not taken, is left out."""
+    names = []
+    for found in program.declarations:
+        if found.template or found.specialisation:
+            continue
+        if found.kind is Kind.DEVICE_VARIABLE and "__shared__" not in found.specifiers:
+            names += map(found.qualified, sorted(found.variables))
+        elif found.kind is Kind.KERNEL and found.span.function and found.names & program.c_names:
+            names += map(found.qualified, found.names)
+    return [probe(name) for name in dict.fromkeys(names)]
+
+
+def templates(program: Program) -> list[str]:
+    kernels = (found for found in program.declarations if found.kind is Kind.KERNEL and found.template)
+    return list(dict.fromkeys(found.qualified(name) for found in kernels for name in found.names if name))
+
+
+class Interface:
+    def __init__(self, program: Program, pruning: Pruning, output: Output, probed: list[Probe]) -> None:
+        self._program = program
+        self._pruning = pruning
+        self._ptx = output.ptx
+        known = [one for one in probed if one.symbol in output.symbols and one.type in output.symbols]
+        self._types = {output.symbols[one.symbol]: output.symbols[one.type] for one in known}
+        self._definitions: dict[str, list[Declaration]] = defaultdict(list)
+        for found in program.declarations:
+            if found.kind is Kind.KERNEL and found.span.function and found.declarator:
+                self._definitions[found.declarator.name].append(found)
+        self._lines = _first_lines(output.ptx)
+        self._open: set[str] = set()  # the symbols about which there is more to learn
+
+    def describe(self, info: CubinInfo, debug_build: Callable[[], bytes]) -> tuple[list[Kernel], list[Variable]]:
+        dynamic = ptx.dynamic_shared_users(self._ptx)
+        kernels = [self._kernel(kernel, kernel.symbol in dynamic) for kernel in info.kernels if _is_own(kernel.symbol)]
+        kernels.sort(key=lambda kernel: self._lines.get(kernel.symbol, 0))
+        variables = list(filter(None, (self._variable(one) for one in info.variables if _is_own(one.symbol))))
+        if self._open and (image := debug_build()):
+            declared = dwarf.read(image, self._open)
+            kernels = [_with_parameters(kernel, declared.parameters.get(kernel.symbol)) for kernel in kernels]
+            settable = [one for one in variables if one.symbol not in self._open or one.symbol in declared.variables]
+            variables = [_with_type(one, declared.variables.get(one.symbol)) for one in settable]
+        return kernels, variables
+
+    def _kernel(self, kernel: Kernel, dynamic_shared: bool) -> Kernel:
+        name = mangling.name_of(kernel.symbol)
+        probed = self._types.get(kernel.symbol)
+        texts = mangling.parameter_types(probed.removesuffix("vv") if probed else kernel.symbol)
+        types = [param.type for param in kernel.params]
+        if texts is not None and len(texts) == len(types):
+            types = [mangling.parse_type(text, old.size) for text, old in zip(texts, types, strict=True)]
+        names = self._parameter_names(kernel, name)
+        # A template's own symbol does not resolve a type such as `typename Traits<T>::value`.
+        dependent = not probed and "<" in name and any(isinstance(one, Pointer) and not one.dtype for one in types)
+        if names is None or dependent or any(map(self._is_open, types)):
+            self._open.add(kernel.symbol)
+        params = _parameters(names or [""] * len(types), types)
+        return replace(kernel, name=name, params=params, dynamic_shared=dynamic_shared)
+
+    def _is_open(self, found: Type) -> bool:
+        """A texture's handle is a typedef of an integer."""
+        may_be_handle = isinstance(found, Scalar) and found.dtype == "uint64"
+        return isinstance(found, Untyped) or (may_be_handle and not _HANDLES.isdisjoint(self._pruning.words))
+
+    def _parameter_names(self, kernel: Kernel, name: str) -> tuple[str, ...] | None:
+        """The names in the definition that the kernel was compiled from, unless the preprocessor may change them."""
+        if not kernel.params:
+            return ()
+        line = self._lines.get(kernel.symbol, 0)
+        found = [one for one in self._definitions.get(_base_name(name), ()) if line in one.lines]
+        if len(found) != 1 or not found[0].declarator or found[0].declarator.parameters is None:
+            return None
+        names, span, macros = found[0].declarator.parameters, found[0].span, self._program.macros
+        used = words(span.head)
+        if found[0].file.directives_within(span.subject, found[0].signature_end) or "..." in span.head:
+            return None
+        if not macros.function_like.isdisjoint(used) or any(one in macros for one in (names if all(names) else used)):
+            return None
+        return names if len(names) == len(kernel.params) else None
+
+    def _variable(self, variable: Variable) -> Variable | None:
+        """None for a constant: the compiler folds its value into the code, so setting it would do nothing."""
+        variable = replace(variable, name=mangling.name_of(variable.symbol))
+        probed = _PROBED_VARIABLE.fullmatch(mangling.demangle(self._types.get(variable.symbol, "")))
+        if probed is None:
+            if not self._program.may_declare_variable(_base_name(variable.name)):
+                return None
+            self._open.add(variable.symbol)
+            return variable
+        if re.search(r" const( volatile)?$", probed[1]):
+            return None
+        counts = [int(count) for count in re.findall(r"\d+", probed[2])]
+        size = variable.type.size
+        for count in counts:
+            size //= count or 1
+        found = mangling.parse_type(probed[1], size)
+        if self._is_open(found):
+            self._open.add(variable.symbol)
+        for count in reversed(counts):
+            found = dwarf.array_of(found, count)
+        return _with_type(variable, found)
+
+
+def _is_own(symbol: str) -> bool:
+    return not _LIBRARY.match(mangling.name_of(symbol))
+
+
+def _base_name(name: str) -> str:
+    return name.partition("<")[0].rpartition("::")[2]
+
+
+def _first_lines(text: str) -> Mapping[str, int]:
+    """The line at which each kernel is defined."""
+    lines = {}
+    position = 0
+    while (position := text.find(".entry ", position) + 1) > 0:
+        entry = _ENTRY_OR_LINE.match(text, position - 1)
+        following = entry and _ENTRY_OR_LINE.search(text, entry.end())
+        if entry and following and following[2]:
+            lines[entry[1]] = int(following[2])
+    return lines
+
+
+def _parameters(names: tuple[str, ...] | list[str], types: list[Type]) -> tuple[Param, ...]:
+    """The members of a parameter pack share one name, so they go by position like unnamed parameters."""
+    uses = Counter(names)
+    params = []
+    for index, (name, found) in enumerate(zip(names, types, strict=True)):
+        if not name or uses[name] > 1:
+            name = f"arg{index}"
+            while name in uses:
+                name += "_"
+        params.append(Param(name, found))
+    return tuple(params)
+
+
+def _with_parameters(kernel: Kernel, declared: list[tuple[str, Type]] | None) -> Kernel:
+    if declared is None or [found.size for _, found in declared] != [param.type.size for param in kernel.params]:
+        return kernel
+    return replace(kernel, params=_parameters([name for name, _ in declared], [found for _, found in declared]))
+
+
+def _with_type(variable: Variable, found: Type | None) -> Variable:
+    return replace(variable, type=found) if found and found.size == variable.type.size else variable

@@ -1,0 +1,132 @@
+"""What is known of the headers that programs include but do not send."""
+
+import re
+from functools import cache
+from typing import NamedTuple
+
+from launchbay.compiler import toolkit
+
+_C = "assert ctype errno fenv float inttypes iso646 limits locale math setjmp signal stdalign stdarg stdbool stddef"
+_C += " stdint stdio stdlib string tgmath time uchar wchar wctype"
+_CPP = """algorithm any array atomic barrier bit bitset charconv chrono codecvt compare complex concepts
+condition_variable deque exception execution filesystem format forward_list fstream functional future initializer_list
+iomanip ios iosfwd iostream istream iterator latch limits list locale map memory memory_resource mutex new numbers
+numeric optional ostream queue random ranges ratio regex scoped_allocator semaphore set shared_mutex source_location
+span sstream stack stdexcept stop_token streambuf string string_view system_error thread tuple type_traits typeindex
+typeinfo unordered_map unordered_set utility valarray variant vector version"""
+_POSIX = """aio alloca argp byteswap complex cxxabi dirent dlfcn endian err error execinfo fcntl features fnmatch getopt
+glob grp ifaddrs libgen malloc memory netdb omp poll pthread pwd regex sched semaphore spawn stdatomic strings sysexits
+syslog termios unistd values wordexp bits/stdc++ arpa/inet netinet/in netinet/tcp"""
+_STANDARD = frozenset(
+    [*_CPP.split(), *(f"c{name}" for name in _C.split()), *(f"{name}.h" for name in f"{_C} {_POSIX}".split())]
+)
+
+# Host libraries: a pattern for their headers, and one for the macros that those define.
+_HOST_LIBRARIES = {
+    r"(torch|ATen|c10|THC|TH)/.*": r"(TORCH|AT|ATEN|C10|CAFFE2)_.*",
+    r"(pybind11|nanobind|numpy)/.*|Python\.h": r"(PYBIND11|PY|NPY|NB)_.*",
+    r"cublas(_v2|_api|Lt|Xt)?\.h": r"CUBLAS_.*",
+    r"cudnn\w*\.h": r"CUDNN_.*",
+    r"(cufft|cusparse|cusolver|cutensor|cupti|cufile|cudla)\w*\.h|curand(_mtgp32_host)?\.h": r"CU[A-Z]+_VER.*",
+    r"(nccl|nvml|nvrtc|nvJitLink|nvjpeg|npp\w*|nvToolsExt\w*|nvsci\w+)\.h|nvtx3/.*": r"(NCCL|NVML|NVTX|NPP)_.*",
+    r"(cuda_(profiler_api|occupancy|\w+_interop)|cuda(Profiler|GL|EGL|VDPAU)|driver_functions)\.h": "",
+    r"mpi\.h": r"(MPI|OMPI|MPICH)_.*",
+    r"(GL|GLFW|GLUT|OpenGL|EGL|GLES\d|glad|X11|SDL2?|vulkan)/.*|(gl|glut|glew|SDL)\.h": r"(GL|GLEW|GLUT|SDL|VK)_.*",
+    r"opencv2?/.*": r"CV_.*",
+    r"(gtest|gmock|gflags|glog|catch2|benchmark|fmt|spdlog|nlohmann|boost|tbb)/.*": r"(BOOST|FMT|TBB|GTEST)_.*",
+    r"(cblas|lapacke|mkl|fftw3|hdf5|zlib|png|jpeglib|numa|stb_image\w*|[a-z]*mmintrin|x86intrin|arm_neon)\.h": "",
+    r"(?i:windows|winsock2|conio|direct|io|process|tchar|intrin|crtdbg)\.h": "",
+    r"helper_(cuda|cuda_drvapi|functions|timer|string|image|gl)\.h": "",
+    r"cub/device/.*|cub/util_allocator\.cuh": "",
+    r"thrust/(?!(functional|pair|tuple|swap|version)\.h).*": "",
+}
+_HOST_HEADERS = [(re.compile(headers), macros) for headers, macros in _HOST_LIBRARIES.items()]
+STANDARD_MACROS = r"__cpp_lib_\w+|_*GLIBC(XX)?_\w+|__GLIBC__|_POSIX_(?!C_SOURCE|SOURCE)\w+"
+
+# The runtime's headers that declare nothing but what NVRTC has built in, and the API for host code.
+RUNTIME = re.compile(
+    r"(cuda_runtime(_api)?|device_(launch_parameters|functions|types|atomic_functions|double_functions)|builtin_types"
+    r"|(math|common|vector|texture_fetch|surface|texture_indirect)_functions|(vector|driver|texture|surface)_types"
+    r"|sm_\d+_(intrinsics|atomic_functions)|host_(defines|config)|channel_descriptor|cuda_device_runtime_api)\.h"
+)
+
+
+class Library(NamedTuple):
+    """Device headers of the toolkit, which are skipped until the device code has a word that `uses` matches."""
+
+    headers: re.Pattern[str]
+    uses: re.Pattern[str]
+
+
+_LIBRARIES = [
+    Library(re.compile(headers), re.compile(uses))
+    for headers, uses in {
+        r"cuda\.h|cudaTypedefs\.h": r"CU[a-z_]\w*|CUDA_VERSION|cuuint\w+|__cuda_cuda_h__",
+        r"cooperative_groups.*": r"cooperative_groups|_?_?CG_\w+|_COOPERATIVE\w+",
+        r"cub/.*": r"cub|_?CUB_\w+",
+        r"thrust/.*": r"thrust|THRUST_\w+",
+        r"cuda/.*": r"cuda|_*(CCCL|LIBCUDACXX|cccl|NV)_\w+",
+        r"curand_\w+\.h": r"(?i:curand)\w*|skipahead\w*",
+        r"mma\.h": r"nvcuda|__CUDA_MMA\w+",
+    }.items()
+]
+
+# Headers that usually arrive by way of a host library's, with the words that call for them.
+IMPLIED = {
+    "cuda_fp16.h": re.compile(r"(__)?(nv_)?half2?(_raw)?|__float2half\w*"),
+    "cuda_bf16.h": re.compile(r"(__)?nv_bfloat162?(_raw)?|__float2bfloat16\w*"),
+    "cuda_fp8.h": re.compile(r"__nv_fp8\w+"),
+    "cuComplex.h": re.compile(r"(make_)?cu(Float|Double)?Complex"),
+    "math_constants.h": re.compile(r"CUDART_(?!VERSION|CB)\w+"),
+    "cuda_runtime.h": re.compile(r"cuda[A-Z]\w+|__CUDA_RUNTIME\w+|CUDA_[RC]_\w+"),
+    "cuda.h": re.compile(r"CUtensorMap"),
+}
+
+# Macros by which a program configures the toolkit's headers, or asks whether it has included one yet.
+CONFIGURATION = re.compile(
+    r"NDEBUG|_*(CUB|CG|CCCL|LIBCUDACXX|THRUST|CURAND|COOPERATIVE_GROUPS)_\w+|QUALIFIERS"
+    r"|__CUDA_(?!ARCH)\w+|_*CUDA_(NO|FORCE|API|ENABLE|DISABLE)_\w+|_+NV_\w+"
+)
+
+
+def is_standard(header: str) -> bool:
+    return header in _STANDARD or header.startswith(("sys/", "linux/"))
+
+
+def host_macros(header: str) -> str | None:
+    """A pattern for the macros of a host library's header, or None if it is not one."""
+    if header.startswith("curand_") and not _has_curand():
+        return ""
+    return next((macros for headers, macros in _HOST_HEADERS if headers.fullmatch(header)), None)
+
+
+def is_used(header: str, words: set[str]) -> bool:
+    library = next((library for library in _LIBRARIES if library.headers.fullmatch(header)), None)
+    return library is None or any(map(library.uses.fullmatch, words))
+
+
+@cache
+def toolkit_headers() -> frozenset[str]:
+    """The name of every header that the toolkit has."""
+    folders = toolkit.include_dirs()
+    return frozenset(str(path.relative_to(folder)) for folder in folders for path in folder.rglob("*"))
+
+
+def cub_headers(words: set[str] | None) -> list[str]:
+    """The parts of <cub/cub.cuh> that are for device code: all of them, or those that the words name."""
+    parts = _cub_parts()
+    if words is None:
+        return list(parts.values())
+    named = {"threadoperators", "utilptx"} | {word.lower() for word in words}
+    return [header for name, header in parts.items() if name in named]
+
+
+@cache
+def _cub_parts() -> dict[str, str]:
+    pattern = re.compile(r"cub/(?:block/(block_\w+)|warp/(\w+)|thread/(\w+)|(util_ptx))\.cuh")
+    matches = filter(None, map(pattern.fullmatch, sorted(toolkit_headers())))
+    return {match[match.lastindex or 0].replace("_", ""): match[0] for match in matches}
+
+
+def _has_curand() -> bool:
+    return "curand_kernel.h" in toolkit_headers()

@@ -1,0 +1,94 @@
+"""What a program's macros may expand to. Conditions are not evaluated, so every definition of a name counts."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from launchbay.compiler.source.text import Text, words
+
+FUNCTION_SPACES = frozenset(("__global__", "__device__"))
+MEMORY_SPACES = frozenset(("__device__", "__constant__", "__managed__", "__shared__"))
+ATTRIBUTES = frozenset(
+    (
+        *("__attribute__", "__declspec", "alignas", "__align__", "__builtin_align__"),
+        *("__launch_bounds__", "__cluster_dims__", "__block_size__", "__maxnreg__"),
+    )
+)
+SPECIFIERS = FUNCTION_SPACES | MEMORY_SPACES | {"__host__", "__forceinline__", "__noinline__", "__inline__", "__inline"}
+SPECIFIERS |= {"__restrict__", "__restrict", "__grid_constant__", "__forceinline", "__cdecl", "__stdcall"}
+
+# Beside its identifiers, a macro's words hold these marks of what its body does.
+PASTES, LAUNCHES, SPECIALISES, STRUCTURAL = "##", "<<<", "template<>", "{;}"
+SPECIALISATION = re.compile(r"\btemplate\s*+<\s*+>|\b(?:struct|class)\s++[\w:#]++\s*+<")
+
+_DEFINITION = re.compile(r"\s*+(\w+)(\([^()]*\))?(.*)", re.DOTALL)
+_DECORATIONS = SPECIFIERS | ATTRIBUTES | {"inline", "static", "extern", "constexpr"}
+_INNERMOST_GROUP = re.compile(r"\([^()]*+\)")
+_MAX_NESTING = 8
+
+
+class Macros:
+    def __init__(self, files: Iterable[Text], defines: Mapping[str, str]) -> None:
+        self.words: dict[str, set[str]] = {}
+        self.function_like: set[str] = set()
+        self._bodies: dict[str, list[str]] = defaultdict(list)
+        self._users: dict[str, set[str]] = defaultdict(set)
+        lines = [f"{name} {value}" for name, value in defines.items()]
+        lines += [line.rest for file in files for line in file.directives if line.keyword == "define" and not line.dead]
+        for match in filter(None, map(_DEFINITION.match, lines)):
+            self._add(match[1], match[2], match[3].strip())
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.words
+
+    def _add(self, name: str, parameters: str | None, body: str) -> None:
+        found = words(body) - words(parameters or "")
+        marks = {PASTES: "##" in body, LAUNCHES: "<<<" in body, STRUCTURAL: any(mark in body for mark in "{;}")}
+        marks[SPECIALISES] = bool(SPECIALISATION.search(body))
+        found |= {mark for mark, present in marks.items() if present}
+        self.words.setdefault(name, set()).update(found)
+        self._bodies[name].append(body)
+        if parameters:
+            self.function_like.add(name)
+        for word in found:
+            self._users[word].add(name)
+
+    @property
+    def mentioned(self) -> set[str]:
+        """The words of all macros' bodies."""
+        return set(self._users)
+
+    def leading_to(self, targets: Iterable[str]) -> set[str]:
+        """The target words, and each macro whose expansion may hold one."""
+        found = set(targets)
+        pending = list(found)
+        while pending:
+            new = self._users.get(pending.pop(), set()) - found
+            found |= new
+            pending += new
+        return found
+
+    @cached_property
+    def decorations(self) -> set[str]:
+        """Macros that stand only for specifiers and attributes, or for nothing."""
+        content = {}
+        for name, bodies in self._bodies.items():
+            text = " ".join(bodies)
+            for _ in range(_MAX_NESTING):
+                text = _INNERMOST_GROUP.sub(" ", text)
+            content[name] = set(text.replace('"', " ").split()) - _DECORATIONS
+        found: set[str] = set()
+        for _ in range(_MAX_NESTING):
+            found |= {name for name, rest in content.items() if rest <= found}
+        return found
+
+    @cached_property
+    def complete(self) -> set[str]:
+        """Macros whose use needs no semicolon to end it."""
+        structural = self.leading_to([STRUCTURAL])
+        return {
+            name
+            for name, bodies in self._bodies.items()
+            if name in structural and any(body.endswith((";", "{", "}", ")")) or body in structural for body in bodies)
+        }

@@ -1,0 +1,61 @@
+"""One run of NVRTC: text in, PTX and cubin out."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from cuda.bindings import nvrtc
+
+MAIN_FILE = "kernel.cu"
+
+
+class Job(NamedTuple):
+    source: str
+    headers: Mapping[str, str]
+    flags: Sequence[str]
+    expressions: Sequence[str] = ()  # names of functions and variables whose symbols are wanted
+
+
+class Output(NamedTuple):
+    """`image` is empty if the compile failed."""
+
+    log: str
+    ptx: str = ""
+    image: bytes = b""
+    symbols: Mapping[str, str] = {}  # by expression
+
+
+def run(job: Job) -> Output:
+    names, texts = _encoded(list(job.headers)), _encoded(list(job.headers.values()))
+    source = job.source.encode(errors="replace")
+    status, program = nvrtc.nvrtcCreateProgram(source, MAIN_FILE.encode(), len(names), texts, names)
+    if status:
+        return Output(f"nvrtc: error: {status.name}")
+    try:
+        expressions = dict(zip(job.expressions, _encoded(job.expressions), strict=True))
+        for expression in expressions.values():
+            nvrtc.nvrtcAddNameExpression(program, expression)
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(job.flags), _encoded(job.flags))
+        log = _text(_read(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
+        if status:
+            return Output(log or f"nvrtc: error: {status.name}")
+        ptx = _text(_read(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX))
+        image = _read(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+        lowered = {name: nvrtc.nvrtcGetLoweredName(program, encoded)[1] for name, encoded in expressions.items()}
+        return Output(log, ptx, image, {name: _text(symbol) for name, symbol in lowered.items() if symbol})
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _read(program: object, size: Callable[..., Any], fill: Callable[..., Any]) -> bytes:
+    buffer = bytearray(size(program)[1])
+    if buffer:
+        fill(program, buffer)
+    return bytes(buffer)
+
+
+def _encoded(texts: Sequence[str]) -> list[bytes]:
+    return [text.encode(errors="replace") for text in texts]
+
+
+def _text(data: bytes) -> str:
+    return data.rstrip(b"\0").decode(errors="replace")

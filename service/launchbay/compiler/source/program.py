@@ -1,0 +1,134 @@
+"""A request's source and headers, read into directives and declarations."""
+
+import posixpath
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from launchbay.compiler.source import libraries
+from launchbay.compiler.source.declarations import Declaration, Kind, Reader
+from launchbay.compiler.source.macros import Macros
+from launchbay.compiler.source.nvrtc import MAIN_FILE
+from launchbay.compiler.source.text import Directive, Text, normalise, words
+
+_HEADER_NAME = r'\s*+(?:"([^"\n]*+)"|<([^>\n]*+)>)'
+_INCLUDE = re.compile(_HEADER_NAME)
+_HAS_INCLUDE = re.compile(rf"__has_include\s*+\({_HEADER_NAME}\s*+\)")
+_COMPUTED_TEST = re.compile(r"__has_include\s*+\(\s*+\w")
+
+
+class Include(NamedTuple):
+    """An #include, or a __has_include. `start` and `end` enclose the directive or the test."""
+
+    file: Text
+    start: int
+    end: int
+    name: str
+    sent: str | None  # the entry of `headers` that it means
+    test: bool
+    always: bool  # no #if stands between it and the main file
+
+
+class Program:
+    """Only headers that may be included are read."""
+
+    def __init__(self, source: str, headers: Mapping[str, str], defines: Mapping[str, str]) -> None:
+        self.defines = defines
+        self.main = Text(MAIN_FILE, normalise(MAIN_FILE, source))
+        self.headers: dict[str, Text] = {}
+        self.includes: list[Include] = []
+        self.computes_includes = False  # a macro names a header
+        self._sent = {_clean(name): text for name, text in headers.items()}
+        self._by_base: dict[str, list[str]] = defaultdict(list)
+        for name in self._sent:
+            self._by_base[posixpath.basename(name)].append(name)
+        self._load()
+        self.files = [self.main, *self.headers.values()]
+        self.macros = Macros(self.files, defines)
+        self.declarations: list[Declaration] = []
+        self.enclosing: dict[Include, Declaration] = {}  # for each #include in the middle of a declaration
+        self.fragments: set[Text] = set()  # the headers that those name
+        self._read_declarations()
+        kernels = [found for found in self.declarations if found.kind is Kind.KERNEL]
+        self.kernel_names = {name for kernel in kernels for name in kernel.names}
+        self._variables = {name for one in self.declarations if one.kind is Kind.DEVICE_VARIABLE for name in one.names}
+        self._opaque = any(found.kind is Kind.OPAQUE for found in self.declarations)
+        external = self.macros.leading_to(["extern"])
+        self.c_names = {name for one in kernels if one.span.c_linkage or one.specifiers & external for name in one.names}
+        self.tested = {word for file in self.files for test, _ in file.conditionals for word in words(test.rest)}
+
+    def may_declare_variable(self, name: str) -> bool:
+        """Whether a variable of the built module may be one that the program put in device or constant memory."""
+        return name in self._variables or self._opaque
+
+    def _load(self) -> None:
+        pending = [(self.main, True)]
+        for file, always in pending:
+            for include in self._includes(file, always):
+                self.includes.append(include)
+                if include.sent is not None and include.sent not in self.headers:
+                    pending.append((self._open(include.sent), include.always))
+            if self.computes_includes and len(self.headers) < len(self._sent):
+                pending += [(self._open(name), False) for name in self._sent if name not in self.headers]
+
+    def _open(self, name: str) -> Text:
+        self.headers[name] = Text(name, normalise(name, self._sent[name]))
+        return self.headers[name]
+
+    def _includes(self, file: Text, always: bool) -> Iterator[Include]:
+        for directive in file.directives:
+            if directive.keyword == "include" and not directive.dead:
+                yield from self._included(file, directive, always and not directive.conditional)
+            elif "__has_include" in directive.rest:
+                self.computes_includes |= bool(_COMPUTED_TEST.search(directive.rest))
+                for test in _HAS_INCLUDE.finditer(file.raw, directive.start, directive.end):
+                    if file.masked.startswith("__has_include", test.start()):
+                        yield Include(file, *test.span(), *self._resolve(file, test), test=True, always=False)
+
+    def _included(self, file: Text, directive: Directive, always: bool) -> Iterator[Include]:
+        named = _INCLUDE.match(file.raw, directive.end - len(directive.rest.lstrip()), directive.end)
+        if named:
+            yield Include(file, directive.start, directive.end, *self._resolve(file, named), test=False, always=always)
+        else:
+            self.computes_includes = True
+
+    def _resolve(self, file: Text, named: re.Match[str]) -> tuple[str, str | None]:
+        """Beside the including file, then from the top, then the one header whose path ends the same way."""
+        name = _clean(named[1] or named[2] or "")
+        known = libraries.is_standard(name) or name in libraries.toolkit_headers()
+        paths = [_clean(posixpath.join(posixpath.dirname(file.name), name))] if named[1] else []
+        if named[1] or not known:
+            paths.append(name)
+        if exact := next((path for path in paths if path in self._sent), None):
+            return name, exact
+        if known:
+            return name, None
+        tail = "/" + re.sub(r"^(\.\./)++", "", name).lstrip("/")
+        alike = self._by_base.get(posixpath.basename(name), [])
+        matches = [sent for sent in alike if f"/{sent}".endswith(tail)]
+        if not matches and libraries.host_macros(name) is None:
+            matches = [sent for sent in alike if tail.endswith(f"/{sent}")]
+        return name, matches[0] if len(matches) == 1 and matches[0] != file.name else None
+
+    def _read_declarations(self) -> None:
+        reader = Reader(self.macros)
+        by_file: dict[Text, list[Include]] = defaultdict(list)
+        for include in self.includes:
+            by_file[include.file].append(include)
+        for file in self.files:
+            found = [] if file in self.fragments else reader.read(file)
+            self.declarations += found
+            starts = [declaration.span.start for declaration in found]
+            for include in by_file[file]:
+                index = bisect_right(starts, include.start) - 1
+                inside = index >= 0 and include.start < found[index].span.end
+                if inside and not include.test:
+                    self.enclosing[include] = found[index]
+                if include.sent is not None and not include.test and (inside or file in self.fragments):
+                    self.fragments.add(self.headers[include.sent])
+
+
+def _clean(path: str) -> str:
+    return posixpath.normpath(path.replace("\\", "/"))

@@ -1,0 +1,235 @@
+"""Decides what to leave out of a program, so that a kernel either means what it did or fails to compile.
+
+A declaration goes only if no device code mentions any name that it declares, so no lookup can change. A host function
+whose name is mentioned keeps its signature, and so its part in overload resolution. Where a declaration that was kept
+does not compile, its name is taken by an empty namespace: a use of it is then an error, and cannot find an outer name.
+"""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
+
+from launchbay.compiler.source import syntax
+from launchbay.compiler.source.declarations import Declaration, Kind
+from launchbay.compiler.source.macros import PASTES
+from launchbay.compiler.source.program import Program
+from launchbay.compiler.source.text import Edit, words
+
+# Names that the language, or a library's template, calls without their being written.
+_IMPLICIT = (syntax.OPERATOR, syntax.DESTRUCTOR, "begin", "end", "get", "swap")
+_UNNAMED_USE = frozenset(("operator", "virtual", "override", "final"))
+_ALWAYS = (Kind.KERNEL, Kind.DEVICE_VARIABLE, Kind.OPAQUE)
+_HOST_TYPES = re.compile(
+    r"\b(?:(?:torch|at)::Tensor|std::(?:(?:[io]|string|[io]?f)stream|string|vector|map|function|unique_ptr|shared_ptr)"
+    r"|FILE|cu(?:blas|blasLt|dnn)Handle_t)\b"
+)
+_LIBRARY_TYPES = re.compile(r"\b(?:std::(?:hash|string|vector)|at::|c10::|torch::)")
+_MAX_PASTED_NAME, _PASTING_ROUNDS = 128, 4
+
+
+class Action(Enum):
+    KEEP = auto()
+    ADOPT = auto()  # a host function becomes a device function
+    DECLARE = auto()  # a host function loses its body
+    DROP = auto()
+    BLOCK = auto()  # it is dropped, and its names are made unusable
+
+
+class Pruning:
+    """`actions` has every declaration that is compiled, and those dropped for not compiling."""
+
+    def __init__(self, program: Program, roots: Iterable[str], *, default_device: bool = False) -> None:
+        self._program = program
+        self._default_device = default_device
+        self.actions: dict[Declaration, Action] = {}
+        self.words: set[str] = set()  # all that the remaining code may mention
+        self._waiting: dict[str, list[Declaration]] = defaultdict(list)
+        self._pending: list[str] = [*roots, *_IMPLICIT]
+        everything = list(walk(program.declarations))
+        self.declared = {name for found in program.declarations if not found.specialisation for name in found.names}
+        self._device_names = {name for found in everything if _may_be_defined_later(found) for name in found.names}
+        self._defined = {name for found in everything if _is_initialised(found) for name in found.names}
+        self._announced = {name for found in everything if _only_announces(found) for name in found.names}
+
+        for fragment in program.fragments:
+            self._pending += words(fragment.code)
+        self._by_file: dict[str, list[Declaration]] = defaultdict(list)
+        for declaration in program.declarations:
+            self._by_file[declaration.file.name].append(declaration)
+            self._offer(declaration, always=declaration.kind in _ALWAYS or self._has_unnamed_effect(declaration))
+        self._close()
+        self._needed = set(self.words)  # by kernels, as opposed to device functions that nothing calls
+        for declaration in program.declarations:
+            if declaration.kind is Kind.DEVICE_FUNCTION:
+                self._keep(declaration)
+        self._close()
+
+    def give_up(self, declaration: Declaration) -> bool:
+        """Leaves out more of a declaration that did not compile, if that is safe."""
+        action = self._fallback(declaration)
+        if action is not None:
+            self.actions[declaration] = action
+        return action is not None
+
+    def compiled_at(self, file: str | None, line: int | None) -> list[Declaration]:
+        """What to blame for an error on a line: the members there that could be left out, or else their class."""
+        return list(self._blame(self._by_file.get(file or "", []), line or 0))
+
+    def _blame(self, siblings: list[Declaration], line: int) -> Iterator[Declaration]:
+        first = bisect_left(siblings, line, key=lambda declaration: declaration.lines[-1])
+        last = bisect_right(siblings, line, key=lambda declaration: declaration.lines[0])
+        for declaration in filter(self.is_compiled, siblings[first:last]):
+            members = [member for member in self._blame(declaration.members, line) if self._fallback(member)]
+            yield from members or [declaration]
+
+    def is_compiled(self, declaration: Declaration) -> bool:
+        return self.actions.get(declaration, Action.DROP) not in (Action.DROP, Action.BLOCK)
+
+    def edits(self, declaration: Declaration) -> Iterator[Edit]:
+        file, span = declaration.file, declaration.span
+        action = self.actions.get(declaration, Action.DROP)
+        if action in (Action.DROP, Action.BLOCK):
+            yield Edit(span.start, span.start, self._placeholder(declaration, action))
+            yield from file.erase(span.start, span.end)
+            return
+        if action is not Action.KEEP:
+            yield Edit(declaration.specifiers_start, declaration.specifiers_start, " __device__ ")
+        if action is Action.DECLARE and span.function:
+            yield from file.erase(declaration.signature_end, span.end - 1)
+            yield Edit(span.end - 1, span.end, ";")
+        if declaration.instances_from is not None:
+            yield from file.erase(declaration.instances_from, span.end - 1)
+        for member in declaration.members:
+            yield from self.edits(member)
+
+    def _placeholder(self, declaration: Declaration, action: Action) -> str:
+        names = sorted(declaration.names & self.words - {"", *_IMPLICIT})
+        if declaration.member:
+            if "virtual" in declaration.specifiers:  # which keeps the class's layout
+                return f"__device__ virtual void __launchbay_virtual_{declaration.span.start}() = 0;"
+            # A base class or an outer scope may have the same name.
+            hidden = names if declaration.kind in (Kind.HOST_VARIABLE, Kind.SHARED) else []
+            return "".join(f"struct {name};" for name in hidden)
+        variable = declaration.kind is Kind.HOST_VARIABLE and not declaration.members
+        if action is Action.BLOCK or (variable and declaration.span.scope and not _is_qualified(declaration)):
+            return "".join(f"namespace {name} {{}}" for name in names)
+        return ""
+
+    def _has_unnamed_effect(self, declaration: Declaration) -> bool:
+        if declaration.kind is Kind.MACRO:
+            return True
+        if declaration.kind is not Kind.SHARED:
+            return False
+        # The names of a declaration made by way of macros are unknown, and a library may use a specialisation.
+        foreign = declaration.specialisation and not declaration.names & self.declared
+        made_by_macro = any(name in self._program.macros for name in declaration.names)
+        return not declaration.names or foreign or made_by_macro or "enum" in declaration.specifiers
+
+    def _offer(self, declaration: Declaration, *, always: bool) -> None:
+        renamed = declaration.constexpr and any(name in self._program.macros for name in declaration.names)
+        if always or renamed or not declaration.names.isdisjoint(self.words):
+            self._keep(declaration)
+        else:
+            for name in declaration.names:
+                self._waiting[name].append(declaration)
+
+    def _keep(self, declaration: Declaration) -> None:
+        if declaration in self.actions or (action := self._first_action(declaration)) is Action.DROP:
+            return
+        self.actions[declaration] = action
+        code, position = declaration.file.code, declaration.span.start
+        for member in declaration.members:
+            self._pending += words(code[position : member.span.start])
+            position = member.span.end
+            by_name = member.kind is Kind.HOST_FUNCTION and _UNNAMED_USE.isdisjoint(member.specifiers)
+            self._offer(member, always=not by_name)
+        end = declaration.signature_end if action is Action.DECLARE else declaration.span.end
+        found = words(code[position:end])
+        if declaration.kind in (Kind.KERNEL, Kind.DEVICE_FUNCTION):  # to declare a name is not to use it
+            found -= declaration.names - words(code[declaration.signature_end : end])
+        self._pending += found
+
+    def _first_action(self, declaration: Declaration) -> Action:
+        kind = declaration.kind
+        if kind is Kind.HOST_ONLY or (kind is Kind.HOST_VARIABLE and not self._default_device):
+            return Action.DROP
+        if kind is Kind.SHARED and _only_announces(declaration) and not declaration.names <= self._defined:
+            return Action.DROP  # NVRTC would take it for a zero
+        if kind is not Kind.HOST_FUNCTION:
+            return Action.KEEP
+        if _HOST_TYPES.search(declaration.span.head):
+            return Action.DROP
+        declared_for_device = not declaration.member and not declaration.names.isdisjoint(self._device_names)
+        if declaration.constexpr or self._default_device or (declared_for_device and declaration.span.function):
+            return Action.ADOPT
+        return Action.DROP if _is_qualified(declaration) and not declaration.member else Action.DECLARE
+
+    def _fallback(self, declaration: Declaration) -> Action | None:
+        kind, action = declaration.kind, self.actions[declaration]
+        needed = not declaration.names.isdisjoint(self._needed)
+        if kind is Kind.HOST_FUNCTION:
+            if action is Action.ADOPT and declaration.span.function:
+                return Action.DROP if _is_qualified(declaration) else Action.DECLARE
+            return Action.BLOCK if declaration.constexpr else Action.DROP
+        if kind is Kind.DEVICE_FUNCTION:
+            # A fault in the main file's own device code is reported, whether or not a kernel calls it yet.
+            optional = declaration.file is not self._program.main or "__host__" in declaration.specifiers
+            unnamed = not _UNNAMED_USE.isdisjoint(declaration.specifiers)
+            return Action.DROP if optional and not needed and not unnamed else None
+        if kind is Kind.SHARED and (declaration.specialisation or _is_qualified(declaration)):
+            unused = not needed and declaration.names <= self.declared
+            return Action.DROP if unused or _LIBRARY_TYPES.search(declaration.span.head) else None
+        if kind is Kind.SHARED and declaration.declarator and declaration.names & self._announced:
+            return None
+        return Action.BLOCK if kind in (Kind.SHARED, Kind.MACRO, Kind.HOST_VARIABLE) else None
+
+    def _close(self) -> None:
+        self._spread()
+        for _ in range(_PASTING_ROUNDS if PASTES in self.words else 0):
+            self._pending += [name for name in self._waiting if self._may_be_pasted(name)]
+            self._spread()
+
+    def _spread(self) -> None:
+        while self._pending:
+            word = self._pending.pop()
+            if word not in self.words:
+                self.words.add(word)
+                self._pending += self._program.macros.words.get(word, ())
+                for declaration in self._waiting.pop(word, ()):
+                    self._keep(declaration)
+
+    def _may_be_pasted(self, name: str) -> bool:
+        """Whether the name can be put together from words that are in use."""
+        cuts = [0]
+        for end in range(1, min(len(name), _MAX_PASTED_NAME) + 1):
+            if any(name[cut:end] in self.words for cut in cuts):
+                cuts.append(end)
+        return cuts[-1] == len(name)
+
+
+def walk(declarations: Iterable[Declaration]) -> Iterator[Declaration]:
+    for declaration in declarations:
+        yield declaration
+        yield from walk(declaration.members)
+
+
+def _is_qualified(declaration: Declaration) -> bool:
+    return declaration.declarator is not None and declaration.declarator.qualified
+
+
+def _may_be_defined_later(declaration: Declaration) -> bool:
+    """A definition or specialisation need not repeat the execution space of a device function."""
+    return declaration.kind is Kind.DEVICE_FUNCTION and (declaration.template or not declaration.span.function)
+
+
+def _is_initialised(declaration: Declaration) -> bool:
+    return declaration.declarator is not None and declaration.declarator.initialised
+
+
+def _only_announces(declaration: Declaration) -> bool:
+    """Whether it declares a constant whose value is given elsewhere, if at all."""
+    if declaration.kind is not Kind.SHARED or declaration.declarator is None or _is_initialised(declaration):
+        return False
+    return not declaration.constexpr and (declaration.member or "extern" in declaration.specifiers)

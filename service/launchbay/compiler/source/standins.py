@@ -1,0 +1,126 @@
+"""Supplies what the standard headers give device code. A program gets only the parts that it mentions."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+from launchbay.compiler import toolkit
+
+PREFIX = "__launchbay_"
+_FOLDER = "launchbay/"
+_FILES = {path.name: path.read_text() for path in (Path(__file__).parent / "include").glob("*.h")}
+_DEFINES = re.compile(r"#define (\w+).*|typedef .* (\w+);")
+
+
+def _lines(header: str) -> dict[str, str]:
+    return {line[1] or line[2]: line[0] for line in _DEFINES.finditer(_FILES[header])}
+
+
+_IMPLICIT = _lines("implicit.h")
+_BY_INCLUSION = _lines("stdint.h") | _lines("float.h")
+_STD_HEADERS = {
+    name: header
+    for header, text in _FILES.items()
+    for line in re.findall(r"// Provides: (.*)", text)
+    for name in line.split()
+}
+
+# The standard headers that have any content here.
+_ALIASES = {"stdint.h": "stdint cstdint inttypes cinttypes", "float.h": "float cfloat", "assert.h": "assert cassert"}
+_STANDARD = {name: header for header, names in _ALIASES.items() for name in names.split()}
+_FOR_TOOLKIT = ("stdint.h", "cstdint", "stdlib.h", "stddef.h", "cstddef", "math.h", "cmath", "string.h", "memory.h")
+
+_OVERLOADS = {
+    "PROMOTE_1": """fabs sqrt cbrt exp exp2 expm1 log log2 log10 log1p logb sin cos tan asin acos atan sinh cosh tanh
+        asinh acosh atanh erf erfc tgamma lgamma ceil floor trunc round rint nearbyint lround llround lrint llrint ilogb""",
+    "PROMOTE_2": "fmod atan2 hypot fmin fmax fdim copysign remainder nextafter",
+    "PROMOTE_3": "fma",
+    "PROMOTE_FIRST": "ldexp scalbn",
+    "POW": "pow",
+    "PREDICATE": "isnan isinf isfinite signbit",
+}
+_MATH = {name: macro for macro, names in _OVERLOADS.items() for name in names.split()}
+RENAMED_CALLS = frozenset(name for name, macro in _MATH.items() if macro in ("POW", "PREDICATE"))
+_C_LIBRARY = {*_MATH, *(f"{name}f" for name in _MATH if _MATH[name] != "PREDICATE")}
+_C_LIBRARY |= {"abs", "labs", "llabs", "frexp", "modf", "remquo", "nan", "nanf", "size_t", "ptrdiff_t", "clock_t"}
+_C_LIBRARY |= {"printf", "malloc", "free", "memcpy", "memset", "clock"}
+
+# The host compiler's and the system's macros. They are renamed, since the toolkit's headers must not see them.
+SYSTEM_MACROS = {"__GNUC__": 12, "__GNUC_MINOR__": 2, "__GNUG__": 12, "__NVCC__": 1, "__SIZEOF_INT128__": 16}
+SYSTEM_MACROS |= dict.fromkeys(("__linux__", "__linux", "__gnu_linux__", "__unix__", "__unix", "__x86_64__"), 1)
+
+_LIBCUDACXX = {
+    header: re.compile(names)
+    for header, names in {
+        "type_traits": r"(is|remove|add|has|make_(un)?signed|common_type|decay|underlying_type|void|aligned_storage"
+        r"|alignment_of|conjunction|disjunction|negation|invoke_result|extent|rank|type_identity)(_\w+)?",
+        "utility": r"pair|make_pair|declval|exchange|(make_)?(index|integer)_sequence(_for)?",
+        "tuple": r"tuple|make_tuple|tie|get|apply|ignore|tuple_(size_v|element_t|cat)",
+        "array": r"array",
+        "complex": r"complex|conj|polar|arg|real|imag|norm",
+        "functional": r"plus|minus|multiplies|divides|less|greater|less_equal|greater_equal|equal_to|bit_(and|or|xor)",
+        "bit": r"bit_(cast|ceil|floor|width)|popcount|count[lr]_(zero|one)|rot[lr]",
+        "cstddef": r"byte|max_align_t",
+        "optional": r"optional|nullopt",
+        "span": r"span",
+        "numeric": r"gcd|lcm",
+    }.items()
+}
+_OWN_INTEGER = re.compile(r"^(?:typedef [\w ]+ u?int\w+_t;|using u?int\w+_t +=[\w ]+;)", re.MULTILINE)
+_HAVE_OWN_INTEGERS = (
+    *("cuda/std/cstdint", "cuda/std/__cuda/cstdint_prelude.h"),
+    *("cuda_pipeline_helpers.h", "cuda_awbarrier_helpers.h"),
+)
+
+
+def include(standard_header: str) -> str:
+    """The directive that takes the place of a standard header's, which for most is nothing."""
+    header = _STANDARD.get(standard_header.removesuffix(".h"))
+    return f"#include <{_FOLDER}{header}>" if header else ""
+
+
+def has(name: str) -> bool:
+    return name in _IMPLICIT or name in _BY_INCLUSION
+
+
+def definitions(used: set[str], declared: set[str], macros: set[str]) -> list[str]:
+    """Lines that define the used names, other than those that the program declares or may define for itself."""
+    wanted = sorted(used - declared)
+    lines = [_IMPLICIT[name] for name in wanted if name in _IMPLICIT]
+    lines += [_BY_INCLUSION[name] for name in wanted if name in _BY_INCLUSION and name not in macros]
+    lines += [f"#define {PREFIX}{name} {value}" for name, value in SYSTEM_MACROS.items() if name in used]
+    if functions := sorted(used & _MATH.keys()):
+        lines.append(f"#include <{_FOLDER}promotion.h>")
+        lines += [f"__LAUNCHBAY_{_MATH[name]}({name})" for name in functions]
+    return lines
+
+
+def std_names(qualified: set[str], unqualified: set[str]) -> tuple[list[str], list[str]]:
+    """The libcu++ headers and then the lines that put these names into namespace std."""
+    headers, lines = [], ["namespace std {}"]
+    for name in sorted(qualified | {name for name in unqualified if name in _STD_HEADERS}):
+        if name in _STD_HEADERS:
+            lines.append(f"#include <{_FOLDER}{_STD_HEADERS[name]}>")
+        elif name in _C_LIBRARY:
+            renamed = f" using ::{PREFIX}{name};" if name in RENAMED_CALLS else ""
+            lines.append(f"namespace std {{ using ::{name};{renamed} }}")
+        elif (line := _IMPLICIT.get(name) or _BY_INCLUSION.get(name, "")).startswith("typedef"):
+            lines.append(f"namespace std {{ {line} }}")
+        elif header := next((header for header, names in _LIBCUDACXX.items() if names.fullmatch(name)), None):
+            headers.append(f"cuda/std/{header}")
+            lines.append(f"namespace std {{ using ::cuda::std::{name}; }}")
+    return headers, lines
+
+
+@cache
+def headers(*, for_toolkit: bool, own_integers: bool) -> dict[str, str]:
+    """The headers to hand to NVRTC."""
+    found = {_FOLDER + name: text for name, text in _FILES.items()}
+    found[f"{_FOLDER}stdint.h"] = "#pragma once\n" + _FILES["stdint.h"]
+    if for_toolkit:
+        found |= {name: include(name) for name in _FOR_TOOLKIT}
+    if for_toolkit and not own_integers:
+        # Under NVRTC these make int64_t a long long. It is a long under nvcc, and overloads tell the two apart.
+        paths = [(name, folder / name) for folder in toolkit.include_dirs()[::-1] for name in _HAVE_OWN_INTEGERS]
+        found |= {name: _OWN_INTEGER.sub(include("stdint.h"), path.read_text()) for name, path in paths if path.exists()}
+    return found

@@ -1,0 +1,84 @@
+"""The installed CUDA compiler and its headers. Nothing here needs a GPU."""
+
+import hashlib
+import re
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from cuda import pathfinder
+from cuda.bindings import nvrtc
+
+# Each part of the toolkit: a file that it holds, and its folder in the CUDA 12 wheels.
+_PARTS = {
+    "cudart": ("cuda_runtime.h", "cuda_runtime"),
+    "cccl": ("cuda/std/version", "cuda_cccl"),
+    "nvcc": ("crt/mma.h", "cuda_nvcc"),
+}
+_CURAND = ("curand_kernel.h", "curand")
+
+
+@cache
+def nvrtc_version() -> str:
+    _, major, minor = nvrtc.nvrtcVersion()
+    return f"{major}.{minor}"
+
+
+@cache
+def supported_archs() -> list[int]:
+    return list(nvrtc.nvrtcGetSupportedArchs()[1])
+
+
+@cache
+def ptx_version() -> str:
+    """The newest PTX ISA, which is the one that NVRTC writes."""
+    _, program = nvrtc.nvrtcCreateProgram(b"", b"empty.cu", 0, [], [])
+    options = [b"--no-cache", b"--minimal", f"-arch=compute_{supported_archs()[-1]}".encode()]
+    nvrtc.nvrtcCompileProgram(program, len(options), options)
+    ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
+    nvrtc.nvrtcGetPTX(program, ptx)
+    nvrtc.nvrtcDestroyProgram(program)
+    return str(re.findall(r"\.version (\S+)", ptx.decode())[0])
+
+
+@cache
+def include_dirs() -> list[Path]:
+    """Every folder that a compile may read. A part of the toolkit that is not installed is left out."""
+    found = [_beside_nvrtc(*place) or _anywhere(part) for part, place in _PARTS.items()]
+    return list(dict.fromkeys(folder for folder in (*found, _beside_nvrtc(*_CURAND)) if folder))
+
+
+@cache
+def fingerprint() -> str:
+    """Changes whenever the same source might build differently."""
+    library = _library().stat()
+    facts = (nvrtc_version(), library.st_size, version("tree-sitter-cuda"), include_dirs())
+    digest = hashlib.sha256(repr(facts).encode())
+    for path in sorted(Path(__file__).parent.rglob("*")):
+        if path.suffix in (".py", ".h"):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+@cache
+def _library() -> Path:
+    nvrtc_version()  # the bindings choose the library, and pathfinder then reports the loaded one
+    return Path(pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path).resolve()
+
+
+def _beside_nvrtc(header: str, wheel: str) -> Path | None:
+    """Headers installed with the loaded library are sure to match it."""
+    root = _library().parents[1]
+    folders = (root / "include", root / "include/cccl", root.parent / wheel / "include")
+    return next((folder for folder in folders if (folder / header).is_file()), None)
+
+
+def _anywhere(part: str) -> Path | None:
+    """Headers from any other installation of the same major version."""
+    if not (found := pathfinder.find_nvidia_header_directory(part)):
+        return None
+    folder = Path(found).resolve()
+    for api in (folder / "cuda_runtime_api.h", folder.parent / "cuda_runtime_api.h"):
+        if api.is_file() and (number := re.search(rb"#define CUDART_VERSION\s+(\d+)", api.read_bytes())):
+            return folder if nvrtc_version().startswith(f"{int(number[1]) // 1000}.") else None
+    return folder
