@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-_BY_CODE: dict[str, type["LaunchbayError"]] = {}
+ERRORS: dict[str, type["LaunchbayError"]] = {}
 
 
 class LaunchbayError(Exception):
@@ -19,7 +19,7 @@ class LaunchbayError(Exception):
     def __init_subclass__(cls, code: str | None = None, status: int = 422) -> None:
         if code is not None:
             cls.code, cls.status = code, status
-            _BY_CODE[code] = cls
+            ERRORS[code] = cls
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -35,7 +35,16 @@ class LaunchbayError(Exception):
 def from_problem(problem: dict[str, Any]) -> LaunchbayError:
     """The exception that a problem document describes."""
     extra = {name: value for name, value in problem.items() if name not in ("title", "status", "code", "detail")}
-    return _BY_CODE.get(problem["code"], LaunchbayError)(problem["detail"], **extra)
+    return ERRORS.get(problem["code"], LaunchbayError)(problem["detail"], **extra)
+
+
+def blame(error: LaunchbayError, origin: str, step: int | None = None) -> LaunchbayError:
+    """Say whose an error is, unless that is said already."""
+    if "origin" not in error.extra:
+        error.extra["origin"] = origin
+        if step is not None:
+            error.extra["step"] = step
+    return error
 
 
 class InvalidRequest(LaunchbayError, code="invalid_request"):

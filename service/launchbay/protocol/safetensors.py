@@ -12,6 +12,7 @@ from launchbay.protocol.errors import InvalidRequest
 MEDIA_TYPE = "application/x-safetensors"
 PREFIX_BYTES = 8
 MAX_RANK = 32
+MAX_TENSORS = 4096
 
 _CODES = {
     "bool": "BOOL",
@@ -84,6 +85,8 @@ def decode_header(text: bytes | bytearray | memoryview) -> tuple[list[Tensor], d
     try:
         raw = _decode_header(text)
         metadata = _decode_metadata(raw.pop("__metadata__", b"null")) or {}
+        if len(raw) > MAX_TENSORS:
+            raise InvalidRequest(f"the safetensors body has {len(raw)} tensors, and the limit is {MAX_TENSORS}.")
         entries = [(name, _decode_entry(entry)) for name, entry in raw.items()]
     except (ValueError, RecursionError) as error:
         raise InvalidRequest(f"the safetensors header is malformed: {error}") from None

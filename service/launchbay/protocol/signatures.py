@@ -17,28 +17,28 @@ class BaseType(Struct, frozen=True, tag=True):
     size: int
 
 
-class Scalar(BaseType):
+class Scalar(BaseType, frozen=True):
     """A number of a known dtype: half, bfloat16, float8, complex types and enums too."""
 
     dtype: str
 
 
-class Integer(BaseType):
+class Integer(BaseType, frozen=True):
     """A PTX integer, which takes the signed or the unsigned range. With 8 bytes it may be a pointer."""
 
 
-class Untyped(BaseType):
+class Untyped(BaseType, frozen=True):
     """Bytes of which only the size is known. With 8 bytes it may be a pointer."""
 
 
-class Pointer(BaseType):
+class Pointer(BaseType, frozen=True):
     """`dtype` is the pointee's, a vector's or array's component's, or None for void, structs and unknown types."""
 
     dtype: str | None
     const: bool
 
 
-class Repeated(BaseType):
+class Repeated(BaseType, frozen=True):
     """A vector type (float4, half2, dim3) or a C array. `size` includes any padding at the end."""
 
     element: "Type"
@@ -51,17 +51,17 @@ class Member(Struct, frozen=True):
     type: "Type"
 
 
-class Record(BaseType):
+class Record(BaseType, frozen=True):
     """A struct, with the members of its bases."""
 
     members: tuple[Member, ...]
 
 
-class TensorMap(BaseType):
+class TensorMap(BaseType, frozen=True):
     """A CUtensorMap by value."""
 
 
-class Handle(BaseType):
+class Handle(BaseType, frozen=True):
     """A texture or surface object, which no request can supply."""
 
 

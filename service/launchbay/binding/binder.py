@@ -1,0 +1,149 @@
+"""Binds a whole launch: kernel, reference, checks and outputs."""
+
+from dataclasses import dataclass
+
+from launchbay.binding.checks import bind_checks
+from launchbay.binding.inputs import NOT_ARRAYS, Inputs
+from launchbay.binding.outline import Outline
+from launchbay.binding.plan import Array, Download, Measurement, Plan, Staged, Step
+from launchbay.binding.program import BoundProgram, assign
+from launchbay.protocol.errors import ArgumentMismatch, InvalidRequest, LaunchbayError, OutOfMemory, Unsupported, blame
+from launchbay.protocol.requests import Judged, LaunchRequest, Value
+from launchbay.protocol.results import DeviceInfo, Notice
+from launchbay.protocol.signatures import Artifact
+
+_LARGEST_UNASKED_OUTPUT = 1 << 20
+Built = tuple[Outline, list[Artifact]]
+
+
+@dataclass(slots=True)
+class Bound:
+    """A plan, and what its reply needs. `outputs` and `keep` pair each array with the place that it is copied to."""
+
+    plan: Plan
+    artifacts: list[Artifact]
+    kernel: str
+    first_step: Step
+    outputs: list[tuple[Array, Staged]]
+    keep: list[tuple[Array, Staged]]
+    omitted: list[str]
+    warnings: list[Notice]
+
+
+def _inline_arrays(kernel: BoundProgram, base: Judged) -> dict[str, Value]:
+    """The arrays that the request's own `args` give inline, by the tested kernel's names for them."""
+    args = base.args or {}
+    pairs = args.items() if isinstance(args, dict) else zip(kernel.names(), args, strict=False)
+    return {name: v for name, v in pairs if v is not None and v.content not in NOT_ARRAYS and v.array is None}
+
+
+def _bind_both(kernel: BoundProgram, reference: BoundProgram, request: Judged, base: Judged) -> None:
+    """The reference goes first, because it settles the default dtypes."""
+    own = reference.outline.program
+    if own.args is not None or own.steps is not None or request.steps is not None:
+        reference.table.named = _inline_arrays(kernel, base) | dict(reference.table.named)
+        reference.bind()
+        kernel.bind()
+        return
+    names = reference.names()
+    try:
+        values = assign(reference.kernels[0], names, base.args, reference.table.named)
+    except LaunchbayError as error:
+        error.detail += " The reference inherits the arguments, and its signature gives their names."
+        raise blame(error, "reference") from None
+    reference.bind((names, values))
+    tested = kernel.kernels[0]
+    if len(tested.params) < len(names) or (len(tested.params) > len(names) and request.args is base.args):
+        raise ArgumentMismatch(
+            f"{tested.signature} takes {len(tested.params)} arguments, but the reference "
+            f'{reference.kernels[0].signature} takes {len(names)}. To differ, give the reference its own "args".',
+            argument=None,
+            signature=tested.signature,
+            origin="kernel",
+        )
+    kernel.bind((names + kernel.names()[len(names) :], request.args))
+
+
+def _check_device(request: Judged, device: DeviceInfo) -> None:
+    wanted: dict[str, object] = {"benchmark": request.benchmark}
+    if isinstance(request, LaunchRequest):
+        wanted |= {"sanitize": request.sanitize, "profile": request.profile}
+    given = [name for name, value in wanted.items() if value]
+    if given and device.backend != "cuda":
+        raise Unsupported(
+            f'"{given[0]}" needs a GPU. The device {device.id} checks results and accesses, not time or races.'
+        )
+    if len(given) > 1:
+        raise InvalidRequest(f'"{given[0]}" and "{given[1]}" would distort each other. Send a request for each.')
+
+
+def _outputs(request: Judged, kernel: BoundProgram, keep: list[int]) -> tuple[list[int], list[str]]:
+    """The arrays to return, and the names of those left out for their size."""
+    if not isinstance(request, LaunchRequest):
+        return [], []
+    if request.outputs is not None:
+        return [kernel.find(name, "outputs") for name in dict.fromkeys(request.outputs)], []
+    arrays = kernel.table.arrays
+    default = sorted(kernel.table.writable.difference(keep))
+    if request.expect is None and request.reference is None and request.benchmark is None:
+        return default, []
+    large = [index for index in default if arrays[index].size > _LARGEST_UNASKED_OUTPUT]
+    return [index for index in default if index not in large], [arrays[index].name for index in large]
+
+
+def bind(
+    request: Judged, base: Judged, inputs: Inputs, device: DeviceInfo, built: Built, built_reference: Built | None
+) -> Bound:
+    """`base` is the request before any tuning override: all that the reference may inherit from."""
+    _check_device(request, device)
+    named = inputs.named if request is base else inputs.named | _overridden(request, base)
+    kernel = BoundProgram(*built, inputs, named, device)
+    reference = None
+    if built_reference is None:
+        kernel.bind()
+    else:
+        own_arrays = built_reference[0].program.arrays or {}
+        reference = BoundProgram(*built_reference, inputs, inputs.named | own_arrays, device)
+        _bind_both(kernel, reference, request, base)
+    checks = bind_checks(request, kernel, reference)
+    kept_names = request.keep if isinstance(request, LaunchRequest) and request.keep else ()
+    keep = [kernel.find(name, "keep") for name in dict.fromkeys(kept_names)]
+    outputs, omitted = _outputs(request, kernel, keep)
+
+    run, reference_run = kernel.run(), reference.run() if reference else None
+    for each in filter(None, (run, reference_run)):
+        size = sum(array.size for array in each.arrays)
+        if size > device.memory_bytes:
+            detail = f"the arrays take {size} bytes, and {device.id} has {device.memory_bytes}."
+            raise OutOfMemory(detail, origin=each.origin)
+    places = {index: inputs.layout.reserve(run.arrays[index].size) for index in dict.fromkeys(outputs + keep)}
+    downloads = tuple(Download(index, place) for index, place in places.items())
+    benchmark = request.benchmark
+    measurement = Measurement(benchmark.cache == "cold", benchmark.seconds) if benchmark else None
+    artifacts = kernel.artifacts + (reference.artifacts if reference else [])
+    leaks = device.backend == "cuda" and any(artifact.allocates for artifact in artifacts)
+    return Bound(
+        Plan(run, reference_run, checks, request.trials, measurement, downloads, request.timeout, leaks),
+        artifacts,
+        kernel.kernels[0].name,
+        kernel.steps[0],
+        [(run.arrays[index], places[index]) for index in outputs],
+        [(run.arrays[index], places[index]) for index in keep],
+        omitted,
+        inputs.warnings + _build_warnings(artifacts),
+    )
+
+
+def _overridden(request: Judged, base: Judged) -> dict[str, Value]:
+    original = base.arrays or {}
+    return {name: value for name, value in (request.arrays or {}).items() if value is not original.get(name)}
+
+
+def _build_warnings(artifacts: list[Artifact]) -> list[Notice]:
+    """Warnings about a module as a whole. Those about a line are in its description."""
+    return [
+        Notice("compiler", diagnostic.message)
+        for artifact in artifacts
+        for diagnostic in artifact.diagnostics
+        if diagnostic.severity == "warning" and diagnostic.line is None
+    ]

@@ -1,0 +1,104 @@
+"""Decides what a launch compares, against what, and how closely."""
+
+from launchbay.binding import plan
+from launchbay.binding.numbers import Unfit
+from launchbay.binding.program import BoundProgram
+from launchbay.protocol.dtypes import COMPONENTS
+from launchbay.protocol.errors import InvalidRequest
+from launchbay.protocol.requests import Judged, Tolerance, Value, brief, suggest
+from launchbay.protocol.results import Notice
+
+_DEFAULT_RTOL = {"float64": 1e-9, "float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}
+
+
+def _tolerance(request: Judged, array: plan.Array) -> tuple[float, float | None, bool]:
+    chosen = request.tolerance.get(array.name) if isinstance(request.tolerance, dict) else request.tolerance
+    chosen = chosen or Tolerance()
+    if chosen.rtol is None and chosen.atol is None:
+        return _DEFAULT_RTOL.get(COMPONENTS.get(array.dtype, array.dtype), 0.0), None, False
+    return chosen.rtol or 0.0, chosen.atol, True
+
+
+def _require_alike(tested: plan.Array, expected: plan.Array, whose: str) -> None:
+    if expected.shape != tested.shape:
+        raise InvalidRequest(
+            f'{whose} has the shape {list(expected.shape)}, but "{tested.name}" has {list(tested.shape)}. '
+            "Nothing broadcasts: give them the same shape."
+        )
+    if (expected.dtype in COMPONENTS) != (tested.dtype in COMPONENTS):
+        raise InvalidRequest(
+            f'{whose} is {expected.dtype}, which cannot be compared with the {tested.dtype} "{tested.name}".'
+        )
+
+
+def _expectation(request: Judged, kernel: BoundProgram, name: str, value: Value) -> plan.Check:
+    table = kernel.table
+    index = kernel.find(name, "expect")
+    tested = table.arrays[index]
+    label = f"expect.{name}"
+    try:
+        if value.array is not None:
+            if value.array not in table.named or value.offset:
+                raise Unfit(f'must name a whole entry of "arrays". {suggest(value.array, table.named)}')
+            if value.array == name:
+                message = f'"{name}" is compared with its own content from before the launch.'
+                table.inputs.warnings.append(Notice("expected_is_input", message))
+            label, value = value.array, table.named[value.array]
+        elif value.content == "value" and not tested.shape:
+            value = Value(dtype=value.dtype, fill=value.value)
+        dtype = table.arrays[table.indices[label]].dtype if label in table.indices else tested.dtype
+        expected = table.inputs.resolve(value, label, dtype, tested.shape, sealed=True)
+    except Unfit as error:
+        raise InvalidRequest(f'"expect.{name}" {error}') from None
+    _require_alike(tested, expected, f'"expect.{name}"')
+    return plan.Check(index, expected, *_tolerance(request, tested))
+
+
+def _against_reference(request: Judged, kernel: BoundProgram, reference: BoundProgram) -> list[plan.Check]:
+    """By default, an array that only one side may write is checked too, so that no signature can excuse a kernel."""
+    ours, theirs = kernel.table, reference.table
+    shared = [name for name in ours.indices if name in theirs.indices]
+    checks = []
+    for name in dict.fromkeys(shared if request.compare is None else request.compare):
+        if name in (request.expect or ()):
+            continue
+        index, other = kernel.find(name, "compare"), reference.find(name, "compare")
+        tested = ours.arrays[index]
+        if request.compare is not None or other in theirs.writable:
+            _require_alike(tested, theirs.arrays[other], f'the reference\'s "{name}"')
+            asked = request.compare is not None or index in ours.writable
+            checks.append(plan.Check(index, other, *_tolerance(request, tested), "asked" if asked else "implied"))
+        elif not isinstance(tested.source, plan.Packed | plan.TensorMap) and not _is_variable(kernel, name):
+            checks.append(
+                plan.Check(index, tested, 0.0, 0.0, False, "advisory" if index in ours.writable else "implied")
+            )
+    return checks
+
+
+def _is_variable(program: BoundProgram, name: str) -> bool:
+    return name in (program.outline.program.globals or ())
+
+
+def bind_checks(request: Judged, kernel: BoundProgram, reference: BoundProgram | None) -> tuple[plan.Check, ...]:
+    checks = [_expectation(request, kernel, name, value) for name, value in (request.expect or {}).items()]
+    if reference is not None:
+        checks += _against_reference(request, kernel, reference)
+    elif request.compare is not None or request.trials > 1:
+        raise InvalidRequest('"compare" and "trials" need a "reference".')
+    arrays = kernel.table.arrays
+    if request.expect is None and reference is None:
+        if request.strict or request.tolerance is not None:
+            raise InvalidRequest('"strict" and "tolerance" need something to compare with: "expect" or "reference".')
+    elif not any(check.role == "asked" and arrays[check.array].size for check in checks):
+        raise InvalidRequest(
+            'nothing would be compared. Name an array that has elements in "expect" or "compare"; '
+            "by default a reference is compared on the arrays that both kernels may write."
+        )
+    if isinstance(request.tolerance, dict):
+        compared = [arrays[check.array].name for check in checks if check.role == "asked"]
+        for name in request.tolerance:
+            if name not in compared:
+                raise InvalidRequest(
+                    f'"tolerance" names {brief(name)}, which is not compared. {suggest(name, compared)}'
+                )
+    return tuple(checks)

@@ -1,0 +1,187 @@
+"""Gives each array of a request its dtype, its shape and the source of its content."""
+
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from launchbay.binding import plan
+from launchbay.binding.generated import bind_random, bind_range
+from launchbay.binding.layout import Layout
+from launchbay.binding.numbers import Unfit, Values, convert, decode_base64, scalar_bytes
+from launchbay.protocol.dtypes import COMPONENTS, SIZES
+from launchbay.protocol.errors import InvalidRequest
+from launchbay.protocol.requests import Judged, Program, Step, TuneRequest, Value, brief, suggest
+from launchbay.protocol.results import BufferInfo, Notice
+
+Shape = tuple[int, ...]
+NOT_ARRAYS = frozenset(("value", "fields", "bytes", "tensor_map"))
+_CARRIERS = {"bfloat16": ("uint16", "int16"), "float8_e4m3fn": ("uint8", "int8"), "float8_e5m2": ("uint8", "int8")}
+_MAX_ELEMENTS = 1 << 48
+_MAX_EMPTY_ROWS = 1 << 20
+
+
+class Part(NamedTuple):
+    """An uploaded array. Without `values` its bytes are still to come, and go to the place that it is given."""
+
+    dtype: str
+    shape: Shape
+    values: Values | None = None
+
+
+def _values_in(step: Step) -> Iterator[Value | None]:
+    pending = list(step.args.values() if isinstance(step.args, dict) else step.args or ())
+    if isinstance(step, Program):
+        pending += [*(step.arrays or {}).values(), *(step.globals or {}).values()]
+    while pending:
+        value = pending.pop()
+        yield value
+        if value is not None and value.fields:
+            pending += value.fields.values()
+    for inner in step.steps or ():
+        yield from _values_in(inner)
+
+
+def relabel(value: Value, dtype: str, shape: Shape) -> tuple[str, Shape]:
+    """The dtype and shape that a value states for bytes that came with their own."""
+    stated = value.dtype or dtype
+    size = prod(shape) * SIZES[dtype]
+    if COMPONENTS.get(stated) == dtype and shape[-1:] == (2,):
+        shape = shape[:-1]
+    elif stated != dtype and dtype not in _CARRIERS.get(stated, ()) and not value.reinterpret:
+        raise Unfit(
+            f"says {stated}, but its content is {dtype}, and is not converted. "
+            f'Send {stated}, or set "reinterpret": true to take the bytes as they are.'
+        )
+    elif SIZES[stated] != SIZES[dtype]:
+        shape = (size // SIZES[stated],)
+    return stated, _fit(value.shape, shape, stated, size)
+
+
+def _check_size(shape: Shape) -> None:
+    limit = _MAX_EMPTY_ROWS if 0 in shape else _MAX_ELEMENTS
+    if prod(filter(None, shape)) > limit:
+        raise Unfit(f"has the shape {list(shape)}, whose lengths multiply to more than {limit}.")
+
+
+def _fit(stated: list[int] | None, natural: Shape, dtype: str, size: int) -> Shape:
+    shape = natural if stated is None else tuple(stated)
+    _check_size(shape)
+    if prod(shape) * SIZES[dtype] != size:
+        raise Unfit(f"has {size} bytes, but {dtype} of shape {list(shape)} takes {prod(shape) * SIZES[dtype]}.")
+    return shape
+
+
+def content_of(value: Value, dtype: str, shape: Shape | None) -> tuple[Shape, Values]:
+    """The shape and the elements, or their bytes, of an array that is written out. `shape` is a default for base64."""
+    if value.content == "data":
+        values = convert(value.data, dtype)
+        if value.shape is not None and values.ndim > 1 and values.shape != tuple(value.shape):
+            raise Unfit(f'has "data" of shape {list(values.shape)}, but says the shape {value.shape}.')
+        return _fit(value.shape, values.shape, dtype, values.nbytes), values
+    raw = np.frombuffer(decode_base64(value.base64), np.uint8)
+    count = raw.size // SIZES[dtype]
+    natural = shape if shape is not None and prod(shape) == count else (count,)
+    return _fit(value.shape, natural, dtype, raw.size), raw
+
+
+class Inputs:
+    """Shared by a request's kernel, reference and variants, so that all get the same inputs and stage them once."""
+
+    def __init__(self, request: Judged, parts: Mapping[str, Part], find_buffer: Callable[[str], BufferInfo]) -> None:
+        self.layout = Layout()
+        self.places: dict[str, plan.Staged] = {}
+        self.seeds: dict[str, int] = {}
+        self.warnings: list[Notice] = []
+        self.named = dict(request.arrays or {})
+        self._parts = parts
+        self._find_buffer = find_buffer
+        self._settled: dict[int, str] = {}
+        self._resolved: dict[tuple[int, str | None], tuple[Value, plan.Array]] = {}
+        if parts:
+            self._place_parts(request)
+
+    def _place_parts(self, request: Judged) -> None:
+        expected = list((request.expect or {}).values())
+        programs = [request, *([request.reference] if request.reference else ())]
+        programs += request.variants if isinstance(request, TuneRequest) else ()
+        values = [*expected, *(value for program in programs for value in _values_in(program))]
+        inline = {value.part for value in values if value is not None}
+        for name in self._parts.keys() - inline:
+            entry = self.named.get(name) or Value()
+            if entry.content is not None:
+                raise InvalidRequest(
+                    f'the array {brief(name)} is both uploaded and given "{entry.content}" in "arrays".'
+                )
+            self.named[name] = entry.model_copy(update={"part": name})
+        sealed = {self.named.get(value.array, value).part if value.array else value.part for value in expected}
+        for name, part in self._parts.items():
+            if part.values is None:
+                self.places[name] = self.layout.reserve(prod(part.shape) * SIZES[part.dtype], sealed=name in sealed)
+            else:
+                self.places[name] = self.layout.put(part.values, sealed=name in sealed)
+
+    def resolve(
+        self,
+        value: Value,
+        name: str,
+        dtype: str | None,
+        shape: Shape | None = None,
+        *,
+        sealed: bool = False,
+        settle: bool = False,
+    ) -> plan.Array:
+        """`dtype` and `shape` are defaults. With `settle`, this dtype is the value's default from now on."""
+        dtype = value.dtype or self._settled.get(id(value), dtype)
+        known = self._resolved.get((id(value), dtype))
+        if known is None:
+            found_dtype, shape, source = self._content(value, name, dtype, shape, sealed)
+            array = plan.Array(name, found_dtype, shape, prod(shape) * SIZES[found_dtype], source)
+            known = self._resolved[id(value), dtype] = value, array  # holding the value keeps its id from reuse
+        array = known[1]
+        if settle and dtype is not None:
+            self._settled[id(value)] = dtype
+        return array if array.name == name else plan.Array(name, array.dtype, array.shape, array.size, array.source)
+
+    def _content(
+        self, value: Value, name: str, dtype: str | None, shape: Shape | None, sealed: bool
+    ) -> tuple[str, Shape, plan.Source]:
+        content = value.content
+        if value.part is not None:
+            part = self._parts.get(value.part)
+            if part is None:
+                raise Unfit(
+                    f"names the part {brief(value.part)}, which was not uploaded. {suggest(value.part, self._parts)}"
+                )
+            return *relabel(value, part.dtype, part.shape), self.places[value.part]
+        if value.buffer is not None:
+            stored = self._find_buffer(value.buffer)
+            return *relabel(value, stored.dtype, stored.shape), plan.Stored(stored.id)
+        if content in NOT_ARRAYS or content == "array":
+            raise Unfit(f'has "{content}", but must be an array: a list, or an object such as {{"shape": [4]}}.')
+        if dtype is None:
+            raise Unfit('needs a "dtype", because the code does not say what it points to: {"dtype": "float32", ...}.')
+        if content in ("data", "base64"):
+            shape, values = content_of(value, dtype, shape)
+            return dtype, shape, self.layout.put(values, sealed=sealed)
+        shape = shape if value.shape is None else tuple(value.shape)
+        if shape is None:
+            raise Unfit('needs a "shape", or content such as "data".')
+        _check_size(shape)
+        if value.range is not None:
+            return dtype, shape, bind_range(value.range, dtype, prod(shape))
+        if value.random is not None:
+            return dtype, shape, bind_random(value.random, dtype, prod(shape), self._seed(name, value.random.seed))
+        return dtype, shape, plan.Fill(scalar_bytes(value.fill, dtype)) if content else None
+
+    def _seed(self, name: str, seed: int | None) -> int:
+        if seed is None:
+            return self.seeds.setdefault(name, secrets.randbits(plan.SEED_BITS))
+        twin = next((other for other, taken in self.seeds.items() if taken == seed and other != name), None)
+        if twin is not None and name not in self.seeds:
+            message = f'"{twin}" and "{name}" have the same seed, so they draw the same values. Give each its own.'
+            self.warnings.append(Notice("same_seed", message))
+        self.seeds.setdefault(name, seed)
+        return seed

@@ -1,0 +1,120 @@
+"""Works out which code, geometry and arguments each step has, before anything is compiled."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from launchbay.binding.numbers import Unfit, decode_base64
+from launchbay.binding.plan import Origin
+from launchbay.compiler.code import Code
+from launchbay.compiler.naming import is_instance
+from launchbay.protocol.errors import InvalidRequest, LaunchbayError, blame
+from launchbay.protocol.requests import CODE_FIELDS, MAX_STEPS, CodeFields, Judged, Program, Step
+
+MAX_MODULES = 64
+_SOURCE_SETTINGS = ("headers", "defines", "kernels", "options", "arch")
+_STEP_DEFAULTS = ("kernel", "block", "shared_bytes", "cluster")
+
+
+@dataclass(slots=True)
+class Need:
+    """A module to build, with the template instances that its steps name."""
+
+    code: Code | str
+    step: int | None  # the step that brought the code, if one did
+    instances: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Call:
+    number: int | None
+    module: int
+    step: Step
+
+
+@dataclass(slots=True)
+class Sequence:
+    body: list["Call | Sequence"]
+    repeat: int
+
+
+def code_of(fields: CodeFields) -> Code | str:
+    """The code, or the module id that stands for it."""
+    given = [name for name in CODE_FIELDS if getattr(fields, name) is not None]
+    if len(given) != 1:
+        found = " and ".join(given) or "none"
+        raise InvalidRequest(f'give exactly one of "source", "ptx", "binary" and "module". The request has {found}.')
+    if fields.module is not None:
+        for name in _SOURCE_SETTINGS:
+            if getattr(fields, name):
+                raise InvalidRequest(f'"{name}" cannot change a built "module". Send the code again with it.')
+        return fields.module
+    try:
+        binary = None if fields.binary is None else bytes(decode_base64(fields.binary))
+    except Unfit as error:
+        raise InvalidRequest(f'"binary" {error}') from None
+    kernels, options = tuple(fields.kernels or ()), tuple(fields.options or ())
+    return Code(
+        fields.source, fields.ptx, binary, fields.headers or {}, fields.defines or {}, kernels, options, fields.arch
+    )
+
+
+def _inherit(inner: Step, outer: Step, names: tuple[str, ...]) -> dict[str, Any]:
+    """The outer fields that `inner` leaves out: `names`, and the code if it has none."""
+    if all(getattr(inner, name) is None for name in CODE_FIELDS):
+        names = (*names, *CODE_FIELDS, *_SOURCE_SETTINGS)
+    return {name: getattr(outer, name) for name in names if getattr(inner, name) is None}
+
+
+def reference_of(request: Judged) -> Program | None:
+    """The reference with all that it inherits, except arguments: those are bound by its signature."""
+    reference = request.reference
+    if reference is None:
+        return None
+    if reference.grid is None and reference.threads is None and request.threads is None and reference.steps is None:
+        raise InvalidRequest(
+            'the reference needs its own "threads", or "grid" and "block". It inherits only "threads", so that '
+            "too small a grid cannot hide in both.",
+            origin="reference",
+        )
+    return reference.model_copy(update=_inherit(reference, request, ("threads",) if reference.grid is None else ()))
+
+
+class Outline:
+    """A program's calls, in the order and nesting of its steps, and the modules that they need."""
+
+    def __init__(self, program: Program, origin: Origin) -> None:
+        self.program = program
+        self.origin = origin
+        self.needs: list[Need] = []
+        self.calls: list[Call] = []
+        try:
+            self.sequence = self._walk(program, None)
+        except LaunchbayError as error:
+            raise blame(error, origin, len(self.calls) if program.steps else None) from None
+
+    def _walk(self, step: Step, brought_code: int | None) -> Sequence:
+        if step.steps is None:
+            return Sequence([self._call(step, brought_code)], step.repeat)
+        if step.args is not None:
+            raise InvalidRequest('"args" stands beside "steps". Give each step its own, and share data as "arrays".')
+        body: list[Call | Sequence] = []
+        for inner in step.steps:
+            names = _STEP_DEFAULTS + (("grid", "threads") if inner.grid is None and inner.threads is None else ())
+            inherited = _inherit(inner, step, names) | {"cooperative": inner.cooperative or step.cooperative}
+            own_code = not inherited.keys() >= set(CODE_FIELDS)
+            body.append(self._walk(inner.model_copy(update=inherited), len(self.calls) if own_code else brought_code))
+        return Sequence(body, step.repeat)
+
+    def _call(self, step: Step, brought_code: int | None) -> Call:
+        code = code_of(step)
+        module = next((index for index, need in enumerate(self.needs) if need.code == code), len(self.needs))
+        if module == MAX_MODULES or len(self.calls) == MAX_STEPS:
+            raise InvalidRequest(f"a launch has at most {MAX_STEPS} steps, in at most {MAX_MODULES} modules.")
+        if module == len(self.needs):
+            self.needs.append(Need(code, brought_code))
+        instances = self.needs[module].instances
+        if step.kernel is not None and is_instance(step.kernel) and step.kernel not in instances:
+            instances.append(step.kernel)
+        call = Call(len(self.calls) if self.program.steps else None, module, step)
+        self.calls.append(call)
+        return call

@@ -1,0 +1,162 @@
+"""What a worker is asked to do. Arrays and modules are referred to by their place in their run's lists."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from launchbay.protocol.results import Dim3
+
+Origin = Literal["kernel", "reference"]
+SEED_BITS = 53  # what a JSON number holds in every language
+
+
+class Node(Struct, frozen=True, array_like=True, tag=True):
+    pass
+
+
+class Address(Node, frozen=True):
+    array: int
+    offset: int = 0  # in bytes
+
+
+class Packed(Node, frozen=True):
+    """A struct's bytes, with addresses to write at some offsets."""
+
+    data: bytes
+    pointers: tuple[tuple[int, Address], ...]
+
+
+class TensorMap(Node, frozen=True):
+    array: int
+    box: tuple[int, ...]
+    swizzle: int
+
+
+class Staged(Node, frozen=True):
+    """A place in one of the request's shared-memory segments."""
+
+    segment: int
+    offset: int
+
+
+class Stored(Node, frozen=True):
+    buffer: str
+
+
+class Fill(Node, frozen=True):
+    element: bytes
+
+
+class Range(Node, frozen=True):
+    """Integers are given modulo 2**64."""
+
+    start: int | float
+    step: int | float
+
+
+class Random(Node, frozen=True):
+    """Values are `base + width * draw`, kept within `bounds`. Integers are given modulo 2**64."""
+
+    distribution: Literal["uniform", "normal", "permutation"]
+    seed: int
+    base: int | float = 0
+    width: int | float = 0
+    bounds: tuple[float, float] = (0.0, 0.0)
+
+
+class Converted(Node, frozen=True):
+    """Another array's values in this array's float type."""
+
+    original: "Array"
+
+
+Source = Staged | Stored | Fill | Range | Random | Converted | Packed | TensorMap | None  # None is zeros
+Parameter = bytes | Address | Packed | TensorMap
+
+
+class Array(Node, frozen=True):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    size: int  # in bytes
+    source: Source
+
+
+class Variable(Node, frozen=True):
+    """A module variable and the array that stands for it: copied in first if `given`, and always copied back."""
+
+    module: int
+    symbol: str
+    array: int
+    given: bool
+
+
+class Step(Node, frozen=True):
+    number: int | None  # its place among the request's steps, if there are steps
+    module: int
+    symbol: str
+    grid: Dim3
+    block: Dim3
+    shared_bytes: int
+    cluster: Dim3 | None
+    cooperative: bool
+    params: tuple[Parameter, ...]
+
+
+class Loop(Node, frozen=True):
+    body: "tuple[Step | Loop, ...]"
+    repeat: int
+
+
+class Module(Node, frozen=True):
+    artifact: str
+    fresh: bool  # its variables change, so no other run may use the loaded copy
+
+
+class Run(Node, frozen=True):
+    origin: Origin
+    modules: tuple[Module, ...]
+    arrays: tuple[Array, ...]
+    writable: frozenset[int]
+    variables: tuple[Variable, ...]
+    program: Loop
+
+
+class Check(Node, frozen=True):
+    """One comparison. `expected` is an array to make, or an array of the reference after it has run.
+
+    A check that is not `asked` for is reported only if it fails: as a mismatch if it is `implied`, else as a warning.
+    """
+
+    array: int
+    expected: Array | int
+    rtol: float
+    atol: float | None  # None is rtol times the expected values' scale
+    chosen: bool  # the tolerance is the request's own
+    role: Literal["asked", "implied", "advisory"] = "asked"
+
+
+class Measurement(Node, frozen=True):
+    cold: bool
+    seconds: float
+
+
+class Download(Node, frozen=True):
+    array: int
+    place: Staged
+
+
+class Plan(Node, frozen=True):
+    run: Run
+    reference: Run | None
+    checks: tuple[Check, ...]
+    trials: int
+    measurement: Measurement | None
+    downloads: tuple[Download, ...]
+    timeout: float
+    spoils_context: bool  # it calls device malloc, and what that leaks would outlive the request
+
+
+def trial_seed(seed: int, trial: int) -> int:
+    """The first trial takes the seed as it is, so any trial can be repeated alone from its reported seeds."""
+    return (seed + trial * 0x13C6EF372FE94F) % (1 << SEED_BITS) if trial else seed

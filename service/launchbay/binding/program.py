@@ -1,0 +1,174 @@
+"""Binds one program (the kernel under test, or the reference) to its modules, giving a run."""
+
+from collections.abc import Mapping
+from math import prod
+
+from launchbay.binding import plan
+from launchbay.binding.geometry import bind_geometry
+from launchbay.binding.inputs import NOT_ARRAYS, Inputs
+from launchbay.binding.numbers import Unfit
+from launchbay.binding.outline import Call, Outline, Sequence
+from launchbay.binding.table import ArrayTable
+from launchbay.binding.values import Encoder
+from launchbay.compiler.naming import find_kernel, find_variable
+from launchbay.protocol import signatures as types
+from launchbay.protocol.dtypes import SIZES
+from launchbay.protocol.errors import ArgumentMismatch, InvalidRequest, LaunchbayError, blame
+from launchbay.protocol.requests import Value, brief, suggest
+from launchbay.protocol.results import DeviceInfo
+from launchbay.protocol.signatures import Artifact, Kernel
+
+Args = dict[str, Value | None] | list[Value | None] | None
+
+
+def assign(kernel: Kernel, names: list[str], args: Args, named: Mapping[str, Value]) -> list[Value | None]:
+    """The value for each parameter. `names` are what the request calls them."""
+
+    def refuse(argument: str | None, detail: str) -> ArgumentMismatch:
+        return ArgumentMismatch(detail, argument=argument, signature=kernel.signature)
+
+    if isinstance(args, list):
+        if len(args) != len(names):
+            missing = names[len(args)] if len(args) < len(names) else None
+            raise refuse(missing, f"{kernel.signature} takes {len(names)} arguments, but {len(args)} were given.")
+        return args
+    args = args or {}
+    for name in args:
+        if name not in names:
+            raise refuse(
+                name, f"{kernel.signature} has no parameter for the argument {brief(name)}. {suggest(name, names)}"
+            )
+    for name in names:
+        if name not in args and name not in named:
+            raise refuse(name, f'argument "{name}" of {kernel.signature} is missing. Give it in "args".')
+    return [args[name] if name in args else Value(array=name) for name in names]
+
+
+def _as_array(kind: types.Type) -> tuple[str | None, tuple[int, ...]]:
+    """The dtype and shape of a variable that is nothing but numbers of one type."""
+    if isinstance(kind, types.Scalar):
+        return kind.dtype, ()
+    if isinstance(kind, types.Repeated) and kind.size == kind.count * kind.element.size:
+        dtype, shape = _as_array(kind.element)
+        return dtype, (kind.count, *shape)
+    return None, ()
+
+
+class BoundProgram:
+    def __init__(
+        self,
+        outline: Outline,
+        artifacts: list[Artifact],
+        inputs: Inputs,
+        named: Mapping[str, Value],
+        device: DeviceInfo,
+    ) -> None:
+        self.outline = outline
+        self.artifacts = artifacts
+        self.table = ArrayTable(inputs, named, reference=outline.origin == "reference")
+        self.kernels: list[Kernel] = []
+        self.steps: list[plan.Step] = []
+        self._device = device
+        self._variables: list[plan.Variable] = []
+        for call in outline.calls:
+            try:
+                self.kernels.append(find_kernel(artifacts[call.module], call.step.kernel))
+            except LaunchbayError as error:
+                raise blame(error, outline.origin, call.number) from None
+
+    def names(self, call: int = 0) -> list[str]:
+        return [param.name for param in self.kernels[call].params]
+
+    def bind(self, inherited: tuple[list[str], Args] | None = None) -> None:
+        """`inherited` replaces the parameter names and the arguments of a program that is one kernel."""
+        for index, call in enumerate(self.outline.calls):
+            try:
+                self._bind_call(call, self.kernels[index], *(inherited or (self.names(index), call.step.args)))
+            except LaunchbayError as error:
+                raise blame(error, self.outline.origin, call.number) from None
+        for name, value in (self.outline.program.globals or {}).items():
+            try:
+                self._bind_variable(name, value)
+            except Unfit as error:
+                raise InvalidRequest(f'"globals.{name}" {error}', origin=self.outline.origin) from None
+
+    def _bind_call(self, call: Call, kernel: Kernel, names: list[str], args: Args) -> None:
+        encoder = Encoder(self.table, self._device, call.number)
+        params = []
+        for param, name, value in zip(kernel.params, names, assign(kernel, names, args, self.table.named), strict=True):
+            try:
+                params.append(encoder.encode(value, param.type, name))
+            except Unfit as error:
+                detail = f'argument "{name}" of {kernel.signature} {error}'
+                raise ArgumentMismatch(detail, argument=name, signature=kernel.signature) from None
+        geometry = bind_geometry(call.step, kernel, self._device)
+        self.steps.append(plan.Step(call.number, call.module, kernel.symbol, *geometry, tuple(params)))
+
+    def _declarations(self, name: str) -> list[tuple[int, types.Variable]]:
+        found = [(index, find_variable(artifact, name)) for index, artifact in enumerate(self.artifacts)]
+        return [(index, variable) for index, variable in found if variable is not None]
+
+    def _bind_variable(self, name: str, value: Value | None) -> None:
+        declarations = self._declarations(name)
+        if not declarations:
+            known = [variable.name for artifact in self.artifacts for variable in artifact.variables]
+            raise Unfit(f"is no __constant__ or __device__ variable of the code. {suggest(name, known)}")
+        if name in self.table.indices:
+            raise Unfit("has the name of an array of the launch. Rename the array.")
+        array = self._variable_content(name, value, declarations[0][1].type)
+        for module, variable in declarations:
+            if array.size > variable.type.size:
+                raise Unfit(f"has {array.size} bytes, but {variable.type.spelling} has {variable.type.size}.")
+            self._variables.append(plan.Variable(module, variable.symbol, len(self.table.arrays), given=True))
+        self.table.add(array)
+
+    def _variable_content(self, name: str, value: Value | None, kind: types.Type) -> plan.Array:
+        dtype, shape = _as_array(kind)
+        whole_array = bool(dtype and shape) or (isinstance(kind, types.Untyped) and kind.size != 8)
+        if value is not None and value.content not in NOT_ARRAYS and whole_array:
+            if value.array is not None:
+                value = self.table.named.get(value.array, value)
+            array = self.table.inputs.resolve(value, name, dtype, shape or None)
+            if dtype not in (None, array.dtype) and not value.reinterpret:
+                raise Unfit(f"is a {array.dtype} array, but the variable is {kind.spelling}. Send {dtype}.")
+            if dtype and len(array.shape) == len(shape) > 1 and array.shape[1:] != shape[1:]:
+                raise Unfit(f"has the shape {list(array.shape)}, but the variable is {kind.spelling}.")
+            return array
+        encoded = Encoder(self.table, self._device, None).encode(value, kind, f"*{name}" if kind.size == 8 else name)
+        if isinstance(encoded, plan.Address):
+            encoded = plan.Packed(bytes(kind.size), ((0, encoded),))
+        return self._variable_array(name, kind, plan.Packed(encoded, ()) if isinstance(encoded, bytes) else encoded)
+
+    @staticmethod
+    def _variable_array(name: str, kind: types.Type, source: plan.Source) -> plan.Array:
+        dtype, shape = _as_array(kind)
+        if dtype is None:
+            dtype, shape = "uint8", (kind.size,)
+        return plan.Array(name, dtype, shape, prod(shape) * SIZES[dtype], source)
+
+    def find(self, name: str, field: str) -> int:
+        """The array or module variable that a field of the request names."""
+        if name not in self.table.indices and name not in self.table.named:
+            for module, variable in self._declarations(name):
+                self._variables.append(plan.Variable(module, variable.symbol, len(self.table.arrays), given=False))
+                return self.table.add(self._variable_array(name, variable.type, None))
+        try:
+            return self.table.entry(name)
+        except Unfit as error:
+            raise InvalidRequest(f'"{field}" {error}', origin=self.outline.origin) from None
+
+    def _loop(self, sequence: Sequence) -> plan.Loop:
+        body = [self.steps[item.number or 0] if isinstance(item, Call) else self._loop(item) for item in sequence.body]
+        return plan.Loop(tuple(body), sequence.repeat)
+
+    def run(self) -> plan.Run:
+        changed = {variable.module for variable in self._variables if variable.given}
+        modules = [plan.Module(each.id, each.stateful or index in changed) for index, each in enumerate(self.artifacts)]
+        return plan.Run(
+            self.outline.origin,
+            tuple(modules),
+            tuple(self.table.arrays),
+            frozenset(self.table.writable),
+            tuple(self._variables),
+            self._loop(self.outline.sequence),
+        )

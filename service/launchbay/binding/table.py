@@ -1,0 +1,82 @@
+"""The arrays of one run, by name."""
+
+from collections.abc import Mapping
+
+from launchbay.binding import plan
+from launchbay.binding.inputs import Inputs
+from launchbay.binding.numbers import Unfit
+from launchbay.protocol.dtypes import COMPONENTS, FLOATS, SIZES
+from launchbay.protocol.errors import InvalidRequest
+from launchbay.protocol.requests import MAX_ARRAYS, Value, brief, suggest
+
+
+def _converted(array: plan.Array, dtype: str) -> plan.Array:
+    size = array.size // SIZES[array.dtype] * SIZES[dtype]
+    return plan.Array(array.name, dtype, array.shape, size, array.source and plan.Converted(array))
+
+
+class ArrayTable:
+    """Only the entries of `named` that something uses become arrays."""
+
+    def __init__(self, inputs: Inputs, named: Mapping[str, Value], *, reference: bool) -> None:
+        self.inputs = inputs
+        self.named = named
+        self.arrays: list[plan.Array] = []
+        self.indices: dict[str, int] = {}
+        self.writable: set[int] = set()
+        self._reference = reference
+
+    def add(self, array: plan.Array) -> int:
+        if len(self.arrays) == MAX_ARRAYS:
+            raise InvalidRequest(f"a launch has at most {MAX_ARRAYS} arrays.")
+        self.indices[array.name] = len(self.arrays)
+        self.arrays.append(array)
+        return len(self.arrays) - 1
+
+    def entry(self, name: str, dtype: str | None = None) -> int:
+        """The array of this name, which is made on its first use if it is an entry of `arrays`."""
+        if name in self.indices:
+            return self.indices[name]
+        if name not in self.named:
+            known = suggest(name, [*self.indices, *self.named])
+            raise Unfit(f"names the array {brief(name)}, which the launch does not have. {known}")
+        return self._make(self.named[name], name, dtype)
+
+    def _make(self, value: Value, name: str, dtype: str | None) -> int:
+        array = self.inputs.resolve(value, name, dtype, settle=self._reference)
+        differs = dtype is not None and dtype != array.dtype and not value.reinterpret
+        if self._reference and differs and dtype in FLOATS and array.dtype in FLOATS:
+            array = _converted(array, dtype)
+        return self.add(array)
+
+    def _inline(self, value: Value, name: str, dtype: str | None, step: int | None) -> int:
+        taken = name in self.indices or (name in self.named and not self._reference)
+        if taken and step is None:
+            raise Unfit(
+                f'is given inline, but "arrays", "globals" or an uploaded part has the name "{name}" too. '
+                f'Write {{"array": "{name}"}} to pass that one, or rename it.'
+            )
+        return self._make(value, f"steps[{step}].{name}" if taken else name, dtype)
+
+    def point(self, value: Value, name: str, dtype: str | None, const: bool, step: int | None) -> plan.Address:
+        """What to pass for a pointer to `dtype`."""
+        reinterpret = value.reinterpret
+        if value.array is None:
+            index = self._inline(value, name, dtype, step)
+        else:
+            index = self.entry(value.array, value.dtype or dtype)
+            reinterpret = reinterpret or (value.array in self.named and self.named[value.array].reinterpret)
+        array = self.arrays[index]
+        if dtype is not None and dtype not in (array.dtype, COMPONENTS.get(array.dtype)) and not reinterpret:
+            raise Unfit(
+                f"is a{'n' * array.dtype.startswith('i')} {array.dtype} array, but the parameter points to {dtype}. "
+                f'Send {dtype}, or set "reinterpret": true to pass the bytes as they are.'
+            )
+        offset = value.offset * SIZES[array.dtype]
+        if offset > array.size:
+            raise Unfit(
+                f'has "offset" {value.offset}, but "{array.name}" has {array.size // SIZES[array.dtype]} elements.'
+            )
+        if not const:
+            self.writable.add(index)
+        return plan.Address(index, offset)

@@ -1,0 +1,183 @@
+"""Encodes a value as the bytes of a parameter or module variable of a known type."""
+
+import numpy as np
+
+from launchbay.binding import plan
+from launchbay.binding.inputs import NOT_ARRAYS
+from launchbay.binding.numbers import Unfit, convert, decode_base64, exact_array, scalar_bytes
+from launchbay.binding.table import ArrayTable
+from launchbay.protocol import requests
+from launchbay.protocol import signatures as types
+from launchbay.protocol.dtypes import COMPONENTS, INTEGERS, SIZES
+from launchbay.protocol.errors import Unsupported
+from launchbay.protocol.requests import Value, brief, parse_value, suggest
+from launchbay.protocol.results import DeviceInfo
+
+_POINTER_BYTES = 8
+_TENSOR_MAP_BYTES = 128
+_TYPED_EXAMPLE = '{"dtype": "int32", "value": 3}'
+
+
+def _stated(value: Value, kind: types.Type) -> bytes:
+    assert value.dtype is not None
+    if SIZES[value.dtype] != kind.size:
+        raise Unfit(f"is {value.dtype}, of {SIZES[value.dtype]} bytes, but {kind.spelling} has {kind.size}.")
+    return scalar_bytes(value.value, value.dtype)
+
+
+def _scalar(value: Value, kind: types.Scalar) -> bytes:
+    if value.content == "data" and kind.dtype in COMPONENTS:
+        return scalar_bytes(value.data, kind.dtype)
+    if value.content != "value":
+        raise Unfit(f"is an array or struct, but the parameter is one {kind.spelling}. Send a number.")
+    if value.dtype is not None and not value.weak:
+        stated = _stated(value, kind)
+        if value.reinterpret:
+            return stated
+        if value.dtype != kind.dtype and not (value.dtype in INTEGERS and kind.dtype in INTEGERS):
+            raise Unfit(
+                f"is {value.dtype}, but the parameter is {kind.spelling}. Send a bare number, which is converted."
+            )
+    return scalar_bytes(value.value, kind.dtype)
+
+
+def _loose_scalar(value: Value, kind: types.Integer | types.Untyped) -> bytes:
+    if value.dtype is not None and not (value.weak and isinstance(kind, types.Integer)):
+        return _stated(value, kind)
+    if isinstance(kind, types.Untyped) or kind.size > 8:
+        raise Unfit(
+            f"is a bare number, but the code does not say if it is an integer or a float. Write {_TYPED_EXAMPLE}."
+        )
+    signed = (type(value.value) is int and value.value < 0) or bool((exact_array(value.value) < 0).any())
+    return scalar_bytes(value.value, f"{'int' if signed else 'uint'}{kind.size * 8}")
+
+
+def _untyped_list(value: Value, kind: types.Type) -> bytes:
+    raw = convert(value.data, value.dtype).tobytes() if value.content == "data" and value.dtype else b""
+    if len(raw) != kind.size:
+        raise Unfit(
+            f"is an array or struct, but the parameter has {kind.size} bytes and is passed by value. "
+            f'Write {_TYPED_EXAMPLE}, a "dtype" with "data" of that size, or {{"bytes": base64}}.'
+        )
+    return raw
+
+
+class Encoder:
+    def __init__(self, table: ArrayTable, device: DeviceInfo, step: int | None) -> None:
+        self._table = table
+        self._device = device
+        self._step = step
+
+    def encode(self, value: Value | None, kind: types.Type, name: str) -> plan.Parameter:
+        """`name` is what an inline array here is called."""
+        if isinstance(kind, types.Handle):
+            raise Unsupported(
+                f'"{name}" is a {kind.spelling}. Texture and surface objects cannot be sent: use a pointer.'
+            )
+        loose = isinstance(kind, types.Integer | types.Untyped)
+        if value is None:
+            if isinstance(kind, types.Pointer) or (loose and kind.size == _POINTER_BYTES):
+                return bytes(_POINTER_BYTES)
+            raise Unfit(f"is null, but {kind.spelling} is not a pointer.")
+        content = value.content
+        if content == "bytes":
+            raw = bytes(decode_base64(value.bytes))
+            if len(raw) != kind.size:
+                raise Unfit(f"has {len(raw)} bytes, but {kind.spelling} has {kind.size}.")
+            return raw
+        if value.tensor_map is not None:
+            return self._tensor_map(value.tensor_map, kind, name)
+        match kind:
+            case types.Pointer():
+                if content in NOT_ARRAYS:
+                    found = "a number" if content == "value" else "a struct"
+                    raise Unfit(
+                        f'is {found}, but {kind.spelling} takes an array, such as [1, 2] or {{"shape": [2]}}, or null.'
+                    )
+                return self._table.point(value, name, kind.dtype, kind.const, self._step)
+            case types.Scalar():
+                return _scalar(value, kind)
+            case types.Integer() | types.Untyped():
+                if content == "value":
+                    return _loose_scalar(value, kind)
+                if kind.size == _POINTER_BYTES and content not in NOT_ARRAYS:
+                    return self._table.point(value, name, None, False, self._step)
+                return _untyped_list(value, kind)
+            case types.Repeated():
+                return self._repeated(value, kind, name)
+            case types.Record():
+                return self._record(value, kind, name)
+        raise Unfit('must be {"tensor_map": {"array": name, "box": [...]}}.')
+
+    def _compose(self, members: list[tuple[Value | None, types.Type, str, int]], size: int) -> plan.Parameter:
+        data = bytearray(size)
+        pointers: list[tuple[int, plan.Address]] = []
+        for value, kind, name, offset in members:
+            try:
+                encoded = self.encode(value, kind, name)
+            except Unfit as error:
+                raise Unfit(f'has the member "{name}", which {error}') from None
+            match encoded:
+                case bytes():
+                    data[offset : offset + len(encoded)] = encoded
+                case plan.Address():
+                    pointers.append((offset, encoded))
+                case plan.Packed():
+                    data[offset : offset + len(encoded.data)] = encoded.data
+                    pointers += [(offset + inner, address) for inner, address in encoded.pointers]
+                case plan.TensorMap():
+                    raise Unsupported(f'"{name}" is a tensor map inside a struct. Pass it as a parameter of its own.')
+        return plan.Packed(bytes(data), tuple(pointers)) if pointers else bytes(data)
+
+    def _repeated(self, value: Value, kind: types.Repeated, name: str) -> plan.Parameter:
+        items = value.data.tolist() if isinstance(value.data, np.ndarray) else value.data
+        if not isinstance(items, list) or len(items) != kind.count:
+            raise Unfit(f"must be a list of {kind.count} values, because {kind.spelling} is passed by value.")
+        element = kind.element
+        if isinstance(element, types.Scalar) and value.dtype not in (None, element.dtype):
+            raise Unfit(f"says {value.dtype}, but {kind.spelling} holds {element.dtype}.")
+        members: list[tuple[Value | None, types.Type, str, int]] = [
+            (parse_value(item, f"{name}[{index}]"), element, f"{name}[{index}]", index * element.size)
+            for index, item in enumerate(items)
+        ]
+        return self._compose(members, kind.size)
+
+    def _record(self, value: Value, kind: types.Record, name: str) -> plan.Parameter:
+        names = [member.name for member in kind.members]
+        if value.fields is None:
+            raise Unfit(f'must be {{"fields": {{...}}}} with the members of {kind.spelling}: {", ".join(names)}.')
+        for field in value.fields:
+            if field not in names:
+                raise Unfit(f"has the field {brief(field)}, which {kind.spelling} lacks. {suggest(field, names)}")
+        if missing := [field for field in names if field not in value.fields]:
+            raise Unfit(f"lacks the members {', '.join(missing)} of {kind.spelling}.")
+        members = [(value.fields[m.name], m.type, f"{name}.{m.name}", m.offset) for m in kind.members]
+        return self._compose(members, kind.size)
+
+    def _tensor_map(self, spec: requests.TensorMap, kind: types.Type, name: str) -> plan.Parameter:
+        by_value = isinstance(kind, types.TensorMap | types.Untyped) and kind.size == _TENSOR_MAP_BYTES
+        if not by_value and not (isinstance(kind, types.Pointer) and kind.dtype is None):
+            raise Unfit(f"is a tensor map, but the parameter is {kind.spelling}, not CUtensorMap.")
+        if not self._device.clusters:
+            raise Unsupported(f"tensor maps need a GPU of compute capability 9.0, and {self._device.id} is not one.")
+        index = self._table.entry(spec.array)
+        _check_tensor_map(spec, self._table.arrays[index])
+        self._table.writable.add(index)
+        encoded = plan.TensorMap(index, tuple(spec.box), spec.swizzle)
+        if by_value:
+            return encoded
+        holder = plan.Array(f"{name} (tensor map)", "uint8", (_TENSOR_MAP_BYTES,), _TENSOR_MAP_BYTES, encoded)
+        return plan.Address(self._table.add(holder))
+
+
+def _check_tensor_map(spec: requests.TensorMap, array: plan.Array) -> None:
+    size = SIZES[array.dtype]
+    row = spec.box[-1] * size
+    if len(spec.box) != len(array.shape) or not array.size or size > 8:
+        raise Unfit(f'has the "box" {spec.box}, which does not suit {array.dtype} of shape {list(array.shape)}.')
+    if max(spec.box) > 256 or row % 16:
+        raise Unfit(f'has the "box" {spec.box}. Each side is at most 256, and the last a multiple of 16 bytes.')
+    if len(array.shape) > 1 and array.shape[-1] * size % 16:
+        raise Unfit(f"maps rows of {array.shape[-1] * size} bytes, but they must be a multiple of 16. Pad the array.")
+    if spec.swizzle and row > spec.swizzle:
+        raise Unfit(f'has a "box" whose rows of {row} bytes are wider than its "swizzle" of {spec.swizzle}.')
