@@ -89,3 +89,23 @@ class Device(Protocol):
         By then, device printf has been written to file descriptor 1, even after a Fault,
         and a failed assert's message is either in the Fault or on descriptor 2.
         """
+
+
+class Gpu(Device, Protocol):
+    """What only a real GPU can do. Binding refuses the requests that would need it on any other device."""
+
+    def tensor_map(self, address: int, dtype: str, shape: Sequence[int], box: Sequence[int], swizzle: int) -> bytes:
+        """A tiled CUtensorMap over a C-order array."""
+
+    def reach(self, host: int) -> int:
+        """The address at which kernels see pinned host memory."""
+
+    def start_clock(self) -> None: ...
+
+    def stop_clock(self) -> None: ...
+
+    def elapsed_us(self) -> float:
+        """The device's time from `start_clock` to `stop_clock`, after `synchronize`."""
+
+    def occupancy(self, module: Module, symbol: str, launch: Launch) -> float:
+        """The share of a multiprocessor's warps that this launch's blocks can fill."""

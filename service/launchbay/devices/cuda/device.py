@@ -1,0 +1,163 @@
+"""One GPU's context. All work goes to its default stream."""
+
+import ctypes
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import cupy
+from cuda.bindings import driver
+
+from launchbay.devices.base import Access, Launch, Module
+from launchbay.devices.cuda.memory import Memory
+from launchbay.devices.cuda.module import STREAM, CudaModule
+from launchbay.devices.cuda.status import call
+from launchbay.protocol.dtypes import SIZES
+from launchbay.protocol.errors import InvalidLaunch
+from launchbay.protocol.results import DeviceInfo
+
+_flush_c_streams = ctypes.CDLL(None).fflush
+_STACK_BYTES = 1024
+_PRINTF_BYTES = 16 << 20
+_HALF_RATE_CAPABILITIES = ((7, 0), (7, 5), (8, 0))  # 64 float32 lanes a multiprocessor, where later ones have 128
+_MAP_TYPES = {"float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "FLOAT32", "float64": "FLOAT64"}
+_MAP_TYPES |= {"int32": "INT32", "int64": "INT64"}
+
+
+def _version(number: int) -> str:
+    return f"{number // 1000}.{number % 1000 // 10}"
+
+
+class CudaDevice:
+    """Without `pooled`, every allocation is the driver's own and of its exact size, as compute-sanitizer needs."""
+
+    def __init__(self, id: str, *, pooled: bool = True) -> None:
+        self._id = id
+        ordinal = int(id.removeprefix("cuda:"))
+        call(driver.cuInit(0))
+        self._handle = call(driver.cuDeviceGet(ordinal))
+        call(driver.cuCtxSetCurrent(call(driver.cuDevicePrimaryCtxRetain(self._handle))))
+        call(driver.cuCtxSetLimit(driver.CUlimit.CU_LIMIT_PRINTF_FIFO_SIZE, _PRINTF_BYTES))
+        self._memory = Memory(ordinal, pooled=pooled)
+        self._multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
+        self._events = [call(driver.cuEventCreate(0)) for _ in range(2)]
+
+    @staticmethod
+    def count() -> int:
+        return int(call(driver.cuDeviceGetCount()))
+
+    @staticmethod
+    def versions() -> tuple[str, str]:
+        """The driver's CUDA version, and the runtime's."""
+        return _version(call(driver.cuDriverGetVersion())), _version(cupy.cuda.runtime.runtimeGetVersion())
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call(driver.cuDeviceGetAttribute(attribute, self._handle)))
+
+    def describe(self) -> DeviceInfo:
+        get = self._attribute
+        capability = get("COMPUTE_CAPABILITY_MAJOR"), get("COMPUTE_CAPABILITY_MINOR")
+        lanes = 64 if capability in _HALF_RATE_CAPABILITIES else 128
+        memory = driver.cuMemGetInfo()
+        return DeviceInfo(
+            id=self._id,
+            backend="cuda",
+            name=call(driver.cuDeviceGetName(256, self._handle)).partition(b"\0")[0].decode(),
+            compute_capability="{}.{}".format(*capability),
+            multiprocessors=self._multiprocessors,
+            memory_bytes=call(memory),
+            free_memory_bytes=memory[1],
+            max_threads_per_block=get("MAX_THREADS_PER_BLOCK"),
+            max_shared_bytes=get("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+            max_block=(get("MAX_BLOCK_DIM_X"), get("MAX_BLOCK_DIM_Y"), get("MAX_BLOCK_DIM_Z")),
+            max_grid=(get("MAX_GRID_DIM_X"), get("MAX_GRID_DIM_Y"), get("MAX_GRID_DIM_Z")),
+            registers_per_block=get("MAX_REGISTERS_PER_BLOCK"),
+            clusters=bool(get("CLUSTER_LAUNCH")),
+            l2_cache_bytes=get("L2_CACHE_SIZE"),
+            peak_bytes_per_second=2e3 * get("MEMORY_CLOCK_RATE") * get("GLOBAL_MEMORY_BUS_WIDTH") / 8,
+            peak_float32_flops=2e3 * get("CLOCK_RATE") * lanes * self._multiprocessors,
+        )
+
+    def load(self, image: bytes) -> CudaModule:
+        return CudaModule(image, self._multiprocessors)
+
+    def allocate(self, size: int, *, protectable: bool = False) -> int:
+        return self._memory.allocate(size, protectable)
+
+    def protect(self, address: int, access: Access) -> None:
+        self._memory.protect(address, access)
+
+    def free(self, address: int) -> None:
+        self._memory.free(address)
+
+    def trim(self) -> None:
+        self._memory.trim()
+        # The driver grows every thread's stack for a kernel with large local arrays, and never shrinks it.
+        if call(driver.cuCtxGetLimit(driver.CUlimit.CU_LIMIT_STACK_SIZE)) > _STACK_BYTES:
+            call(driver.cuCtxSetLimit(driver.CUlimit.CU_LIMIT_STACK_SIZE, _STACK_BYTES))
+
+    def pin(self, host: int, size: int) -> None:
+        call(driver.cuMemHostRegister(host, size, driver.CU_MEMHOSTREGISTER_DEVICEMAP))
+
+    def unpin(self, host: int) -> None:
+        call(driver.cuMemHostUnregister(host))
+
+    def copy_in(self, address: int, host: int, size: int) -> None:
+        call(driver.cuMemcpyHtoDAsync(address, host, size, STREAM))
+
+    def copy_out(self, host: int, address: int, size: int) -> None:
+        call(driver.cuMemcpyDtoHAsync(host, address, size, STREAM))
+
+    def copy(self, address: int, source: int, size: int) -> None:
+        call(driver.cuMemcpyDtoDAsync(address, source, size, STREAM))
+
+    def zero(self, address: int, size: int) -> None:
+        call(driver.cuMemsetD8Async(address, 0, size, STREAM))
+
+    def reach(self, host: int) -> int:
+        """The address at which kernels see pinned host memory."""
+        return int(call(driver.cuMemHostGetDevicePointer(host, 0)))
+
+    def mark(self, host: int, value: int) -> None:
+        call(driver.cuStreamWriteValue32(STREAM, self.reach(host), value, 0))
+
+    def synchronize(self) -> None:
+        reply = driver.cuCtxSynchronize()
+        _flush_c_streams(None)
+        call(reply)
+
+    def tensor_map(self, address: int, dtype: str, shape: Sequence[int], box: Sequence[int], swizzle: int) -> bytes:
+        size = SIZES[dtype]
+        strides = [prod(shape[axis:]) * size for axis in range(len(shape) - 1, 0, -1)] or [0]
+        type_name = _MAP_TYPES.get(dtype, f"UINT{size * 8}")
+        swizzle_name = f"{swizzle}B" if swizzle else "NONE"
+        reply = driver.cuTensorMapEncodeTiled(
+            getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{type_name}"),
+            len(shape),
+            address,
+            [driver.cuuint64_t(extent) for extent in reversed(shape)],
+            [driver.cuuint64_t(stride) for stride in strides],
+            [driver.cuuint32_t(extent) for extent in reversed(box)],
+            [driver.cuuint32_t(1) for _ in box],
+            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle_name}"),
+            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_NONE,
+            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        encoded: Any = call(reply, InvalidLaunch)
+        return ctypes.string_at(encoded.getPtr(), 128)
+
+    def start_clock(self) -> None:
+        call(driver.cuEventRecord(self._events[0], STREAM))
+
+    def stop_clock(self) -> None:
+        call(driver.cuEventRecord(self._events[1], STREAM))
+
+    def elapsed_us(self) -> float:
+        return 1000 * float(call(driver.cuEventElapsedTime(*self._events)))
+
+    def occupancy(self, module: Module, symbol: str, launch: Launch) -> float:
+        assert isinstance(module, CudaModule)
+        threads = -(-prod(launch.block) // 32) * 32
+        return module.resident_blocks(symbol, launch) * threads / self._attribute("MAX_THREADS_PER_MULTIPROCESSOR")

@@ -1,0 +1,104 @@
+"""A run's arrays in one allocation, with guard bands between them that show writes just outside an array."""
+
+import random
+from collections.abc import Sequence
+
+from launchbay.devices.base import ALIGNMENT, Device
+from launchbay.protocol.requests import MAX_ARRAYS
+from launchbay.worker.host import HostMemory
+
+GUARD_BYTES = 2048
+_JOINED_ARRAY_BYTES = 16 << 10  # copying this much costs less than a second copy
+_JOINED_TOTAL_BYTES = 256 << 10
+_PATTERN_BYTES = _JOINED_TOTAL_BYTES + _JOINED_ARRAY_BYTES + (MAX_ARRAYS + 1) * (2 * GUARD_BYTES + 2 * ALIGNMENT)
+
+
+def _pattern() -> bytes:
+    """Bytes that read as moderate numbers of any float type, so that `x[i] += 1` changes them.
+
+    They vary with position, so that copying one array's band to another's shows too. None is 0, 1 or 255.
+    """
+    noise = random.Random(0).randbytes(_PATTERN_BYTES)
+    pattern = bytearray(noise.translate(bytes(2 + byte % 253 for byte in range(256))))
+    pattern[1::2] = noise[1::2].translate((b"\x3f\x40\x41\xbf\xc0\xc1" * 43)[:256])
+    return bytes(pattern)
+
+
+_PATTERN = _pattern()
+
+
+class Guards:
+    """The bands' content, and room to read them back."""
+
+    def __init__(self, device: Device) -> None:
+        self.memory = HostMemory(-1, 2 * _PATTERN_BYTES)
+        self.memory.bytes[:_PATTERN_BYTES] = _PATTERN
+        device.pin(self.memory.address, self.memory.size)
+
+
+class Arena:
+    """With no `guards`, each array is an allocation of its exact size, for a tool that checks accesses itself."""
+
+    def __init__(self, device: Device, guards: Guards | None, sizes: Sequence[int]) -> None:
+        self._device = device
+        self._guards = guards
+        self._sizes = sizes
+        self._blocks: list[tuple[int, int]] = []
+        self._spans: list[list[int]] = []  # [address, place in the pattern, size] of each copy
+        self._bands: list[tuple[int, int, int]] = []  # the same for each band
+        self.addresses: list[int] = []
+        if guards is None:
+            self.addresses = [self._allocate(size) for size in sizes]
+        elif sizes:
+            self._lay_out()
+
+    def _allocate(self, size: int) -> int:
+        address = self._device.allocate(size)
+        self._blocks.append((address, size))
+        return address
+
+    def _lay_out(self) -> None:
+        strides = [size + -size % ALIGNMENT + 2 * GUARD_BYTES for size in self._sizes]
+        address = self._allocate(sum(strides) + GUARD_BYTES)
+        span = [address, 0, GUARD_BYTES]
+        self._spans.append(span)
+        self._bands.append((address, 0, GUARD_BYTES))
+        address += GUARD_BYTES
+        for size, stride in zip(self._sizes, strides, strict=True):
+            self.addresses.append(address)
+            end, used = address + size, span[1] + span[2]
+            if size > _JOINED_ARRAY_BYTES or used > _JOINED_TOTAL_BYTES:
+                span = [end, used + end % ALIGNMENT, 0]
+                self._spans.append(span)
+            address += stride
+            span[2] = address - span[0]
+            self._bands.append((end, span[1] + end - span[0], address - end))
+
+    def arm(self) -> None:
+        """Write the bands. This overwrites small arrays, so it comes before they are filled."""
+        if self._guards is not None:
+            for address, place, size in self._spans:
+                self._device.copy_in(address, self._guards.memory.address + place, size)
+
+    def read_bands(self) -> None:
+        if self._guards is not None:
+            for address, place, size in self._spans:
+                self._device.copy_out(self._guards.memory.address + _PATTERN_BYTES + place, address, size)
+
+    def first_hit(self) -> int | None:
+        """The lowest changed address in any band, after `read_bands` and a synchronize."""
+        if self._guards is not None:
+            memory = self._guards.memory.bytes
+            for address, place, size in self._bands:
+                found = memory[_PATTERN_BYTES + place : _PATTERN_BYTES + place + size]
+                if not _PATTERN.startswith(found, place):
+                    memory[:_PATTERN_BYTES] = _PATTERN  # a kernel can reach pinned memory, and may have changed it
+                    return address + next(i for i, byte in enumerate(found) if byte != _PATTERN[place + i])
+        return None
+
+    def close(self, *, scrub: bool) -> None:
+        for address, size in self._blocks:
+            if scrub:
+                self._device.zero(address, size)
+            self._device.free(address)
+        self._blocks = []

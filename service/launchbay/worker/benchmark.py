@@ -1,0 +1,88 @@
+"""Times a run on the GPU's own clock, without the cost of launching."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from typing import cast
+
+from launchbay.binding import plan
+from launchbay.devices.base import Gpu
+from launchbay.worker.messages import Timings
+from launchbay.worker.resources import Resources
+from launchbay.worker.run import Allowance, Run
+
+_FEWEST_SAMPLES = 3
+_FEWEST_STEADY_SAMPLES = 15
+_MOST_SAMPLES = 2000
+_STEADY_SHARE, _STEADY_US = 0.002, 0.01  # the median's standard error at which sampling stops
+_ERROR_PER_DEVIATION = 1.2533 * 1.4826  # of a normal sample's median, from its median absolute deviation
+_CALIBRATION_SAMPLES = 15
+_GATED_LAUNCHES = 256  # the driver's queue is not much longer, and a full one would block behind the gate
+_GATE_CYCLES = 200_000_000
+_EMPTY_KERNEL_US = 0.9
+
+
+def _steady(samples: list[float]) -> bool:
+    if len(samples) < _FEWEST_STEADY_SAMPLES or len(samples) % 5:
+        return False
+    median = statistics.median(samples)
+    deviation = statistics.median(abs(sample - median) for sample in samples)
+    return bool(_ERROR_PER_DEVIATION * deviation / len(samples) ** 0.5 <= max(_STEADY_SHARE * median, _STEADY_US))
+
+
+class Stopwatch:
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self._gpu = cast(Gpu, resources.device)
+        self._tools = resources.tools
+        self._flag = resources.scratch.bytes
+        self._close_gate = self._tools.prepare("gate", 1, self._gpu.reach(resources.scratch.address), _GATE_CYCLES)
+
+    def _queue(self, starts: Iterable[Callable[[], None]]) -> None:
+        """Queue launches behind a waiting kernel, so that the clock never sees the host hand them over."""
+        self._flag[:4] = bytes(4)
+        self._close_gate()
+        self._gpu.start_clock()
+        for count, start in enumerate(starts):
+            start()
+            if count == _GATED_LAUNCHES:
+                self._flag[0] = 1
+        self._gpu.stop_clock()
+        self._flag[0] = 1
+
+    def _overhead_us(self) -> float:
+        """What the clock adds to a kernel's duration."""
+        nothing = self._tools.prepare("nothing", 1)
+        readings = []
+        for _ in range(_CALIBRATION_SAMPLES):
+            self._queue([nothing])
+            self._gpu.synchronize()
+            readings.append(self._gpu.elapsed_us())
+        return statistics.median(readings) - _EMPTY_KERNEL_US
+
+    def measure(self, run: Run, settings: plan.Measurement, allowance: Allowance) -> Timings:
+        """Leaves the arrays as the last sample left them."""
+        overhead = self._overhead_us()
+        sweep_bytes = 2 * (self._resources.info.l2_cache_bytes or 0) if settings.cold else 0
+        sweep = self._gpu.allocate(sweep_bytes)
+        samples: list[float] = []
+        give_up = time.monotonic() + settings.seconds
+        try:
+            while len(samples) < _FEWEST_SAMPLES or (
+                time.monotonic() < give_up and len(samples) < _MOST_SAMPLES and not _steady(samples)
+            ):
+                run.reset()
+                if sweep_bytes:
+                    self._tools.call("evict", sweep_bytes // 16, sweep, sweep_bytes // 16, 1 << 32)
+                allowance.used = 0
+                with allowance:
+                    self._queue(run.starts())
+                    run.settle()
+                samples.append(max(self._gpu.elapsed_us() - overhead, 0.01))
+                run.check_bands(allowance)
+                self._resources.printed.output.take()
+        finally:
+            self._gpu.free(sweep)
+        steps = run.steps(repeated=False)
+        occupancy = min(self._gpu.occupancy(run.modules[s.module], s.symbol, run.launches[s.number]) for s in steps)
+        return Timings(samples, occupancy)

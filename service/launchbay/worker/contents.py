@@ -1,0 +1,92 @@
+"""Puts arrays' initial content on the device."""
+
+from collections.abc import Hashable, Sequence
+from typing import cast
+
+from launchbay.binding import plan
+from launchbay.devices.base import Access, Device, Gpu
+from launchbay.worker.host import address_of
+from launchbay.worker.messages import Timings
+from launchbay.worker.resources import Resources
+from launchbay.worker.tools import FORMATS
+
+
+class Vault:
+    """What a job uses more than once, in pages that kernels cannot change: inputs to restore, and expected values."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self.addresses: dict[Hashable, int] = {}
+        self.reference_timings: Timings | None = None
+
+    def deposit(self, key: Hashable, source: int, size: int, access: Access) -> None:
+        address = self.addresses[key] = self._device.allocate(size, protectable=True)
+        self._device.copy(address, source, size)
+        self._device.protect(address, access)
+
+    def close(self) -> None:
+        while self.addresses:
+            self._device.free(self.addresses.popitem()[1])
+
+
+class Contents:
+    """One trial's inputs. With a `vault`, each is made once and copied from there afterwards."""
+
+    def __init__(self, resources: Resources, segments: Sequence[int], trial: int, vault: Vault | None) -> None:
+        self._resources = resources
+        self._device = resources.device
+        self._segments = segments
+        self.trial = trial
+        self._vault = vault
+
+    def restore(self, array: plan.Array, address: int) -> None:
+        if self._vault is None or array.source is None or isinstance(array.source, plan.Stored) or not array.size:
+            return self.make(array, address)
+        key = "input", self.trial, array
+        if key in self._vault.addresses:
+            self._device.copy(address, self._vault.addresses[key], array.size)
+        else:
+            self.make(array, address)
+            self._vault.deposit(key, address, array.size, "read")
+
+    def make(self, array: plan.Array, address: int) -> None:
+        if not array.size:
+            return
+        match source := array.source:
+            case None:
+                self._device.zero(address, array.size)
+            case plan.Staged():
+                self._resources.segments.upload(address, self._segments[source.segment], source.offset, array.size)
+            case plan.Stored():
+                self._device.copy(address, self._resources.buffers.address(source.buffer), array.size)
+            case plan.Converted(original):
+                temporary = self._device.allocate(original.size)
+                try:
+                    self.make(original, temporary)
+                    self._resources.tools.over("convert", array, address, temporary, FORMATS[original.dtype])
+                finally:
+                    self._device.free(temporary)
+            case plan.Fill() | plan.Range() | plan.Random():
+                self._resources.tools.generate(array, address, source, self.trial)
+            case _:
+                raise AssertionError("content that holds addresses is written by its run")
+
+
+def encode(value: plan.Parameter, device: Device, arrays: Sequence[plan.Array], addresses: Sequence[int]) -> bytes:
+    """A parameter's bytes, now that its arrays have addresses."""
+    if isinstance(value, plan.Address):
+        return (addresses[value.array] + value.offset).to_bytes(8, "little")
+    if isinstance(value, bytes):
+        return value
+    if isinstance(value, plan.TensorMap):
+        array = arrays[value.array]
+        return cast(Gpu, device).tensor_map(addresses[value.array], array.dtype, array.shape, value.box, value.swizzle)
+    data = bytearray(value.data)
+    for offset, pointer in value.pointers:
+        data[offset : offset + 8] = encode(pointer, device, arrays, addresses)
+    return bytes(data)
+
+
+def upload_bytes(device: Device, address: int, data: bytes) -> None:
+    device.copy_in(address, address_of(data), len(data))
+    device.synchronize()

@@ -1,0 +1,45 @@
+"""The worker's side of its conversation with the scheduler."""
+
+import os
+import socket
+from collections import deque
+from typing import Literal
+
+from launchbay.processes.channel import ChildChannel
+from launchbay.protocol.errors import from_problem
+from launchbay.worker import messages
+
+
+class Link:
+    def __init__(self, sock: socket.socket) -> None:
+        self._channel = ChildChannel[messages.ToWorker](sock, messages.ToWorker)
+        self._deferred: deque[messages.ToWorker] = deque()
+        self.send = self._channel.send
+        self._channel.receive()
+        self.status_fd = self._channel.fds.popleft()
+
+    def receive(self) -> messages.ToWorker:
+        return self._deferred.popleft() if self._deferred else self._channel.receive()
+
+    def _ask(self, need: messages.Need) -> messages.Image | messages.Memory:
+        self.send(need)
+        while True:
+            answer = self._channel.receive()
+            if isinstance(answer, messages.Refusal):
+                raise from_problem(answer.problem)
+            if isinstance(answer, messages.Image | messages.Memory):
+                return answer
+            self._deferred.append(answer)
+
+    def image(self, artifact: str) -> bytes:
+        answer = self._ask(messages.Need("image", artifact))
+        assert isinstance(answer, messages.Image)
+        return answer.data
+
+    def memory(self, kind: Literal["segment", "buffer"], id: str | int) -> tuple[int, messages.Memory]:
+        """A file descriptor, which the caller must close, and where in it the bytes are."""
+        answer = self._ask(messages.Need(kind, id))
+        assert isinstance(answer, messages.Memory)
+        fd = self._channel.fds.popleft()
+        os.set_inheritable(fd, False)
+        return fd, answer

@@ -1,0 +1,191 @@
+"""A worker's life: confine itself, open its device, then serve jobs until one leaves the device unusable."""
+
+import faulthandler
+import glob
+import os
+import site
+import socket
+import sys
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+import launchbay
+from launchbay.devices.base import Device, Fault
+from launchbay.processes.sandbox import confine
+from launchbay.protocol.errors import KernelFault, LaunchbayError, OutOfMemory, Unavailable, blame
+from launchbay.worker import messages
+from launchbay.worker.contents import Vault
+from launchbay.worker.job import Execution
+from launchbay.worker.link import Link
+from launchbay.worker.printed import Printed
+from launchbay.worker.resources import Resources
+from launchbay.worker.run import locate, whereabouts
+
+_SYSTEM = ("/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/sys", "/dev/urandom", "/dev/char")
+_PROC = ("/proc/self", "/proc/driver", "/proc/sys", "/proc/cpuinfo", "/proc/meminfo", "/proc/modules", "/proc/devices")
+
+
+def readable_paths() -> list[str]:
+    """Code and the driver's files: nothing that holds a key or anyone's data."""
+    libraries = [str(Path(sys.base_prefix, "lib")), *site.getsitepackages(), str(Path(launchbay.__file__).parent)]
+    return [*_SYSTEM, *_PROC, *libraries]
+
+
+def device_paths() -> list[str]:
+    return [*glob.glob("/dev/nvidia*"), "/dev/dxg", "/dev/null"]
+
+
+def _open_device(id: str, *, pooled: bool) -> tuple[Device, messages.Opened]:
+    if id.startswith("cpu"):
+        from launchbay.devices.cpu import CpuDevice
+
+        cpu = CpuDevice(id)
+        return cpu, messages.Opened(cpu.describe(), 0, None, None)
+    from launchbay.devices.cuda import CudaDevice
+
+    gpu = CudaDevice(id, pooled=pooled)
+    return gpu, messages.Opened(gpu.describe(), gpu.count(), *gpu.versions())
+
+
+def _count_gpus(device_id: str) -> int:
+    """So that the other cards can still be found when the first cannot be opened."""
+    try:
+        from launchbay.devices.cuda import CudaDevice
+
+        return CudaDevice.count() if device_id.startswith("cuda") else 0
+    except Exception:
+        return 0
+
+
+class Worker:
+    def __init__(self, link: Link, resources: Resources) -> None:
+        self._link = link
+        self._resources = resources
+        self._sessions: dict[int, Vault] = {}
+
+    def serve(self) -> None:
+        self._warm_up()
+        self._trim(buffers=False)
+        while True:
+            match message := self._link.receive():
+                case messages.Job():
+                    self._run(message)
+                case messages.Trim():
+                    self._trim(buffers=message.buffers)
+                case messages.Quit():
+                    return
+                case messages.Forget():
+                    for segment in message.segments:
+                        self._resources.segments.forget(segment)
+                    for session in self._sessions.keys() & message.sessions:
+                        self._sessions.pop(session).close()
+
+    def _warm_up(self) -> None:
+        """Pay for the first launch and copies now, and keep a little memory in the pool for the first job."""
+        device, scratch = self._resources.device, self._resources.scratch
+        self._reserve = device.allocate(256)
+        device.copy_in(self._reserve, scratch.address, 256)
+        device.zero(self._reserve, 256)
+        self._resources.tools.call("nothing", 1)
+        device.copy_out(scratch.address, self._reserve, 256)
+        device.synchronize()
+
+    def _trim(self, *, buffers: bool) -> None:
+        self._resources.buffers.shrink(empty=buffers)
+        self._resources.device.trim()
+        self._link.send(messages.Status(self._resources.device.describe().free_memory_bytes))
+
+    def _run(self, job: messages.Job) -> None:
+        resources = self._resources
+        resources.publish(job.serial)
+        vault = None
+        if job.session is not None:
+            vault = self._sessions.setdefault(job.session, Vault(resources.device))
+        elif job.plan.measurement is not None:
+            vault = Vault(resources.device)
+        execution = Execution(resources, job, vault)
+        answer: messages.Done | messages.Failed
+        try:
+            answer = execution.perform()
+        except Fault as fault:
+            answer = messages.Failed(self._explain(fault, execution).problem(), fault.fatal, execution.borrowed)
+        except LaunchbayError as error:
+            answer = messages.Failed(error.problem(), False, execution.borrowed and error.code == "out_of_bounds")
+            if isinstance(error, OutOfMemory) and vault is not None:
+                vault.close()
+        self._link.send(answer)
+        if isinstance(answer, messages.Failed):
+            if answer.fatal:
+                self._await_end()
+            resources.device.synchronize()
+            resources.printed.output.take()
+        execution.close()
+        if vault is not None and job.session is None:
+            vault.close()
+        resources.modules.shrink()
+        resources.buffers.shrink()
+
+    def _await_end(self) -> NoReturn:
+        """Tearing down a context delays other processes' launches, so the scheduler chooses the moment."""
+        while not isinstance(self._link.receive(), messages.Quit):
+            pass
+        raise EOFError
+
+    def _explain(self, fault: Fault, execution: Execution) -> LaunchbayError:
+        printed = self._resources.printed
+        assertion = printed.errors.take()[0].partition("\n")[0][:1000]
+        detail = f"the {execution.origin} failed: {fault.message}{locate(fault)}."
+        if assertion:
+            detail += f" {assertion}"
+        elif fault.line is None:
+            detail += ' Add "sanitize": "memory" to the request to find the line and the thread.'
+        error = KernelFault(detail, stdout=printed.output.take()[0], **whereabouts(fault))
+        return blame(error, execution.origin, self._resources.step)
+
+
+def work(sock: socket.socket, device_id: str, *, sandbox: bool, guarded: bool) -> None:
+    link = Link(sock)
+    printed = Printed()
+    faulthandler.enable(link.status_fd)
+    try:
+        if sandbox:
+            confine(readable_paths(), [*device_paths(), "/proc/self/task"])
+        device, opened = _open_device(device_id, pooled=guarded)
+        link.send(opened)
+        resources = Resources(device, opened.device, link, printed, guarded=guarded)
+    except Exception as error:
+        refusal = Unavailable(f"{device_id} cannot be opened: {error}.", gpus=_count_gpus(device_id))
+        link.send(messages.Failed(refusal.problem(), fatal=True))
+        return
+    try:
+        Worker(link, resources).serve()
+    except (EOFError, ConnectionError):
+        pass
+    except Exception:
+        traceback.print_exc()
+        failure = LaunchbayError("the worker failed unexpectedly. The server's log has the reason.")
+        link.send(messages.Failed(failure.problem(), fatal=True))
+
+
+def main(sock: socket.socket, device_id: str, sandbox: bool, tool: list[str], folder: str | None) -> None:
+    """With `tool`, become that command, which runs a worker of its own and may write to `folder`."""
+    if folder is None:
+        return work(sock, device_id, sandbox=sandbox, guarded=True)
+    if sandbox:
+        installation = str(Path(tool[0]).resolve().parent.parent)
+        readable = [
+            *readable_paths(),
+            sys.prefix,
+            installation,
+            *sys.path,
+            "/opt/nvidia",
+            "/proc",
+            "/bin",
+            "/etc/passwd",
+        ]
+        confine(readable, [*device_paths(), folder, "/dev/shm"], local_sockets=True)
+    os.set_inheritable(sock.fileno(), True)
+    os.chdir(folder)
+    worker = [sys.executable, "-P", "-m", "launchbay.worker.traced", str(sock.fileno()), device_id]
+    os.execve(tool[0], [*tool, *worker], os.environ | {"TMPDIR": folder, "HOME": folder})

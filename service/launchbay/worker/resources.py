@@ -1,0 +1,48 @@
+"""All that a worker holds for as long as it lives."""
+
+import os
+
+from launchbay.binding import plan
+from launchbay.devices.base import Device
+from launchbay.protocol.results import DeviceInfo
+from launchbay.worker import messages
+from launchbay.worker.arena import Guards
+from launchbay.worker.caches import Buffers, Modules
+from launchbay.worker.host import HostMemory
+from launchbay.worker.link import Link
+from launchbay.worker.printed import Printed
+from launchbay.worker.segments import Segments
+from launchbay.worker.tools import Tools
+
+_BUFFER_SHARE = 4  # a worker's cached buffers take at most a quarter of the device's memory
+_SCRATCH_BYTES = 1 << 16
+
+
+class Resources:
+    def __init__(self, device: Device, info: DeviceInfo, link: Link, printed: Printed, *, guarded: bool) -> None:
+        self.device = device
+        self.info = info
+        self.printed = printed
+        self.tools = Tools(device.load(link.image(messages.TOOLS)))
+        self.guards = Guards(device) if guarded else None
+        self.segments = Segments(device, link)
+        self.modules = Modules(device, link)
+        self.buffers = Buffers(device, link, info.memory_bytes // _BUFFER_SHARE)
+        self.status = HostMemory(link.status_fd, messages.STATUS_BYTES, populate=True)
+        self.step_marker = self.status.address + messages.PAGE_BYTES
+        device.pin(self.step_marker, messages.PAGE_BYTES)
+        self.scratch = HostMemory(-1, _SCRATCH_BYTES)
+        device.pin(self.scratch.address, self.scratch.size)
+        os.lseek(link.status_fd, messages.STATUS_BYTES, os.SEEK_SET)
+
+    def publish(self, serial: int, origin: plan.Origin = "kernel", deadline: float = 0) -> None:
+        messages.STATUS.pack_into(self.status.bytes, 0, serial, origin == "reference", deadline)
+
+    @property
+    def step(self) -> int | None:
+        return messages.marked_step(self.status.bytes)
+
+    @step.setter
+    def step(self, number: int | None) -> None:
+        marker = messages.NO_STEP if number is None else number
+        self.status.bytes[messages.PAGE_BYTES : messages.PAGE_BYTES + 4] = marker.to_bytes(4, "little")

@@ -1,0 +1,211 @@
+"""One program on the device: its arrays, its modules and its launches."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from launchbay.binding import plan
+from launchbay.devices.base import Fault, Launch, Module
+from launchbay.protocol.dtypes import SIZES
+from launchbay.protocol.errors import LaunchbayError, OutOfBounds, blame
+from launchbay.worker.arena import GUARD_BYTES, Arena
+from launchbay.worker.contents import Contents, encode, upload_bytes
+from launchbay.worker.messages import timed_out
+from launchbay.worker.resources import Resources
+
+_SMALLEST_BORROWED = 8 << 20  # copying less takes a few microseconds
+_SMALLEST_UNTIMED_SETUP = 16 << 20
+
+
+class Allowance:
+    """The device time that is left to one origin. The scheduler ends a worker that runs past the published deadline."""
+
+    def __init__(self, resources: Resources, serial: int, origin: plan.Origin, seconds: float) -> None:
+        self._resources = resources
+        self._serial = serial
+        self._origin = origin
+        self._seconds = seconds
+        self.used = 0.0
+
+    def __enter__(self) -> None:
+        self._started = time.monotonic()
+        self._resources.publish(self._serial, self._origin, self._started + self._seconds - self.used)
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._resources.publish(self._serial, self._origin)
+        self.used += time.monotonic() - self._started
+        if self.used > self._seconds and failure is None:
+            raise timed_out(self._seconds, self._origin, self._resources.step)
+
+
+def _steps(loop: plan.Loop, *, repeated: bool) -> Iterator[plan.Step]:
+    for _ in range(loop.repeat if repeated else 1):
+        for item in loop.body:
+            if isinstance(item, plan.Step):
+                yield item
+            else:
+                yield from _steps(item, repeated=repeated)
+
+
+class Run:
+    def __init__(self, resources: Resources, spec: plan.Run, contents: Contents, *, borrow: bool) -> None:
+        self.spec = spec
+        self._resources = resources
+        self._device = resources.device
+        self._contents = contents
+        self.borrowed = {
+            index: resources.buffers.address(array.source.buffer)
+            for index, array in enumerate(spec.arrays)
+            if borrow
+            and isinstance(array.source, plan.Stored)
+            and array.size >= _SMALLEST_BORROWED
+            and index not in spec.writable
+        }
+        sizes = [0 if index in self.borrowed else array.size for index, array in enumerate(spec.arrays)]
+        self._large = sum(sizes) >= _SMALLEST_UNTIMED_SETUP
+        self._arena = Arena(self._device, resources.guards, sizes)
+        self.addresses = [self.borrowed.get(index, address) for index, address in enumerate(self._arena.addresses)]
+        self.modules: list[Module] = []
+        self.launches: dict[int | None, Launch] = {}
+        self._starts: dict[int | None, Callable[[], None]] = {}
+
+    def steps(self, *, repeated: bool = True) -> Iterator[plan.Step]:
+        return _steps(self.spec.program, repeated=repeated)
+
+    def starts(self) -> Iterator[Callable[[], None]]:
+        return (self._starts[step.number] for step in self.steps())
+
+    def reset(self) -> None:
+        """Bring arrays and module variables to the request's values."""
+        self._resources.step = None
+        if not self.modules or any(module.fresh for module in self.spec.modules):
+            self._load()
+        self._arena.arm()
+        for index, array in enumerate(self.spec.arrays):
+            if isinstance(array.source, plan.Packed | plan.TensorMap):
+                upload_bytes(self._device, self.addresses[index], self._encode(array.source))
+            elif index not in self.borrowed:
+                self._contents.restore(array, self.addresses[index])
+        for variable in self.spec.variables:
+            if variable.given:
+                self._device.copy(self._home(variable), self.addresses[variable.array], self._size(variable))
+        if self._large:
+            self._device.synchronize()
+
+    def _encode(self, value: plan.Parameter) -> bytes:
+        return encode(value, self._device, self.spec.arrays, self.addresses)
+
+    def _home(self, variable: plan.Variable) -> int:
+        return self.modules[variable.module].variable(variable.symbol)
+
+    def _size(self, variable: plan.Variable) -> int:
+        return self.spec.arrays[variable.array].size
+
+    def _load(self) -> None:
+        self._unload()
+        for module in self.spec.modules:
+            self.modules.append(self._resources.modules.load(module))
+        extents = [(address, array.size) for address, array in zip(self.addresses, self.spec.arrays, strict=True)]
+        for step in self.steps(repeated=False):
+            try:
+                params = [self._encode(param) for param in step.params]
+                launch = Launch(
+                    step.grid, step.block, params, step.shared_bytes, step.cluster, step.cooperative, extents
+                )
+                self.launches[step.number] = launch
+                self._starts[step.number] = self.modules[step.module].prepare(step.symbol, launch)
+            except LaunchbayError as error:
+                raise blame(error, self.spec.origin, step.number) from None
+
+    def _unload(self) -> None:
+        for spec, module in zip(self.spec.modules, self.modules, strict=False):
+            if spec.fresh:
+                module.unload()
+        self.modules = []
+
+    def execute(self, allowance: Allowance) -> None:
+        """Run the program from the request's values, and check the guard bands."""
+        self.reset()
+        number = None
+        try:
+            with allowance:
+                try:
+                    for step in self.steps():
+                        if (number := step.number) is not None:
+                            self._device.mark(self._resources.step_marker, number)
+                        self._starts[number]()
+                finally:
+                    self.settle()
+        except Fault as fault:
+            if fault.address is not None and (error := self._outside(fault.address, self._resources.step, fault)):
+                raise error from None
+            raise
+        except LaunchbayError as error:
+            raise blame(error, self.spec.origin, number) from None
+        self.check_bands(allowance)
+
+    def settle(self) -> None:
+        """Wait for the launches, and fetch the module variables and the guard bands."""
+        for variable in reversed(self.spec.variables):
+            self._device.copy(self.addresses[variable.array], self._home(variable), self._size(variable))
+        self._arena.read_bands()
+        self._device.synchronize()
+
+    def check_bands(self, allowance: Allowance) -> None:
+        hit = self._arena.first_hit()
+        if hit is not None:
+            step, hit = self._find_culprit(allowance) or (None, hit)
+            unplaced = OutOfBounds(f"the {self.spec.origin} wrote outside its arrays.", argument=None, index=None)
+            raise self._outside(hit, step, None) or blame(unplaced, self.spec.origin, step)
+
+    def _find_culprit(self, allowance: Allowance) -> tuple[int | None, int] | None:
+        """Run the steps again one by one, for as long as a second allows, to see which first touches a band."""
+        if None in self._starts:
+            return None
+        self.reset()
+        allowance.used = 0
+        give_up = time.monotonic() + 1
+        with allowance:
+            for step in self.steps():
+                self._starts[step.number]()
+                self.settle()
+                if (hit := self._arena.first_hit()) is not None:
+                    return step.number, hit
+                if time.monotonic() > give_up:
+                    break
+        return None
+
+    def _outside(self, address: int, step: int | None, fault: Fault | None) -> LaunchbayError | None:
+        """The error for an access at this address, if it is near an array."""
+        near = [
+            (max(start - address, address - (start + array.size) + 1), start, array)
+            for start, array in zip(self.addresses, self.spec.arrays, strict=True)
+        ]
+        distance, start, array = min(near, key=lambda each: each[0], default=(0, 0, None))
+        if array is None or not 0 < distance <= 2 * GUARD_BYTES:
+            return None
+        index, count = (address - start) // SIZES[array.dtype], array.size // SIZES[array.dtype]
+        action = "wrote" if fault is None else "accessed"
+        detail = (
+            f'the {self.spec.origin} {action} element {index} of "{array.name}", which has {count} elements'
+            f"{locate(fault)}. Check the index against the array's length, or make the array larger."
+        )
+        return blame(
+            OutOfBounds(detail, argument=array.name, index=index, **whereabouts(fault)), self.spec.origin, step
+        )
+
+    def close(self, *, scrub: bool) -> None:
+        self._arena.close(scrub=scrub)
+        self._unload()
+
+
+def whereabouts(fault: Fault | None) -> dict[str, object]:
+    """What the device knows of where a fault happened."""
+    known = {name: getattr(fault, name, None) for name in ("file", "line", "thread", "block")}
+    return {name: value for name, value in known.items() if value is not None}
+
+
+def locate(fault: Fault | None) -> str:
+    if fault is None or fault.thread is None or fault.block is None:
+        return ""
+    line = f"line {fault.line}, " if fault.line else ""
+    return f" ({line}thread {list(fault.thread)} of block {list(fault.block)})"

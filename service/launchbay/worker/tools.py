@@ -1,0 +1,76 @@
+"""Calls the service's own kernels, which are in tools.cu."""
+
+import struct
+from collections.abc import Callable
+from math import prod
+
+import ml_dtypes
+
+from launchbay.binding import plan
+from launchbay.devices.base import Launch, Module
+from launchbay.protocol.dtypes import COMPONENTS, DTYPES, FLOATS, SIZES
+from launchbay.worker.messages import TOOL_PREFIX
+
+_BLOCK = 256
+_MOST_BLOCKS = 4096
+_UNSIGNED, _SIGNED, _FLOAT = range(3)
+_pack_double = struct.Struct("<d").pack
+
+
+def _format(dtype: str) -> bytes:
+    if dtype in FLOATS:
+        info = ml_dtypes.finfo(DTYPES[dtype])
+        return struct.pack("4i", _FLOAT, SIZES[dtype], info.nexp, info.nmant)
+    return struct.pack("4i", _SIGNED if dtype.startswith("int") else _UNSIGNED, SIZES[dtype], 0, 0)
+
+
+FORMATS = {dtype: _format(COMPONENTS.get(dtype, dtype)) for dtype in DTYPES}
+
+
+def lanes(dtype: str) -> int:
+    return 2 if dtype in COMPONENTS else 1
+
+
+def _param(value: int | float | bytes) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    return _pack_double(value) if isinstance(value, float) else value.to_bytes(8, "little")
+
+
+class Tools:
+    def __init__(self, module: Module) -> None:
+        self._module = module
+
+    def prepare(self, kernel: str, threads: int, *params: int | float | bytes) -> Callable[[], None]:
+        """Integers are passed as 64 bits and floats as doubles. The kernels loop over what the grid does not cover."""
+        block = min(_BLOCK, threads + -threads % 32)
+        launch = Launch((min(-(-threads // block), _MOST_BLOCKS), 1, 1), (block, 1, 1), list(map(_param, params)))
+        return self._module.prepare(TOOL_PREFIX + kernel, launch)
+
+    def call(self, kernel: str, threads: int, *params: int | float | bytes) -> None:
+        self.prepare(kernel, threads, *params)()
+
+    def over(self, kernel: str, array: plan.Array, address: int, *params: int | float | bytes) -> None:
+        """Run one of the kernels that write every component of an array."""
+        count = prod(array.shape) * lanes(array.dtype)
+        self.call(kernel, count, address, count, FORMATS[array.dtype], *params)
+
+    def generate(
+        self, array: plan.Array, address: int, source: plan.Fill | plan.Range | plan.Random, trial: int
+    ) -> None:
+        floats = COMPONENTS.get(array.dtype, array.dtype) in FLOATS
+        if isinstance(source, plan.Fill):
+            size = len(source.element) // lanes(array.dtype)
+            halves = source.element[:size], source.element[-size:]
+            return self.over("fill", array, address, *(half.ljust(8, b"\0") for half in halves))
+        if isinstance(source, plan.Range):
+            return self.over("float_range" if floats else "integer_range", array, address, source.start, source.step)
+        seed = plan.trial_seed(source.seed, trial)
+        if source.distribution == "permutation":
+            half_bits = max(3, -(-(prod(array.shape) - 1).bit_length() // 2))
+            return self.over("permutation", array, address, seed, half_bits)
+        if floats:
+            return self.over(
+                f"float_{source.distribution}", array, address, seed, source.base, source.width, *source.bounds
+            )
+        return self.over("integer_uniform", array, address, seed, source.base, source.width)
