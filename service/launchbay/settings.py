@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, ByteSize, Field, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, ByteSize, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -57,4 +57,5 @@ class Settings(BaseSettings):
     max_workers: PositiveInt = 8
     idle_seconds: PositiveFloat = 300
     stall_seconds: PositiveFloat = 30
+    linger_seconds: NonNegativeFloat | None = None
     drain_seconds: PositiveFloat = 25

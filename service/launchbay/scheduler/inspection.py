@@ -1,0 +1,96 @@
+"""Runs a ticket in a one-off worker under compute-sanitizer or Nsight Compute, and reads the tool's report."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from launchbay.protocol.errors import KernelFault, LaunchbayError, SanitizerError, Unavailable, Unsupported
+from launchbay.scheduler import reports
+from launchbay.scheduler.lane import Lane
+from launchbay.scheduler.ticket import Ticket
+from launchbay.worker.messages import TOOL_PREFIX
+
+_SANITIZER_TOOLS = {"memory": "memcheck", "race": "racecheck", "sync": "synccheck"}
+_SECTIONS = ("SpeedOfLight", "Occupancy", "MemoryWorkloadAnalysis", "LaunchStats")
+_MOST_FINDINGS = 20
+_MOST_PROFILED_LAUNCHES = 16
+_MOST_AT_ONCE = 2
+_EXIT_SECONDS = 30
+_REPORT = "report.txt"
+_MOST_REPORT_BYTES = 4 << 20
+
+
+def _find(program: str, package: str) -> str:
+    toolkit = os.environ.get("CUDA_HOME", "/usr/local/cuda")
+    path = shutil.which(program) or shutil.which(program, path=f"{toolkit}/bin")
+    if path is None:
+        raise Unsupported(
+            f"{program} is not installed on the server. It comes with the CUDA toolkit, "
+            f"and as the package {package} in NVIDIA's repositories. Put it on the server's PATH."
+        )
+    return path
+
+
+class Inspector:
+    def __init__(self) -> None:
+        self._turns = asyncio.Semaphore(_MOST_AT_ONCE)
+
+    async def _run(self, lane: Lane, ticket: Ticket, command: list[str]) -> tuple[str, LaunchbayError | None]:
+        """The report, and the kernel's fault if it had one."""
+        fault = None
+        async with self._turns:
+            with tempfile.TemporaryDirectory(prefix="launchbay-", ignore_cleanup_errors=True) as folder:
+                report = Path(folder, _REPORT)
+                report.touch()
+                try:
+                    worker = await lane.crew.start_worker([*command, "--log-file", str(report)], folder)
+                except Unavailable as error:
+                    reason = report.read_text(errors="replace")[-1000:].strip() or error.detail
+                    raise Unsupported(f"{Path(command[0]).name} cannot run on {lane.id}: {reason}") from None
+                try:
+                    try:
+                        await lane.run(ticket, worker)
+                    except KernelFault as error:
+                        fault = error
+                    worker.quit()
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(worker.gone.wait(), _EXIT_SECONDS)
+                finally:
+                    worker.kill()
+                with report.open(errors="replace") as file:
+                    return file.read(_MOST_REPORT_BYTES), fault
+
+    async def sanitize(self, lane: Lane, ticket: Ticket, kind: str) -> None:
+        command = [_find("compute-sanitizer", "cuda-sanitizer"), "--tool", _SANITIZER_TOOLS[kind]]
+        command += ["--show-backtrace", "device", "--print-limit", str(_MOST_FINDINGS), "--report-api-errors", "no"]
+        command += ["--kernel-name-exclude", f"kns={TOOL_PREFIX}"]
+        command += (
+            ["--racecheck-report", "hazard"] if kind == "race" else ["--padding", "1024"] if kind == "memory" else []
+        )
+        report, fault = await self._run(lane, ticket, command)
+        if findings := reports.findings(report):
+            first = findings[0]
+            where = f" at line {first['line']}" if first["line"] else ""
+            where += f", in thread {first['thread']} of block {first['block']}"
+            detail = f"compute-sanitizer found: {first['message']}{where}."
+            raise SanitizerError(detail, findings=findings, origin="kernel")
+        if fault is not None:
+            raise fault
+        if not reports.is_clean(report):
+            raise Unsupported(f"compute-sanitizer did not check the launch on {lane.id}: {report[-1000:].strip()}")
+
+    async def profile(self, lane: Lane, ticket: Ticket) -> dict[str, Any]:
+        command = [_find("ncu", "cuda-nsight-compute"), "--csv", "--page", "raw", "--print-units", "base"]
+        command += ["--clock-control", "none", "--launch-count", str(_MOST_PROFILED_LAUNCHES)]
+        command += ["--kernel-name", f"regex:^(?!{TOOL_PREFIX})"]
+        command += [word for section in _SECTIONS for word in ("--section", section)]
+        report, fault = await self._run(lane, ticket, command)
+        if fault is not None:
+            raise fault
+        if not (launches := reports.profiled_launches(report)):
+            raise Unsupported(f"Nsight Compute could not profile on {lane.id}: {report[-1000:].strip()}")
+        return launches[0] | ({"launches": launches} if len(launches) > 1 else {})

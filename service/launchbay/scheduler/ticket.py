@@ -1,0 +1,34 @@
+"""A plan on its way through a queue and a worker."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from launchbay.binding.plan import Plan
+from launchbay.scheduler.staging import Segment
+from launchbay.store import StoredBuffer
+from launchbay.worker.messages import Done
+
+
+@dataclass(slots=True, eq=False)
+class Ticket:
+    owner: str
+    plan: Plan
+    segments: list[Segment]
+    images: Mapping[str, bytes]  # by artifact id
+    open_buffer: Callable[[str, str], StoredBuffer]  # blocks
+    session: int | None = None
+    borrow: bool = True
+    attempts: int = 0
+    queued_at: float = field(default_factory=time.monotonic)
+    started_at: float = 0.0
+    result: asyncio.Future[Done] = field(default_factory=asyncio.Future)
+
+    def fail(self, error: Exception) -> None:
+        if not self.result.done():
+            self.result.set_exception(error)
+
+    def abandon_segments(self) -> None:
+        for segment in self.segments:
+            segment.reusable = False
