@@ -1,0 +1,1 @@
+"""The HTTP service. This process never creates a CUDA context."""

@@ -1,0 +1,157 @@
+"""Reads a request in any of its three forms: JSON, safetensors or multipart."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Any
+
+import multipart
+
+from launchbay.api.exchange import Exchange
+from launchbay.api.translator import is_quick
+from launchbay.binding.inputs import Part
+from launchbay.protocol import npy, safetensors
+from launchbay.protocol.dtypes import NAMES
+from launchbay.protocol.errors import InvalidRequest, TooLarge
+from launchbay.protocol.requests import MAX_ARRAYS, brief
+
+_UNMETERED_BYTES = 64 << 10
+_LARGEST_INLINE_BYTES = 1 << 20
+_MOST_PARTS = 4 * MAX_ARRAYS
+
+
+@dataclass(slots=True)
+class Received:
+    """`pending` are the tensors whose bytes have not been read yet."""
+
+    fields: Any
+    parts: dict[str, Part] = field(default_factory=dict)
+    pending: list[safetensors.Tensor] = field(default_factory=list)
+    heavy: bool = False  # converting its arrays would stall the event loop
+
+
+def media_type(exchange: Exchange) -> str:
+    return exchange.header(b"content-type").partition(";")[0].strip().lower()
+
+
+def _too_large(what: str, limit: int) -> TooLarge:
+    return TooLarge(f"{what} has more than {limit} bytes. Send large arrays as safetensors tensors.", limit=limit)
+
+
+async def _reserve(exchange: Exchange, size: int | None, limit: int, what: str) -> None:
+    """A body of unknown length is counted at its limit."""
+    if size is not None and size > limit:
+        raise _too_large(what, limit)
+    if size is None or size > _UNMETERED_BYTES:
+        bodies = exchange.service.bodies
+        size = size or min(limit, bodies.share)
+        await bodies.acquire(exchange.owner, size)
+        exchange.on_close(bodies.release, exchange.owner, size)
+
+
+async def read_whole(exchange: Exchange, limit: int, what: str) -> bytes:
+    await _reserve(exchange, exchange.body.length, limit, what)
+    chunks, size = [], 0
+    while chunk := await exchange.body.next():
+        size += len(chunk)
+        if size > limit:
+            raise _too_large(what, limit)
+        chunks.append(bytes(chunk))
+    return b"".join(chunks) if size < 8 * _LARGEST_INLINE_BYTES else await asyncio.to_thread(b"".join, chunks)
+
+
+async def read_tensor_header(exchange: Exchange) -> tuple[list[safetensors.Tensor], dict[str, str]]:
+    body = exchange.body
+    size = safetensors.header_length(await body.read(safetensors.PREFIX_BYTES))
+    if body.length is not None and size > body.length - safetensors.PREFIX_BYTES:
+        raise InvalidRequest(f"the body is not safetensors: its first 8 bytes give a header of {size} bytes.")
+    limit = exchange.service.settings.max_code_bytes + _LARGEST_INLINE_BYTES
+    await _reserve(exchange, size, limit, "the safetensors header")
+    tensors, metadata = safetensors.decode_header(await body.read(size))
+    total = safetensors.PREFIX_BYTES + size + (tensors[-1].end if tensors else 0)
+    if body.length not in (None, total):
+        raise InvalidRequest(f"the safetensors header describes {total} bytes, but the body has {body.length}.")
+    return tensors, metadata
+
+
+async def _read_safetensors(exchange: Exchange) -> Received:
+    tensors, metadata = await read_tensor_header(exchange)
+    if "request" not in metadata:
+        raise InvalidRequest('the safetensors body needs the JSON request as its metadata entry "request".')
+    text = metadata["request"].encode()
+    parts = {tensor.name: Part(tensor.dtype, tensor.shape) for tensor in tensors}
+    return Received(await exchange.service.translator.parse(text), parts, tensors, not is_quick(text))
+
+
+async def _read_form(exchange: Exchange) -> list[tuple[multipart.MultipartSegment, bytearray]]:
+    limit = exchange.service.bodies.share
+    await _reserve(exchange, exchange.body.length, limit, "the multipart body")
+    boundary = multipart.parse_options_header(exchange.header(b"content-type"))[1].get("boundary", "")
+    segments: list[tuple[multipart.MultipartSegment, bytearray]] = []
+    try:
+        with multipart.PushMultipartParser(boundary, max_segment_count=_MOST_PARTS) as parser:
+            while not parser.closed:
+                if exchange.body.arrived > limit:
+                    raise _too_large("the multipart body", limit)
+                for event in parser.parse(bytes(await exchange.body.next())):
+                    if isinstance(event, multipart.MultipartSegment):
+                        segments.append((event, bytearray()))
+                    elif event:
+                        segments[-1][1].extend(event)
+    except multipart.MultipartError as error:
+        raise InvalidRequest(f"the multipart body is malformed: {error}.") from None
+    return segments
+
+
+def _array_part(name: str, content: bytearray) -> Part:
+    try:
+        values = npy.decode(content)
+    except InvalidRequest as error:
+        raise InvalidRequest(f"the part {brief(name)} is taken as an array, but {error.detail}") from None
+    return Part(NAMES[values.dtype], values.shape, values)
+
+
+async def _read_multipart(exchange: Exchange) -> Received:
+    received = Received({})
+    code: dict[str, Any] = {}
+    headers: dict[str, str] = {}
+    seen = set()
+    for segment, content in await _read_form(exchange):
+        name = segment.name
+        identity = (name, segment.filename if name == "header" else None)
+        if identity in seen or identity == ("header", None):
+            raise InvalidRequest(f"the part {brief(name)} comes twice, or is a header without a file name of its own.")
+        seen.add(identity)
+        heavy = len(content) > _LARGEST_INLINE_BYTES
+        if name == "request":
+            if len(content) > (limit := exchange.service.settings.max_json_bytes):
+                raise _too_large('the part "request"', limit)
+            received.fields = await exchange.service.translator.parse(bytes(content))
+            received.heavy = not is_quick(bytes(content))
+        elif name == "header":
+            headers[segment.filename] = content.decode(errors="replace")
+        elif name in ("source", "ptx", "binary"):
+            code[name] = bytes(content) if name == "binary" else content.decode(errors="replace")
+        else:
+            received.parts[name] = (
+                await asyncio.to_thread(_array_part, name, content) if heavy else _array_part(name, content)
+            )
+    if isinstance(received.fields, dict):
+        if twice := code.keys() & received.fields.keys():
+            raise InvalidRequest(f'"{min(twice)}" is both a part and a field of the part "request". Send it once.')
+        stated = received.fields.get("headers") or {}
+        if headers and isinstance(stated, dict):
+            code["headers"] = stated | headers
+        received.fields |= code
+    return received
+
+
+async def read_request(exchange: Exchange) -> Received:
+    if exchange.headers.get(b"content-encoding", b"identity") != b"identity":
+        raise InvalidRequest("the body is compressed, which the service does not accept. Leave out Content-Encoding.")
+    form = media_type(exchange)
+    if form == safetensors.MEDIA_TYPE:
+        return await _read_safetensors(exchange)
+    if form == "multipart/form-data":
+        return await _read_multipart(exchange)
+    text = await read_whole(exchange, exchange.service.settings.max_json_bytes, "the JSON body")
+    return Received(await exchange.service.translator.parse(text), heavy=not is_quick(text))

@@ -1,0 +1,137 @@
+"""The routes under /buffers."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from math import prod
+
+from launchbay.api.bodies import media_type, read_request, read_tensor_header, read_whole
+from launchbay.api.exchange import Answer, Exchange
+from launchbay.api.modules import NO_CONTENT
+from launchbay.api.replies import encode_json, json_answer, wants_safetensors
+from launchbay.binding.inputs import Part, content_of, relabel
+from launchbay.binding.numbers import Unfit
+from launchbay.protocol import npy, safetensors
+from launchbay.protocol.dtypes import NAMES, SIZES, raw_bytes
+from launchbay.protocol.errors import InvalidRequest
+from launchbay.protocol.requests import Value, validate
+from launchbay.protocol.results import BufferInfo
+from launchbay.store import StoredBuffer
+
+_CHUNK_BYTES = 8 << 20
+_NPY_MAGIC = b"\x93NUMPY"
+
+
+async def _stream(exchange: Exchange, dtype: str, shape: tuple[int, ...]) -> BufferInfo:
+    """Store the rest of the body, receiving each chunk while the one before it is written."""
+    service, owner = exchange.service, exchange.owner
+    size = prod(shape) * SIZES[dtype]
+    chunk_bytes = max(1, min(size, _CHUNK_BYTES))
+    await service.bodies.acquire(owner, 2 * chunk_bytes)
+    exchange.on_close(service.bodies.release, owner, 2 * chunk_bytes)
+    writer = await asyncio.to_thread(service.store.buffers.writer, owner, dtype, shape)
+    loop = asyncio.get_running_loop()
+    exchange.on_close(loop.run_in_executor, None, writer.close)
+    spare, current = (memoryview(bytearray(chunk_bytes)) for _ in range(2))
+    writing: asyncio.Future[None] | None = None
+    try:
+        for start in range(0, size, chunk_bytes):
+            chunk = current[: size - start]
+            await exchange.body.read_into(chunk)
+            if writing is not None:
+                await writing
+            writing = loop.run_in_executor(None, writer.write, chunk)
+            spare, current = current, spare
+        await exchange.body.require_end()
+        if writing is not None:
+            await writing
+    finally:
+        if writing is not None:
+            writing.cancel()
+    return await asyncio.to_thread(writer.commit)
+
+
+async def _put(exchange: Exchange, part: Part, stated: Value) -> BufferInfo:
+    dtype, shape = relabel(stated, part.dtype, part.shape)
+    if part.values is None:
+        return await _stream(exchange, dtype, shape)
+    return await asyncio.to_thread(
+        exchange.service.store.buffers.put, exchange.owner, dtype, shape, raw_bytes(part.values)
+    )
+
+
+async def _npy_part(exchange: Exchange) -> Part:
+    header = npy.read_header(await exchange.body.peek(npy.MAX_HEADER_BYTES))
+    if header.fortran_order or header.stored.byteorder == ">":
+        values = await asyncio.to_thread(
+            npy.decode, await read_whole(exchange, exchange.service.bodies.share, "the .npy body")
+        )
+        return Part(NAMES[values.dtype], values.shape, values)
+    await exchange.body.read(header.offset)
+    return Part(header.dtype, header.shape)
+
+
+async def _read_array(exchange: Exchange) -> tuple[Part, Value]:
+    """The array, and what the request says of its dtype and shape."""
+    form = media_type(exchange)
+    if form == npy.MEDIA_TYPE or await exchange.body.peek(len(_NPY_MAGIC)) == _NPY_MAGIC:
+        return await _npy_part(exchange), Value()
+    if form == safetensors.MEDIA_TYPE:
+        tensors, metadata = await read_tensor_header(exchange)
+        parts = [Part(tensor.dtype, tensor.shape) for tensor in tensors]
+        stated = validate(Value, await exchange.service.translator.parse(metadata.get("request", "{}").encode()))
+    else:
+        received = await read_request(exchange)
+        parts, stated = list(received.parts.values()), validate(Value, received.fields)
+        if not parts:
+            if stated.dtype is None or stated.content not in ("data", "base64"):
+                raise Unfit(
+                    'needs a "dtype", and "data" or "base64". To store a generated array, "keep" it from a launch.'
+                )
+            shape, values = await asyncio.to_thread(content_of, stated, stated.dtype, None)
+            return Part(stated.dtype, shape, values), Value()
+    if len(parts) != 1 or stated.content is not None:
+        raise InvalidRequest(f"a buffer is one array, and the body has {len(parts) + (stated.content is not None)}.")
+    return parts[0], stated
+
+
+async def store_buffer(exchange: Exchange) -> Answer:
+    """Store one array. It is on disk before the answer, and its id is a hash of its content."""
+    try:
+        return json_answer(await _put(exchange, *await _read_array(exchange)))
+    except Unfit as error:
+        raise InvalidRequest(f"the array {error}") from None
+
+
+async def list_buffers(exchange: Exchange) -> Answer:
+    """This key's stored arrays, oldest first."""
+    return json_answer(await asyncio.to_thread(exchange.service.store.buffers.list, exchange.owner))
+
+
+async def _file_chunks(header: bytes, buffer: StoredBuffer) -> AsyncIterator[bytes]:
+    yield header
+    for start in range(0, buffer.size, _CHUNK_BYTES // 2):
+        yield await asyncio.to_thread(
+            os.pread, buffer.fd, min(_CHUNK_BYTES // 2, buffer.size - start), buffer.offset + start
+        )
+
+
+async def fetch_buffer(exchange: Exchange, id: str) -> Answer:
+    """A stored array as .npy, or as safetensors if `Accept` asks for that."""
+    buffer = await asyncio.to_thread(exchange.service.store.buffers.open, exchange.owner, id)
+    exchange.on_close(buffer.close)
+    info = buffer.info
+    if wants_safetensors(exchange, default=False):
+        form = safetensors.MEDIA_TYPE
+        header = safetensors.encode_header([("data", info.dtype, info.shape)], {"result": encode_json(info).decode()})
+    else:
+        form, header = npy.MEDIA_TYPE, npy.encode_header(info.dtype, info.shape)
+    return Answer(
+        form, _file_chunks(header, buffer), headers=[(b"content-length", b"%d" % (len(header) + buffer.size))]
+    )
+
+
+async def delete_buffer(exchange: Exchange, id: str) -> Answer:
+    """Delete a stored array."""
+    await asyncio.to_thread(exchange.service.store.buffers.delete, exchange.owner, id)
+    return NO_CONTENT

@@ -1,0 +1,162 @@
+"""Parses JSON requests. As the main module of a translator process, it parses the large ones off the event loop."""
+
+import codecs
+import mmap
+import os
+import resource
+import socket
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from launchbay.binding.numbers import Unfit, Values, decode_base64, exact_array
+from launchbay.processes.channel import ChildChannel
+from launchbay.processes.sandbox import confine
+from launchbay.protocol.errors import InvalidRequest, LaunchbayError, TooLarge
+
+MAX_DEPTH = 64
+MAX_ITEMS = 100_000  # apart from the numbers in long lists
+_LONG_LIST = 64
+_LONG_TEXT = 1 << 16
+_ALIGNMENT = 64
+_decode = msgspec.json.Decoder().decode
+
+
+class Translated(msgspec.Struct, tag=True):
+    """`tree` is MessagePack, in which each extension value stands for an array in the output file."""
+
+    tree: bytes
+    size: int
+
+
+class Refused(msgspec.Struct, tag=True):
+    problem: dict[str, Any]
+
+
+def _explain(text: bytes | memoryview, error: Exception) -> str:
+    start = bytes(text[:4096])
+    if not start.strip():
+        return "it is empty"
+    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in start[:4]:
+        return "it looks like UTF-16 or binary data. Save it as UTF-8, or set the Content-Type of a binary body"
+    if isinstance(error, UnicodeError):
+        return f"it has bytes that are not UTF-8 ({error}). Save it as UTF-8"
+    position = str(error).rpartition("(byte ")[2].rstrip(")")
+    if not position.isdigit():
+        return str(error)
+    before, found = bytes(text[: int(position)]), bytes(text[max(int(position) - 1, 0) :][:24])
+    line = before.count(b"\n") + 1
+    hint = ' Write non-finite numbers as "nan", "inf" and "-inf"' if b"NaN" in found or b"Infinity" in found else ""
+    return f"{error}, on line {line}, near {found.decode(errors='replace')!r}.{hint}".rstrip(".")
+
+
+def _load(text: bytes | memoryview) -> Any:
+    if text[:3] == codecs.BOM_UTF8:
+        text = text[3:]
+    try:
+        return _decode(text)
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError as error:
+        raise InvalidRequest(f"the request is not valid JSON: {_explain(text, error)}.") from None
+
+
+def _too_deep() -> InvalidRequest:
+    return InvalidRequest(f"the request nests more than {MAX_DEPTH} levels deep.")
+
+
+def _is_long_data(items: list[Any]) -> bool:
+    count = 1
+    first: Any = items
+    while isinstance(first, list) and first:
+        count, first = count * len(first), first[0]
+    return count > _LONG_LIST and (isinstance(first, int | float) or first in ("nan", "inf", "-inf"))
+
+
+class _Walk:
+    """Checks the depth and size of a tree, and hands its long lists of numbers and base64 texts to `store`."""
+
+    def __init__(self, store: Callable[[Values], Any]) -> None:
+        self._store = store
+        self._items = 0
+
+    def visit(self, node: Any, path: tuple[str, ...] = ()) -> Any:
+        self._items += 1
+        if len(path) > MAX_DEPTH:
+            raise _too_deep()
+        if self._items > MAX_ITEMS:
+            raise TooLarge(f"the request has more than {MAX_ITEMS} values outside its arrays.", limit=MAX_ITEMS)
+        try:
+            if isinstance(node, dict):
+                return {key: self.visit(value, (*path, key)) for key, value in node.items()}
+            if isinstance(node, list):
+                if path[-1:] != ("args",) and "variants" not in path[:1] and _is_long_data(node):
+                    return self._store(exact_array(node))
+                return [self.visit(item, (*path, str(index))) for index, item in enumerate(node)]
+            if isinstance(node, str) and len(node) > _LONG_TEXT and path[-1:] == ("base64",) and path[0] != "variants":
+                return self._store(np.frombuffer(decode_base64(node), np.uint8))
+        except Unfit as error:
+            raise InvalidRequest(f'"{".".join(path)[:200]}" {error}') from None
+        return node
+
+
+def parse(text: bytes) -> Any:
+    """For a text that is quick to parse."""
+    tree = _load(text)
+    if text.count(b"[") + text.count(b"{") > MAX_DEPTH:
+        return _Walk(lambda values: values).visit(tree)
+    return tree
+
+
+def _translate(text: memoryview, output: int) -> Translated:
+    size = 0
+
+    def store(values: Values) -> msgspec.msgpack.Ext:
+        nonlocal size
+        offset = size
+        with open(output, "r+b", closefd=False) as file:
+            file.seek(offset)
+            file.write(values.data)
+        size += values.nbytes + -values.nbytes % _ALIGNMENT
+        return msgspec.msgpack.Ext(0, msgspec.msgpack.encode((values.dtype.str, values.shape, offset)))
+
+    try:
+        tree = msgspec.msgpack.encode(_Walk(store).visit(_load(text)))
+    except OverflowError:
+        raise InvalidRequest("the request has an integer of more than 64 bits.") from None
+    os.ftruncate(output, size)
+    return Translated(tree, size)
+
+
+def restore(translated: Translated, output: int) -> Any:
+    memory = mmap.mmap(output, translated.size) if translated.size else b""
+
+    def view(_: int, data: memoryview) -> Values:
+        dtype, shape, offset = msgspec.msgpack.decode(data)
+        return np.ndarray(shape, dtype, memory, offset)
+
+    return msgspec.msgpack.decode(translated.tree, ext_hook=view)
+
+
+def main(sock: socket.socket, sandbox: bool, memory_bytes: int) -> None:
+    """Translates one text, and ends."""
+    if sandbox:
+        confine([])
+    channel = ChildChannel[int](sock, int)
+    size = channel.receive()
+    text, output = channel.fds
+    resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
+    try:
+        try:
+            channel.send(_translate(memoryview(mmap.mmap(text, size)), output))
+        except MemoryError:
+            raise too_complex(memory_bytes) from None
+    except LaunchbayError as error:
+        channel.send(Refused(error.problem()))
+
+
+def too_complex(memory_bytes: int) -> TooLarge:
+    detail = f"parsing the JSON takes more than {memory_bytes} bytes. Send large arrays as safetensors."
+    return TooLarge(detail, limit=memory_bytes)
