@@ -99,6 +99,8 @@ class _Build:
         for runs_left in reversed(range(_MAX_RUNS)):
             output = self._compile(debug=_DEBUG in self.flags)
             log = output.log.replace(standins.PREFIX, "")
+            for folder in toolkit.include_dirs():
+                log = log.replace(f"{folder}/", "")
             found = diagnostics.parse(log, self._files)
             if output.image:
                 return output._replace(log=log), [one for one in found if one.file in (*self._files, None)]
@@ -134,7 +136,11 @@ class _Build:
             return True
         blamed: dict[Declaration, list[Diagnostic]] = {}
         for error in in_code:
-            if _UNANNOTATED in error.message or _FINAL.search(error.message) or UNDEFINED_FUNCTION.search(error.message):
+            if (
+                _UNANNOTATED in error.message
+                or _FINAL.search(error.message)
+                or UNDEFINED_FUNCTION.search(error.message)
+            ):
                 continue
             for declaration in self.pruning.compiled_at(error.file, error.line):
                 blamed.setdefault(declaration, []).append(error)

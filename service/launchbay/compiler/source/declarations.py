@@ -27,6 +27,7 @@ _LAST_NAME = re.compile(r"(?<![\w~])(~?\w++)\s*+(?:<[^()]{0,200}>\s*+)?\(")
 _LEADING = re.compile(r'(?:\s*+(?:extern\s*+"\s*+"|\[\[[^\]]*+\]\]))*+')
 _INSTANTIATION = re.compile(r"\s*+(?:extern\s++)?template\b(?!\s*<)")
 _ENUMERATOR = re.compile(r"[{,]\s*+([A-Za-z_]\w*+)")
+_PROTOTYPE = re.compile(r"(?!\s*+(?:typedef|using)\b)[\w\s:*&<>,\"]++\(\)\s*+")
 _SPECIAL_MEMBER = re.compile(r"=\s*+(?:default|delete)\b")
 
 
@@ -124,14 +125,14 @@ class Reader:
         return self._data(found, parsed)
 
     def _function(self, found: Declaration, declarator: Declarator, owner: str) -> Declaration:
-        file, span = found.file, found.span
+        span = found.span
         found.declarator, found.names = declarator, frozenset([declarator.name])
         found.specialisation |= declarator.specialised
         if not self._kernels.isdisjoint(found.specifiers):
             found.kind = Kind.KERNEL
         elif not self._device.isdisjoint(found.specifiers):
             found.kind = Kind.DEVICE_FUNCTION
-        elif self._structural & found.specifiers or "__global__" in file.code[span.start : span.end] or _hides(found):
+        elif self._structural & found.specifiers - found.names or _hides(found) or _holds_kernel(found):
             found.kind = Kind.OPAQUE
         elif not found.member:
             found.kind = Kind.HOST_FUNCTION if declarator.name else Kind.HOST_ONLY
@@ -170,6 +171,10 @@ class Reader:
     def _unreadable(self, found: Declaration, outliner: Outliner, depth: int) -> Declaration:
         """Unknown macros and extensions defeat the parser. What then looks like host code is left out if it fails."""
         span = found.span
+        flat = outliner.flatten(span)
+        plain = not found.member and span.body is None and self._macros.function_like.isdisjoint(words(flat))
+        if plain and _PROTOTYPE.fullmatch(flat):
+            return self._function(found, _guess(flat), "")
         self._read_members(found, outliner, "", depth)
         everything = words(found.file.code[span.start : span.end])
         plausible = "(" in span.head or "=" in span.head or span.body is not None or "extern" in found.specifiers
@@ -227,6 +232,10 @@ def _is_method(found: Declaration, declarator: Declarator, owner: str, macros: M
         return True
     has_type = not found.span.head.lstrip().startswith(declarator.name + "(")
     return has_type and macros.function_like.isdisjoint(found.specifiers)
+
+
+def _holds_kernel(found: Declaration) -> bool:
+    return "__global__" in found.file.code[found.span.start : found.span.end]
 
 
 def _hides(found: Declaration) -> bool:

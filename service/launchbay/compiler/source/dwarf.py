@@ -103,7 +103,9 @@ class _Types:
 
 
 def array_of(element: Type, count: int) -> Repeated:
-    name, bracket, rest = element.spelling.partition("[") if isinstance(element, Repeated) else (element.spelling, "", "")
+    name, bracket, rest = (
+        element.spelling.partition("[") if isinstance(element, Repeated) else (element.spelling, "", "")
+    )
     return Repeated(f"{name}[{count}]{bracket}{rest}", element.size * count, element, count)
 
 

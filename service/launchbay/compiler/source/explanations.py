@@ -15,8 +15,11 @@ from launchbay.compiler.source.text import words
 from launchbay.compiler.source.translation import DOUBT
 from launchbay.protocol.results import Diagnostic
 
-UNDEFINED_FUNCTION = re.compile(r"Unresolved extern function '(.+)'|function \"(.+?)\".* was referenced but not defined")
+UNDEFINED_FUNCTION = re.compile(
+    r"Unresolved extern function '(.+)'|function \"(.+?)\".* was referenced but not defined"
+)
 _MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "(.+?)"')
+_RUNTIME_CALL = re.compile(r'device-side kernel launch|"cuda(Malloc|Free|Mem|Stream|Event|Device|Graph)\w*" is undef')
 _DOUBTED = re.compile(rf"{DOUBT}(\w+)")
 _QUOTED = re.compile(r'"([^"]*)"')
 _NOT_ASCII = re.compile(r"[^\0-\x7f]")
@@ -73,8 +76,8 @@ class Explainer:
         line = self._line(error)
         if missing := _MISSING_HEADER.search(error.message):
             return f'Send it in "headers" as "{missing[1]}", or with empty text if the kernels need nothing from it.'
-        if "device-side kernel launch" in error.message or "separate compilation" in error.message:
-            return 'A kernel cannot launch another here. Use "steps".'
+        if _RUNTIME_CALL.search(error.message):
+            return 'Device code cannot call the CUDA runtime or launch kernels here. To run several, use "steps".'
         if "```" in line:
             return "Remove the Markdown fence around the code."
         if stray := _NOT_ASCII.search(line):

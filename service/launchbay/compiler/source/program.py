@@ -56,7 +56,9 @@ class Program:
         self._variables = {name for one in self.declarations if one.kind is Kind.DEVICE_VARIABLE for name in one.names}
         self._opaque = any(found.kind is Kind.OPAQUE for found in self.declarations)
         external = self.macros.leading_to(["extern"])
-        self.c_names = {name for one in kernels if one.span.c_linkage or one.specifiers & external for name in one.names}
+        self.c_names = {
+            name for one in kernels if one.span.c_linkage or one.specifiers & external for name in one.names
+        }
         self.tested = {word for file in self.files for test, _ in file.conditionals for word in words(test.rest)}
 
     def may_declare_variable(self, name: str) -> bool:

@@ -25,6 +25,7 @@ _HOST_TYPES = re.compile(
     r"\b(?:(?:torch|at)::Tensor|std::(?:(?:[io]|string|[io]?f)stream|string|vector|map|function|unique_ptr|shared_ptr)"
     r"|FILE|cu(?:blas|blasLt|dnn)Handle_t)\b"
 )
+_HOST_NAMESPACES = re.compile(r"using\s++namespace\s++(?:std::(?:chrono|filesystem|\w*literals)|cv|pybind11)\b")
 _LIBRARY_TYPES = re.compile(r"\b(?:std::(?:hash|string|vector)|at::|c10::|torch::)")
 _MAX_PASTED_NAME, _PASTING_ROUNDS = 128, 4
 
@@ -51,6 +52,7 @@ class Pruning:
         self.declared = {name for found in program.declarations if not found.specialisation for name in found.names}
         self._device_names = {name for found in everything if _may_be_defined_later(found) for name in found.names}
         self._defined = {name for found in everything if _is_initialised(found) for name in found.names}
+        self._with_body = {name for found in everything if found.span.function for name in found.names}
         self._announced = {name for found in everything if _only_announces(found) for name in found.names}
 
         for fragment in program.fragments:
@@ -157,6 +159,8 @@ class Pruning:
             return Action.DROP
         if kind is Kind.SHARED and _only_announces(declaration) and not declaration.names <= self._defined:
             return Action.DROP  # NVRTC would take it for a zero
+        if kind is Kind.SHARED and _HOST_NAMESPACES.match(declaration.span.head):
+            return Action.DROP
         if kind is not Kind.HOST_FUNCTION:
             return Action.KEEP
         if _HOST_TYPES.search(declaration.span.head):
@@ -173,6 +177,8 @@ class Pruning:
             if action is Action.ADOPT and declaration.span.function:
                 return Action.DROP if _is_qualified(declaration) else Action.DECLARE
             return Action.BLOCK if declaration.constexpr else Action.DROP
+        if kind is Kind.KERNEL and not declaration.span.function:
+            return None if declaration.names & self._with_body else Action.DROP
         if kind is Kind.DEVICE_FUNCTION:
             # A fault in the main file's own device code is reported, whether or not a kernel calls it yet.
             optional = declaration.file is not self._program.main or "__host__" in declaration.specifiers

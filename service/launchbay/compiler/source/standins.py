@@ -17,7 +17,7 @@ def _lines(header: str) -> dict[str, str]:
 
 
 _IMPLICIT = _lines("implicit.h")
-_BY_INCLUSION = _lines("stdint.h") | _lines("float.h")
+_BY_INCLUSION = _lines("stdint.h") | _lines("float.h") | _lines("libraries.h")
 _STD_HEADERS = {
     name: header
     for header, text in _FILES.items()
@@ -66,7 +66,11 @@ _LIBCUDACXX = {
         "numeric": r"gcd|lcm",
     }.items()
 }
-_OWN_INTEGER = re.compile(r"^(?:typedef [\w ]+ u?int\w+_t;|using u?int\w+_t +=[\w ]+;)", re.MULTILINE)
+_OWN_INTEGER = re.compile(
+    r"^(typedef [\w ]+ u?int\w+_t|using u?int\w+_t +=[\w ]+|\w+_ADDITIONAL_INTS\(\d+\));"
+    r"|^# *define (U?INT(\d+|PTR|MAX)_(MIN|MAX|C)|SIZE_MAX|PTRDIFF_M..)\b.*",
+    re.MULTILINE,
+)
 _HAVE_OWN_INTEGERS = (
     *("cuda/std/cstdint", "cuda/std/__cuda/cstdint_prelude.h"),
     *("cuda_pipeline_helpers.h", "cuda_awbarrier_helpers.h"),
@@ -88,6 +92,7 @@ def definitions(used: set[str], declared: set[str], macros: set[str]) -> list[st
     wanted = sorted(used - declared)
     lines = [_IMPLICIT[name] for name in wanted if name in _IMPLICIT]
     lines += [_BY_INCLUSION[name] for name in wanted if name in _BY_INCLUSION and name not in macros]
+    lines[:0] = [f"#undef {name}" for name in wanted if name in ("INFINITY", "NAN", "offsetof")]  # libcu++ has its own
     lines += [f"#define {PREFIX}{name} {value}" for name, value in SYSTEM_MACROS.items() if name in used]
     if functions := sorted(used & _MATH.keys()):
         lines.append(f"#include <{_FOLDER}promotion.h>")
@@ -122,5 +127,7 @@ def headers(*, for_toolkit: bool, own_integers: bool) -> dict[str, str]:
     if for_toolkit and not own_integers:
         # Under NVRTC these make int64_t a long long. It is a long under nvcc, and overloads tell the two apart.
         paths = [(name, folder / name) for folder in toolkit.include_dirs()[::-1] for name in _HAVE_OWN_INTEGERS]
-        found |= {name: _OWN_INTEGER.sub(include("stdint.h"), path.read_text()) for name, path in paths if path.exists()}
+        found |= {
+            name: _OWN_INTEGER.sub(include("stdint.h"), path.read_text()) for name, path in paths if path.exists()
+        }
     return found

@@ -118,7 +118,9 @@ class Text:
         ends = self._newlines
         if not 1 <= number <= len(ends) + 1:
             return ""
-        return self.masked[ends[number - 2] + 1 if number > 1 else 0 : ends[number - 1] if number <= len(ends) else None]
+        return self.masked[
+            ends[number - 2] + 1 if number > 1 else 0 : ends[number - 1] if number <= len(ends) else None
+        ]
 
     def directives_within(self, start: int, end: int) -> list[Directive]:
         return self.directives[bisect_left(self._directive_starts, start) : bisect_left(self._directive_starts, end)]

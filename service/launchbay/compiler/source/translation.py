@@ -48,10 +48,16 @@ class Translation:
 
     def widen(self, undefined: set[str]) -> bool:
         """Supplies more after a failed compile. False if there is nothing more that could help."""
-        missed = {name for name in undefined if standins.has(name)} - self._missed
-        self._missed |= missed
-        was_lean, self._lean = self._lean, False
-        return was_lean or bool(missed)
+        before = self._supplies()
+        self._missed |= {name for name in undefined if standins.has(name) or _NEEDS_RUNTIME.match(name)}
+        self._used |= self._missed
+        self._lean = False
+        return self._supplies() != before
+
+    def _supplies(self) -> object:
+        leading: list[str] = []
+        replacements = [self._replacement(include, leading) for include in self._external]
+        return replacements, self._prelude(leading), leading, any(map(_NEEDS_RUNTIME.match, self._used))
 
     def unit(self) -> Unit:
         program = self._program
@@ -73,7 +79,7 @@ class Translation:
         headers |= {PRELUDE: prelude} | {_SENT + name: texts[file] for name, file in program.headers.items()}
         if program.computes_includes:
             headers |= {name: f'#include "{_SENT}{name}"\n' for name in program.headers}
-        if self._lean and not uses_toolkit and not any(map(_NEEDS_RUNTIME.match, self._used)):
+        if not uses_toolkit and not any(map(_NEEDS_RUNTIME.match, self._used)):
             flags.append("--minimal")
         source = f"#include <{PRELUDE}>\n{texts[program.main]}"
         return Unit(list(dict.fromkeys(leading)), source, headers, flags)
@@ -81,7 +87,7 @@ class Translation:
     def _prelude(self, leading: list[str]) -> tuple[str, list[str]]:
         """Also adds to `leading`."""
         program, declared = self._program, self._pruning.declared
-        used = self._used | self._missed
+        used = self._used
         foreign = used - declared - self._own_macros
         included = {include.name for include in self._external if self._is_wanted(include)}
         for header, pattern in libraries.IMPLIED.items():
@@ -139,7 +145,9 @@ class Translation:
                 return ""
             return "".join(f"#include <{part}>\n" for part in parts) + _resume(include.file, include.end)
         if name.startswith(("torch/", "ATen/", "c10/")):
-            return f"{standins.include('float.h')}\n{standins.include('stdint.h')}\n{_resume(include.file, include.end)}"
+            return (
+                f"{standins.include('float.h')}\n{standins.include('stdint.h')}\n{_resume(include.file, include.end)}"
+            )
         known = libraries.host_macros(name) is not None or name in libraries.toolkit_headers()
         return "" if known else None
 

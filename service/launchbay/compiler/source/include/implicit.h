@@ -26,10 +26,10 @@
 #define M_2_PIf 0.63661977236758134308f
 #define M_2_SQRTPI 1.12837916709551257390
 #define M_2_SQRTPIf 1.12837916709551257390f
-#define INFINITY (__builtin_huge_valf())
-#define HUGE_VALF (__builtin_huge_valf())
-#define HUGE_VAL (__builtin_huge_val())
-#define NAN (__builtin_nanf(""))
+#define INFINITY __builtin_bit_cast(float, 0x7f800000)
+#define HUGE_VALF __builtin_bit_cast(float, 0x7f800000)
+#define HUGE_VAL __builtin_bit_cast(double, 0x7ff0000000000000)
+#define NAN __builtin_bit_cast(float, 0x7fc00000)
 #define MAXFLOAT 3.40282347e+38F
 #define FP_NAN 0
 #define FP_INFINITE 1

@@ -38,7 +38,7 @@ template <class _T> struct __float_limits {
     static constexpr bool is_specialized = true, is_integer = false, is_exact = false, is_signed = true;
     static constexpr bool has_infinity = true, has_quiet_NaN = true, is_iec559 = true;
     static constexpr int radix = 2;
-    __device__ static constexpr _T infinity() { return __builtin_huge_valf(); }
+    __device__ static constexpr _T infinity() { return __builtin_bit_cast(float, 0x7f800000); }
     __device__ static constexpr _T round_error() { return 0.5; }
 };
 template <> struct numeric_limits<float> : __float_limits<float> {
@@ -48,7 +48,7 @@ template <> struct numeric_limits<float> : __float_limits<float> {
     __device__ static constexpr float lowest() { return -max(); }
     __device__ static constexpr float epsilon() { return 1.1920928955078125e-7F; }
     __device__ static constexpr float denorm_min() { return 1.40129846432481707092e-45F; }
-    __device__ static constexpr float quiet_NaN() { return __builtin_nanf(""); }
+    __device__ static constexpr float quiet_NaN() { return __builtin_bit_cast(float, 0x7fc00000); }
 };
 template <> struct numeric_limits<double> : __float_limits<double> {
     static constexpr int digits = 53, digits10 = 15, max_digits10 = 17, min_exponent = -1021, max_exponent = 1024;
@@ -57,6 +57,6 @@ template <> struct numeric_limits<double> : __float_limits<double> {
     __device__ static constexpr double lowest() { return -max(); }
     __device__ static constexpr double epsilon() { return 2.22044604925031308085e-16; }
     __device__ static constexpr double denorm_min() { return 4.94065645841246544177e-324; }
-    __device__ static constexpr double quiet_NaN() { return __builtin_nan(""); }
+    __device__ static constexpr double quiet_NaN() { return __builtin_bit_cast(double, 0x7ff8000000000000); }
 };
 }
