@@ -17,14 +17,14 @@ class Piece(NamedTuple):
 
     members: Array | None  # positions in the group, or None for all
     cells: Array
-    index: Array
+    positions: Array  # in `cells`
     space: str
 
 
 def load(group: Group, space: str, address: Array, width: int) -> Array:
     pieces = locate(group, space, address, width, "read")
     if len(pieces) == 1:
-        return pieces[0].cells.take(pieces[0].index)
+        return pieces[0].cells.take(pieces[0].positions)
     values = np.empty(group.size, BITS[width])
     for members, cells, index, _ in pieces:
         values[members] = cells.take(index)
@@ -100,7 +100,9 @@ def _on_chip(group: Group, members: Array | None, space: str, address: Array, wi
         position = int(np.argmax(address > size - width))
         offset = address.astype(np.int32).item(position)
         owner = "block" if space == "shared" else "thread"
-        message = f"illegal {action} of {width} bytes at offset {offset} of {space} memory, of which the {owner} has {size} bytes"
+        message = (
+            f"illegal {action} of {width} bytes at offset {offset} of the {owner}'s {size} bytes of {space} memory"
+        )
         raise Violation(message, position if members is None else int(members[position]))
     if members is not None and starts.size > 1:
         starts = starts[members]

@@ -12,7 +12,7 @@ import numpy as np
 from launchbay.devices.base import Fault
 from launchbay.devices.cpu.ptx.syntax import Array, Instruction, Location, align_up
 from launchbay.devices.cpu.rendezvous import Rendezvous
-from launchbay.devices.cpu.special import coordinates, shape_of
+from launchbay.devices.cpu.special import Shape, coordinates, shape_of
 from launchbay.devices.cpu.state import Block, Caller, Frame, Group, Routine, Violation
 
 if TYPE_CHECKING:
@@ -27,13 +27,13 @@ _TOOLKIT_FOLDERS = ("/include/", "/cccl/")
 
 class Batch:
     def __init__(self, run: "Run", first_block: int, count: int) -> None:
-        self.run = run
+        self.run: Run = run
         self.first_block = first_block
-        self.shape = shape_of(run.launch.block, count)
+        self.shape: Shape = shape_of(run.launch.block, count)
         threads = self.shape.threads
         self.shared_stride = align_up(run.shared_bytes, 16)
-        self.shared = np.zeros(count * self.shared_stride, np.uint8)
-        self.local = np.zeros((threads.size, align_up(run.kernel.entry.function.frame_bytes, 16)), np.uint8)
+        self.shared: Array = np.zeros(count * self.shared_stride, np.uint8)
+        self.local: Array = np.zeros((threads.size, align_up(run.kernel.entry.function.frame_bytes, 16)), np.uint8)
         self.alive = np.ones(threads.size, np.bool_)
         self.live = threads.size
         self.rendezvous = Rendezvous(self)
@@ -156,4 +156,4 @@ def _places(frame: Frame, instruction: Instruction) -> Iterator[Location]:
             location = location.inlined_at
         if frame.caller is None:
             return
-        frame, instruction = frame.caller.frame, frame.caller.instruction
+        instruction, frame = frame.caller.instruction, frame.caller.frame

@@ -9,10 +9,11 @@ from launchbay.devices.cpu.instructions.builtins import BUILTINS
 from launchbay.devices.cpu.lowering import lower
 from launchbay.devices.cpu.ptx.parser import parse
 from launchbay.devices.cpu.ptx.syntax import Function, Variable, align_up
-from launchbay.devices.cpu.state import Routine
+from launchbay.devices.cpu.state import Feature, Routine
 from launchbay.protocol.errors import InvalidLaunch, UnknownKernel, Unsupported
 
 _VARIABLE_GAP = 4096
+_RESERVED_SHARED_BYTES = 288
 _LARGE_IMAGE = 1 << 17
 _MAX_PARAMETER_BYTES = 32764
 _CLUSTER_DIRECTIVES = (".explicitcluster", ".reqnctapercluster")
@@ -27,7 +28,7 @@ class Kernel:
     param_bytes: int
     static_shared_bytes: int
     dynamic_shared_offset: int
-    features: set[str]
+    features: set[Feature]
     thread_bytes: int | None  # of registers and local memory along its deepest calls, or None with recursion
 
 
@@ -90,6 +91,10 @@ class Program:
         shared = [variable for variable in variables if variable.space == "shared"]
         dynamic = [variable for variable in shared if variable.extern]
 
+        features = {feature for routine in routines for feature in routine.features}
+        if "reserved shared" in features:
+            shared.insert(0, Variable("reserved", "shared", _RESERVED_SHARED_BYTES, 16))
+
         offsets: dict[Variable, int] = {}
         param_bytes = _lay_out(params, offsets)
         if param_bytes > _MAX_PARAMETER_BYTES:
@@ -101,7 +106,6 @@ class Program:
             if variable not in offsets and variable not in self.offsets:
                 raise Unsupported(f"the CPU device has no definition of the variable {variable.name}")
 
-        features = set().union(*(routine.features for routine in routines))
         by_address = {routine.function.address: routine for routine in routines}
         thread_bytes = None if "indirect" in features else _deepest(routines)
         return Kernel(

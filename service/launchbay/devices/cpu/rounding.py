@@ -50,7 +50,7 @@ def narrow(x: Array, format: Format, mode: str) -> Array:
     rounded = np.copysign(np.ldexp(to_integer(scaled, mode), unit), x)
     overflows = (np.abs(rounded) > format.largest) & np.isfinite(x)
     if overflows.any():
-        to_largest = {"rz": True, "rm": x > 0, "rp": x < 0}.get(mode, False)
+        to_largest = x > 0 if mode == "rm" else x < 0 if mode == "rp" else mode == "rz"
         rounded = np.where(overflows, np.copysign(np.where(to_largest, format.largest, np.inf), x), rounded)
     return rounded.astype(np.float32)
 

@@ -22,7 +22,7 @@ from launchbay.devices.cpu.ptx.syntax import (
     Variable,
     encode,
 )
-from launchbay.devices.cpu.special import SPECIAL_REGISTERS
+from launchbay.devices.cpu.special import RESERVED_SHARED, SPECIAL_REGISTERS
 from launchbay.devices.cpu.state import Block, Group, Reader, Routine, Writer
 from launchbay.protocol.errors import Unsupported
 
@@ -126,6 +126,8 @@ class Site:
         if isinstance(operand, Special):
             if operand.name not in SPECIAL_REGISTERS:
                 raise self.unsupported(f"the operand {operand.name[:100]}")
+            if operand.name == RESERVED_SHARED:
+                self.routine.features.add("reserved shared")
             special = SPECIAL_REGISTERS[operand.name]
             return lambda group: special(group).astype(dtype, copy=False)
         address = self._address_value(operand)

@@ -10,6 +10,9 @@ from launchbay.devices.cpu.ptx.syntax import Array
 from launchbay.devices.cpu.state import WARP, Group, Reader
 from launchbay.protocol.results import Dim3
 
+# Where cooperative groups keep the state of tiles that are larger than a warp.
+RESERVED_SHARED = "%reserved_smem_offset_1"
+
 
 def coordinates(index: int, dimensions: Dim3) -> Dim3:
     x, y, _ = dimensions
@@ -46,12 +49,12 @@ class Shape:
     @cached_property
     def warps(self) -> Array:
         """The position in the batch of each thread's warp."""
-        return np.add(self.blocks * self.warps_per_block, self.ranks // WARP)
+        return self.blocks * self.warps_per_block + self.ranks // WARP
 
     @cached_property
     def slots(self) -> Array:
         """Each thread's position, if every warp were full."""
-        return np.add(self.warps * WARP, self.lanes)
+        return self.warps * WARP + self.lanes
 
 
 shape_of = lru_cache(maxsize=16)(Shape)
@@ -106,6 +109,7 @@ SPECIAL_REGISTERS: dict[str, Reader] = {
     "%globaltimer_hi": _uniform(lambda group: time.time_ns() >> 32),
     "%dynamic_smem_size": _uniform(lambda group: group.batch.run.launch.shared_bytes),
     "%total_smem_size": _uniform(lambda group: group.batch.run.shared_bytes),
+    RESERVED_SHARED: _uniform(lambda group: 0),
     # The driver passes the address of a cooperative grid's barrier in these two.
     "%envreg1": _uniform(lambda group: group.batch.run.grid_barrier >> 32),
     "%envreg2": _uniform(lambda group: group.batch.run.grid_barrier & 0xFFFFFFFF),

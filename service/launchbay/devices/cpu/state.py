@@ -8,7 +8,7 @@ element for them all. Values are never changed in place, so registers can share 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 WARP = 32
 
+Feature = Literal["polls", "cas", "indirect", "heap", "reserved shared"]
 Reader = Callable[["Group"], Array]
 Writer = Callable[["Group", Array], None]
 # The last step of a block returns the block to go on with, or None if it has handed the group's threads on.
@@ -53,7 +54,7 @@ class Routine:
     register_bytes: int = 0  # at most, for each thread
     variables: dict[Variable, None] = field(default_factory=dict)
     functions: dict[Function, None] = field(default_factory=dict)  # those that it calls or takes the address of
-    features: set[str] = field(default_factory=set)  # "polls", "cas", "indirect", "heap"
+    features: set[Feature] = field(default_factory=set)
 
 
 @dataclass(frozen=True, slots=True)

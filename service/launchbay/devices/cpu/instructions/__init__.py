@@ -11,6 +11,7 @@ from launchbay.devices.cpu.instructions import (
     integer,
     movement,
     transaction,
+    video,
 )
 from launchbay.devices.cpu.instructions.table import build
 
@@ -26,4 +27,5 @@ __all__ = [
     "integer",
     "movement",
     "transaction",
+    "video",
 ]

@@ -51,7 +51,8 @@ def _swap_chain(first: Array, expected: Array, values: Array) -> Array:
 
 def _count_chain(direction: int) -> Callable[[Array, Array], Array]:
     def chain(first: Array, limits: Array) -> Array:
-        return ((first + direction * np.arange(limits.size + 1)) % (limits.item(0) + 1)).astype(np.uint32)
+        counts = first + direction * np.arange(limits.size + 1)
+        return (counts % (int(limits[0]) + 1)).astype(np.uint32)
 
     return chain
 

@@ -162,7 +162,7 @@ def _permute(op: Opcode, low: Array, high: Array, selectors: Array) -> Array:
     for mode in op.flags:
         selectors = np.array(_PERMUTATIONS[mode], np.uint32)[selectors & 3]
     source = _join(low, high)
-    result = np.zeros(1, np.uint32)
+    result: Array = np.zeros(1, np.uint32)
     for position in range(4):
         selector = selectors >> 4 * position
         byte = (source >> (selector & 7) * 8).astype(np.uint32) & 0xFF

@@ -95,21 +95,21 @@ def _load(site: Site) -> Step:
         site.polls()
     write = _packed_writer(site, site.operands[0], site.opcode.type, count)
     source = site.operands[1]
-    if isinstance(source, Address) and _is_whole_parameter(site, source, width):
-        param, bits = source.base, BITS[width]
-        start, end = source.offset, source.offset + width
+    if isinstance(source, Address) and (param := _parameter(site, source, width)):
+        start, end, bits = source.offset, source.offset + width, BITS[width]
         return lambda group: write(group, group.batch.run.arguments[param][start:end].view(bits))
     space, address = site.address(source, site.opcode.space)
     return lambda group: write(group, access.load(group, space, address(group), width))
 
 
-def _is_whole_parameter(site: Site, source: Address, width: int) -> bool:
-    """Whether a load is from a kernel's parameter, and known to be inside it and aligned."""
+def _parameter(site: Site, source: Address, width: int) -> Variable | None:
+    """The kernel's parameter that a load is known to be inside and aligned in."""
     param = source.base
     if not isinstance(param, Variable) or param.space != "param" or param.frame_offset is not None:
-        return False
+        return None
     site.routine.variables[param] = None
-    return 0 <= source.offset <= param.size - width and source.offset % width == 0 and param.alignment >= width
+    inside = 0 <= source.offset <= param.size - width
+    return param if inside and source.offset % width == 0 and param.alignment >= width else None
 
 
 @builds("st")
@@ -153,7 +153,7 @@ def _is_in_space(site: Site) -> Step:
     return test
 
 
-@builds("membar", "fence", "prefetch", "prefetchu", "applypriority", "discard", "pmevent", "griddepcontrol")
+@builds("membar", "fence", "prefetch", "prefetchu", "applypriority", "discard", "pmevent")
 def nothing(site: Site) -> Step:
     """Every access takes effect at once and in order, and there is no cache."""
     return lambda group: None
