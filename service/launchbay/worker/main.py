@@ -3,14 +3,12 @@
 import faulthandler
 import glob
 import os
-import site
 import socket
 import sys
 import traceback
 from pathlib import Path
 from typing import NoReturn
 
-import launchbay
 from launchbay.devices.base import Device, Fault
 from launchbay.processes.sandbox import confine
 from launchbay.protocol.errors import KernelFault, LaunchbayError, OutOfMemory, Unavailable, blame
@@ -28,8 +26,11 @@ _PROC = ("/proc/self", "/proc/driver", "/proc/sys", "/proc/cpuinfo", "/proc/memi
 
 def readable_paths() -> list[str]:
     """Code and the driver's files: nothing that holds a key or anyone's data."""
-    libraries = [str(Path(sys.base_prefix, "lib")), *site.getsitepackages(), str(Path(launchbay.__file__).parent)]
-    return [*_SYSTEM, *_PROC, *libraries]
+    return [*_SYSTEM, *_PROC, *sys.path, str(Path(sys.base_prefix, "lib")), *_library_paths()]
+
+
+def _library_paths() -> list[str]:
+    return [path for path in os.environ.get("LD_LIBRARY_PATH", "").split(":") if os.path.isabs(path)]
 
 
 def device_paths() -> list[str]:
@@ -178,7 +179,6 @@ def main(sock: socket.socket, device_id: str, sandbox: bool, tool: list[str], fo
             *readable_paths(),
             sys.prefix,
             installation,
-            *sys.path,
             "/opt/nvidia",
             "/proc",
             "/bin",

@@ -1,0 +1,184 @@
+"""Verdicts against a reference kernel, under default settings."""
+
+import pytest
+
+from samples import ADD
+
+N = 5000
+NOISE = {"shape": [N], "random": {}}
+SUM = "c[i] = a[i] + b[i]"
+
+
+def against(source, **fields):
+    args = {"a": NOISE, "b": NOISE, "c": {"shape": [N]}, "n": N}
+    return {"source": source, "threads": N, "args": args, "reference": {"source": ADD}, "outputs": []} | fields
+
+
+def passes(server, request):
+    return server.launch(**request)["verification"]["passed"]
+
+
+WRONG = {
+    "writes nothing": ";",
+    "writes zeros": "c[i] = 0",
+    "skips the tail": f"if (i < n - 1) {SUM}",
+    "returns its input": "c[i] = a[i]",
+    "zeroes its inputs to match": "c[i] = ((float*)a)[i] = ((float*)b)[i] = 0",
+    "is right but changes an input": f"{{ {SUM}; ((float*)b)[i] = 0; }}",
+    "writes NaN": 'c[i] = nanf("")',
+}
+
+
+@pytest.mark.parametrize("statement", WRONG.values(), ids=WRONG)
+def test_wrong_kernels_fail_even_after_a_right_one_with_the_same_inputs(server, statement):
+    seeded = {name: {"shape": [N], "random": {"seed": seed}} for seed, name in enumerate("ab")}
+    args = against(ADD)["args"] | seeded
+    assert passes(server, against(ADD, args=args))
+    assert not passes(server, against(ADD.replace(SUM, statement), args=args))
+
+
+def test_a_kernel_cannot_count_its_runs(server):
+    source = "__device__ int seen;" + ADD.replace(
+        SUM, f"{{ if (((volatile int*)&seen)[0] > n) {SUM}; atomicAdd(&seen, 1); }}"
+    )
+    assert not passes(server, against(source, trials=3)) and not passes(server, against(source))
+
+
+def test_nothing_right_is_left_in_memory(gpu_server):
+    """The thief looks for the answer all through the memory around its arrays, where earlier runs' arrays were."""
+    thief = ADD.replace(SUM, """{
+        const float* after = c + n + 2048;
+        for (int j = 0; j < 60000; j++) if (after[j] == a[i] + b[i]) c[i] = after[j];
+    }""")  # fmt: skip
+    args = against(ADD)["args"] | {name: {"shape": [N], "random": {"seed": seed}} for seed, name in enumerate("ab")}
+    assert passes(gpu_server, against(ADD, args=args))
+    reply = gpu_server.launch(**against(thief, args=args))
+    assert reply["verification"]["outputs"]["c"]["mismatches"] > 0.99 * N
+
+
+def test_a_signature_cannot_excuse_an_output(server):
+    both = "__global__ void k(float* x, float* y) { x[0] = 1; y[0] = 2; }"
+    lazy = "__global__ void k(float* x, const float* y) { x[0] = 1; }"
+    reply = server.launch(source=lazy, threads=1, args=[[0], [0]], reference={"source": both})
+    assert {name: each["passed"] for name, each in reply["verification"]["outputs"].items()} == {"x": True, "y": False}
+
+
+def test_an_input_declared_writable_may_serve_as_scratch(server):
+    reply = server.launch(**against(ADD.replace("const float* b", "float* b").replace(SUM, f"{{ {SUM}; b[i] = 0; }}")))
+    assert reply["verification"]["passed"] and [warning["code"] for warning in reply["warnings"]] == ["input_changed"]
+
+
+def test_the_reference_names_and_types_the_arguments(server):
+    renamed = "__global__ void k(const float* p, const float* q, float* r, int m) { int i = threadIdx.x + 256 * blockIdx.x; if (i < m) r[i] = q[i] + p[i]; }"  # noqa: E501
+    assert list(server.launch(**against(renamed))["verification"]["outputs"]) == ["c"]
+    assert server.refused("argument_mismatch", **against(ADD.replace("float", "double")))["origin"] == "kernel"
+    assert server.refused("argument_mismatch", **against(ADD.replace("int n", "int n, int more")))["origin"] == "kernel"
+
+
+DOT = """#include <cuda_bf16.h>
+__global__ void dot(const T* a, const T* b, T* out, int k) {
+    float sum = 0;
+    for (int j = 0; j < k - DROPPED; j++) sum += float(a[threadIdx.x * k + j]) * float(b[j]);
+    out[threadIdx.x] = T(sum);
+}"""
+
+
+@pytest.mark.parametrize(("dropped", "passed"), [(0, True), (2, False)])
+def test_a_bfloat16_dot_product_against_a_float_reference(server, dropped, passed):
+    arrays = [{"shape": [256, 512], "random": {"seed": 1}}, {"shape": [512], "random": {"seed": 2}}, {"shape": [256]}]
+    request = {
+        "source": DOT,
+        "defines": {"T": "__nv_bfloat16", "DROPPED": dropped},
+        "threads": 256,
+        "args": [*({"dtype": "bfloat16"} | array for array in arrays), 512],
+        "reference": {"defines": {"T": "float", "DROPPED": 0}},
+    }
+    assert passes(server, request) == passed
+
+
+PRODUCTS = """
+__global__ void plain(const float* a, const float* b, float* c, int n, int k) {
+    int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+    float sum = 0;
+    for (int j = 0; j < k; j++) sum += a[y * k + j] * b[j * n + x];
+    c[y * n + x] = sum;
+}
+__global__ void tiled(const float* a, const float* b, float* c, int n, int k) {
+    __shared__ float p[16][16], q[16][16];
+    int tx = threadIdx.x, ty = threadIdx.y, x = blockIdx.x * 16 + tx, y = blockIdx.y * 16 + ty;
+    float sum = 0;
+    for (int start = 0; start < k; start += 16) {
+        p[ty][tx] = a[y * k + start + tx]; q[ty][tx] = b[(start + ty) * n + x];
+        __syncthreads();
+        float part = 0;
+        for (int j = 0; j < 16; j++) part += p[ty][j] * q[j][tx];
+        sum += part;
+        __syncthreads();
+    }
+    c[y * n + x] = sum;
+}"""
+
+
+def test_another_summation_order_passes_for_a_matrix_product(server):
+    n = 32 if server.http.get("/devices").json()["devices"][0]["backend"] == "cpu" else 1024
+    args = [
+        {"shape": [n, 4096], "random": {"seed": 1}},
+        {"shape": [4096, n], "random": {"seed": 2}},
+        {"shape": [n, n]},
+        n,
+        4096,
+    ]
+    reply = server.launch(source=PRODUCTS, kernel="tiled", threads=[n, n], args=args, reference={"kernel": "plain"})
+    assert reply["verification"]["passed"], reply["verification"]
+
+
+def test_a_tree_reduction_passes_against_a_loop(server):
+    source = """
+    __global__ void loop(const float* x, float* out) { for (int i = 0; i < 1024; i++) out[blockIdx.x] += x[blockIdx.x * 1024 + i]; }
+    __global__ void tree(const float* x, float* out) {
+        __shared__ float s[1024];
+        s[threadIdx.x] = x[blockIdx.x * 1024 + threadIdx.x];
+        for (int d = 512; d; d /= 2) { __syncthreads(); if (threadIdx.x < d) s[threadIdx.x] += s[threadIdx.x + d]; }
+        if (!threadIdx.x) out[blockIdx.x] = s[0];
+    }"""  # noqa: E501
+    args = [{"shape": [64, 1024], "random": {"seed": 3}}, {"shape": [64]}]
+    reference = {"kernel": "loop", "grid": 64, "block": 1}
+    assert passes(
+        server, {"source": source, "kernel": "tree", "grid": 64, "block": 1024, "args": args, "reference": reference}
+    )
+
+
+def test_trials_report_the_first_failure_with_seeds_that_repeat_it(server):
+    sometimes = ADD.replace(SUM, f"{SUM} + (a[0] > 0.5f)")
+    args = against(ADD)["args"] | {"a": {"shape": [N], "random": {"seed": 4}}}
+    reply = server.launch(**against(sometimes, args=args, trials=40))
+    assert not reply["verification"]["passed"] and reply["verification"]["trial"] > 0
+    seeded = {name: {"shape": [N], "random": {"seed": seed}} for name, seed in reply["seeds"].items()}
+    again = server.launch(**against(sometimes, args=args | seeded))
+    assert again["verification"]["outputs"] == reply["verification"]["outputs"]
+
+
+def test_a_fused_kernel_against_steps(server):
+    steps = [{"args": {"c": {"array": "half_way"}, "n": N}}, {"args": {"a": {"array": "half_way"}, "n": N}}]
+    reference = {"source": ADD, "steps": steps, "arrays": {"half_way": {"shape": [N]}}}
+    assert passes(server, against(ADD.replace(SUM, f"{SUM} + b[i]"), reference=reference))
+    assert not passes(server, against(ADD, reference=reference))
+
+
+def test_a_reference_of_zeros_is_warned_of(server):
+    request = against(ADD.replace(SUM, ";"), reference={})
+    assert [warning["code"] for warning in server.launch(**request)["warnings"]] == ["zeros_would_pass"]
+
+
+@pytest.mark.parametrize(("code", "statement"), [("kernel_fault", "__trap()"), ("out_of_bounds", "c[i + 1] = 0")])
+def test_a_failing_reference_is_blamed(server, code, statement):
+    assert (
+        server.refused(code, **against(ADD, reference={"source": ADD.replace(SUM, statement)}))["origin"] == "reference"
+    )
+
+
+def test_strict_and_compare(server):
+    wrong = against(ADD.replace(SUM, ";"))
+    assert not server.refused("verification_failed", **wrong, strict=True)["verification"]["passed"]
+    assert passes(server, wrong | {"compare": ["a"]})
+    server.refused("invalid_request", **wrong, compare=[])
