@@ -69,7 +69,7 @@ def test_an_input_declared_writable_may_serve_as_scratch(server):
 
 
 def test_the_reference_names_and_types_the_arguments(server):
-    renamed = "__global__ void k(const float* p, const float* q, float* r, int m) { int i = threadIdx.x + 256 * blockIdx.x; if (i < m) r[i] = q[i] + p[i]; }"  # noqa: E501
+    renamed = "__global__ void k(const float* p, const float* q, float* r, int m) { int i = threadIdx.x + 256 * blockIdx.x; if (i < m) r[i] = q[i] + p[i]; }"
     assert list(server.launch(**against(renamed))["verification"]["outputs"]) == ["c"]
     assert server.refused("argument_mismatch", **against(ADD.replace("float", "double")))["origin"] == "kernel"
     assert server.refused("argument_mismatch", **against(ADD.replace("int n", "int n, int more")))["origin"] == "kernel"
@@ -140,7 +140,7 @@ def test_a_tree_reduction_passes_against_a_loop(server):
         s[threadIdx.x] = x[blockIdx.x * 1024 + threadIdx.x];
         for (int d = 512; d; d /= 2) { __syncthreads(); if (threadIdx.x < d) s[threadIdx.x] += s[threadIdx.x + d]; }
         if (!threadIdx.x) out[blockIdx.x] = s[0];
-    }"""  # noqa: E501
+    }"""
     args = [{"shape": [64, 1024], "random": {"seed": 3}}, {"shape": [64]}]
     reference = {"kernel": "loop", "grid": 64, "block": 1}
     assert passes(
