@@ -11,7 +11,7 @@ from launchbay.protocol import npy
 from launchbay.protocol.dtypes import DTYPES, SIZES
 from launchbay.protocol.errors import InvalidRequest
 
-_NAMED = re.compile(r"((?:[^\W\d][\w.$]*|::|\[\d+\])+)=(.*)", re.DOTALL)
+_NAMED = re.compile(r"([^\W\d](?:[\w.$]|::|\[\d+\])*)=(.*)", re.DOTALL)
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _GENERATED = {
     "zeros": (),

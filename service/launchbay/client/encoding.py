@@ -86,11 +86,13 @@ class Encoder:
         request.update(handle.code if self._send_code else {"module": handle.id})
 
     def _argument(self, value: Any) -> Any:
-        if isinstance(value, bytes | np.void):
-            return {"bytes": value if isinstance(value, bytes) else as_numpy(np.asarray(value)).tobytes()}
-        if isinstance(value, np.generic):
-            return {"dtype": dtype_name(value.dtype), "value": plain(value), "weak": True}
-        return self._value(value)
+        if isinstance(value, bytes):
+            return {"bytes": bytes(value)}
+        if not isinstance(value, np.generic):
+            return self._value(value)
+        if isinstance(value, np.void):
+            return {"bytes": as_numpy(value).tobytes()}
+        return {"dtype": dtype_name(value.dtype), "value": plain(value), "weak": True}
 
     def _array(self, value: Any) -> Any:
         return self._part(value) if isinstance(value, np.generic) else self._value(value)
@@ -111,7 +113,7 @@ class Encoder:
         return self._part(value)
 
     def _object(self, value: dict[str, Any]) -> dict[str, Any]:
-        encoded = {name: plain(item) for name, item in value.items() if name != "fields" and name != "data"}
+        encoded = {name: plain(item) for name, item in value.items() if name not in ("fields", "data")}
         if "fields" in value:
             encoded["fields"] = _each(self._argument, value["fields"])
         if "data" in value:
@@ -142,7 +144,7 @@ def plain(value: Any) -> Any:
     """A value as JSON can hold it. An array becomes a list."""
     if type(value) in _AS_IS:
         return value
-    if isinstance(value, list | tuple | range | set):
+    if isinstance(value, (list, tuple, range, set)):
         return [plain(item) for item in value]
     if isinstance(value, np.generic):
         return plain(value.item() if isinstance(value, np.str_) else as_numpy(value).item())
@@ -162,7 +164,7 @@ def plain(value: Any) -> Any:
 
 
 def _each(encode: Callable[[Any], Any], values: Any) -> dict[str, Any] | list[Any]:
-    named = isinstance(values, dict | Mapping)
+    named = type(values) is dict or isinstance(values, Mapping)
     if not named and not isinstance(values, list | tuple):
         raise InvalidRequest(f"a {type(values).__name__} is not a dict or a list.")
     encoded: dict[Any, Any] = {}
