@@ -1,0 +1,24 @@
+// Elements are built from nodes and text only. Nothing on these pages is ever parsed as HTML.
+
+export const byId = (id) => document.getElementById(id);
+
+const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
+
+export function el(tag, properties = {}, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  for (const child of present(children)) node.append(child);
+  return node;
+}
+
+export function fill(node, ...children) {
+  node.replaceChildren();
+  for (const child of present(children)) node.append(child);
+}
+
+export function table(headings, rows) {
+  const row = (tag, cells) => el("tr", {}, cells.map((cell) => el(tag, {}, cell)));
+  const body = el("tbody", {}, rows.map((cells) => row("td", cells)));
+  return el("table", {}, el("thead", {}, row("th", headings)), body);
+}
+
+export const muted = (...children) => el("p", { className: "muted" }, children);

@@ -1,0 +1,84 @@
+// A transparent text area over a copy of its lines, which carries the colours, numbers and diagnostics.
+
+import { byId, el, fill } from "./dom.js";
+
+const OWN_FILES = ["kernel.cu", "input.ptx"];
+const KEYWORDS =
+  "auto|bool|break|case|char|class|const|constexpr|continue|do|double|else|enum|extern|false|float|for|if|inline|int|" +
+  "long|namespace|return|short|sizeof|static|struct|switch|template|true|typedef|typename|unsigned|using|void|while";
+const TOKEN = new RegExp(
+  [
+    String.raw`(?<comment>//.*)`,
+    String.raw`(?<keyword>^\s*[#.]\w+|\b(?:__[a-z]+__|${KEYWORDS})\b)`,
+    String.raw`(?<literal>"[^"]*"|\b\d[\w.]*)`,
+  ].join("|"),
+  "g",
+);
+
+const area = byId("code");
+
+function coloured(line) {
+  const pieces = [];
+  let end = 0;
+  for (const match of line.matchAll(TOKEN)) {
+    const className = Object.keys(match.groups).find((name) => match.groups[name]);
+    pieces.push(line.slice(end, match.index), el("span", { className }, match[0]));
+    end = match.index + match[0].length;
+  }
+  return el("div", {}, pieces, line.slice(end));
+}
+
+let drawn = [];
+
+/** Redraws only the lines between the first and the last that changed. */
+function draw() {
+  const lines = area.value.split("\n");
+  const shorter = Math.min(lines.length, drawn.length);
+  let head = 0;
+  let tail = 0;
+  while (head < shorter && lines[head] === drawn[head]) head++;
+  while (head + tail < shorter && lines.at(-1 - tail) === drawn.at(-1 - tail)) tail++;
+  const sheet = byId("lines");
+  const nodes = [...sheet.children];
+  for (const node of nodes.slice(head, drawn.length - tail)) node.remove();
+  const next = nodes[drawn.length - tail] ?? null;
+  for (const line of lines.slice(head, lines.length - tail)) sheet.insertBefore(coloured(line), next);
+  drawn = lines;
+}
+
+function goTo(line) {
+  const start = drawn.slice(0, line - 1).reduce((sum, text) => sum + text.length + 1, 0);
+  area.focus();
+  area.setSelectionRange(start, start + (drawn[line - 1]?.length ?? 0));
+  byId("lines").children[line - 1]?.scrollIntoView({ block: "nearest", inline: "start" });
+}
+
+function listed({ severity, file, line, message }) {
+  const row = OWN_FILES.includes(file) && byId("lines").children[line - 1];
+  if (!row) return el("li", { className: severity }, file && `${file}${line ? `:${line}` : ""}: `, message);
+  if (row.className !== "error") {
+    row.className = severity;
+    row.dataset.message = message.split("\n")[0];
+  }
+  const link = el("button", { type: "button", className: "link", onclick: () => goTo(line) }, `Line ${line}`);
+  return el("li", { className: severity }, link, " ", message);
+}
+
+export function mark(diagnostics) {
+  for (const row of byId("lines").querySelectorAll("[data-message]")) {
+    row.className = "";
+    delete row.dataset.message;
+  }
+  fill(byId("diagnostics"), diagnostics.map(listed));
+}
+
+export const getCode = () => area.value;
+
+export function setCode(code) {
+  area.value = code;
+  area.closest(".editor").scrollTo(0, 0);
+  draw();
+  mark([]);
+}
+
+area.addEventListener("input", draw);
