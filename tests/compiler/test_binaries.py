@@ -57,6 +57,15 @@ def test_only_variables_make_a_module_stateful(node, body, stateful):
     assert (artifact.stateful, artifact.variables, artifact.allocates) == (stateful, (), False)
 
 
+def test_the_libraries_constants_are_not_state_but_a_users_variable_beside_them_is(node):
+    source = """#include <cooperative_groups.h>
+    #include <cub/block/block_reduce.cuh>
+    __global__ void k(float* x) { *x = cub::BlockReduce<float, 64>().Sum(*x); }
+    """
+    assert not node.artifact(source=source).stateful
+    assert node.artifact(source=source + "namespace cuda { __device__ char flag; }").stateful
+
+
 def test_a_cubin_for_another_gpu_is_described_without_an_image(node):
     assert node.artifact(binary=cubin("sm_80"), arch="sm_86").image
     for own, device in [("sm_80", "sm_90"), ("sm_86", "sm_80"), ("sm_100a", "sm_103")]:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 
 from compiler.compiler_kit import ANN, BOB, Node, endless, fresh, until
 from launchbay.compiler.code import Code
+from launchbay.compiler.naming import find_kernel
 from launchbay.protocol.errors import Busy, CompileError, Unavailable
 
 
@@ -41,8 +43,31 @@ def test_code_reads_only_its_own_scratch_folder(tmp_path, temporary):
             (folder / "secret.h").write_text("#error confidential\n")
             assert "confidential" not in include(node, folder / "secret.h", BOB)
         assert "confidential" in include(node, scratch / "secret.h", ANN)
-        assert "cannot open" in include(node, "/proc/self/status").replace("could not", "cannot")
+        assert "Umask" not in include(node, "/proc/self/status")
     assert list(temporary.iterdir()) == []
+
+
+def test_a_confined_compiler_reads_struct_layouts_and_precompiles_headers(tmp_path, temporary):
+    source = """#include <cooperative_groups.h>
+    struct View { char tag; double scale; };
+    #define KERNEL(name) __global__ void name(View view, double* out) { *out = view.scale; }
+    KERNEL(k)
+    __global__ void wait() { cooperative_groups::this_thread_block().sync(); }"""
+    with Node(tmp_path / "data") as node:
+        view, _ = find_kernel(node.artifact(source=source), "k").params
+        assert (view.name, [member.offset for member in view.type.members]) == ("view", [0, 8])
+        (scratch,) = {path.parent for path in temporary.glob("*/*.pch")}
+        shutil.rmtree(scratch)  # as a cleaner of old temporary files might
+        assert node.artifact(source=source + "\n").image
+        assert node.artifact(source=source + "\n\n").image and list(temporary.glob("*/*.pch"))
+
+
+def test_a_scratch_folder_that_cannot_be_written_fails_no_build(tmp_path):
+    source = "#include <cooperative_groups.h>\n__global__ void k() { cooperative_groups::this_thread_block().sync(); }"
+    with Node(tmp_path) as node:
+        node.build(fresh())
+        node.processes().pop().rlimit(psutil.RLIMIT_FSIZE, (1000, 1000))
+        assert node.artifact(source=source).image
 
 
 def test_without_the_sandbox_files_can_be_read(tmp_path):

@@ -38,7 +38,12 @@ _SPACES: dict[str, Literal["constant", "device"]] = {
     ".nv.constant3": "constant",
 }
 _LITERAL = re.compile(r"_?\$|__unnamed_\d|__cudart_|__const_\$|__PRETTY_FUNCTION__|__func__")
-_EMPTY_LIBRARY_OBJECT = re.compile(r"_ZN.*(4cuda3std|4cuda6device|6thrust)")
+# With line information, NVRTC makes a variable of every constant in the headers. These scopes hold nothing else.
+_LIBRARY_SCOPE = re.compile(
+    r"4cuda(3std|3ptx|6device|\d+__)|3cub\d+CUB_|6thrust\d+THRUST_"
+    r"|18cooperative_groups4__v1|2nv6target|St|\d+__launchbay"
+)
+_OUTER_SCOPE = re.compile(r"_ZN(?:(\d{1,5})(?=_INTERNAL_))?")
 _ALLOCATORS = frozenset(("malloc", "__nv_aligned_device_malloc"))
 
 
@@ -230,14 +235,18 @@ def _untyped(size: int) -> Untyped:
 
 
 def _variables(symbols: list[_Symbol], sections: list[_Section]) -> Iterator[Variable]:
-    """Every variable but the compiler's own literals and tables, and the libraries' empty tag objects."""
+    """Every variable but the compiler's own literals and tables, and the libraries' constants."""
     for symbol in symbols:
         if symbol.kind not in _OBJECTS or symbol.section >= len(sections):
             continue
         section = sections[symbol.section]
         space = _SPACES.get(section.name)
-        if space is None or _LITERAL.match(symbol.name):
+        if space is None or _LITERAL.match(symbol.name) or _in_library(symbol.name):
             continue
         _require(symbol.size <= section.size, "a variable is larger than its section")
-        if symbol.size != 1 or not _EMPTY_LIBRARY_OBJECT.match(symbol.name):
-            yield Variable(symbol.name, symbol.name, space, _untyped(symbol.size))
+        yield Variable(symbol.name, symbol.name, space, _untyped(symbol.size))
+
+
+def _in_library(symbol: str) -> bool:
+    outer = _OUTER_SCOPE.match(symbol)
+    return bool(outer and _LIBRARY_SCOPE.match(symbol, outer.end() + int(outer[1] or 0)))

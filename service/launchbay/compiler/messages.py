@@ -31,7 +31,7 @@ class Ready(Message):
 
 
 class Outcome(Message, kw_only=True):
-    spent: bool = False  # the process has grown, and should be replaced
+    spent: bool = False  # the process should be replaced
 
 
 class Built(Outcome):

@@ -26,9 +26,8 @@ class _Lost(Exception):
 class _Process:
     child: Child[Report]
 
-    def __init__(self, owner: str, nvdisasm: str | None) -> None:
+    def __init__(self, owner: str) -> None:
         self.owner = owner
-        self.nvdisasm = nvdisasm
         self.idle_since = 0.0
         self.report: asyncio.Future[Report | None] = asyncio.get_running_loop().create_future()
 
@@ -57,7 +56,7 @@ class _Process:
 
 
 class Pool:
-    """Processes are forked on demand, already warm, and kept for their key's next job."""
+    """Processes are forked on demand, already warm, and kept for their key's next job if they have a scratch folder."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -72,12 +71,15 @@ class Pool:
     async def run(self, owner: str, job: Job, size: int, nvdisasm: str | None = None) -> Outcome:
         """Raises what the job raised. Cancelling this stops the job."""
         async with self.turns.take(owner, size):
-            # A process may have been killed from outside, so only a second loss is the code's fault.
-            for process in (self._take_idle(owner, nvdisasm), None):
+            if nvdisasm is None:
                 with contextlib.suppress(_Lost):
-                    return await self._run_in(process or await self._start(owner, nvdisasm), job)
+                    process = self._take_idle(owner) or await self._start(owner, scratch=self._scratch_of(owner))
+                    return await self._run_in(process, job)
+            # A kill from outside or a full scratch folder may have ended that process. Only this loss is the code's.
+            with contextlib.suppress(_Lost):
+                return await self._run_in(await self._start(owner, nvdisasm=nvdisasm), job)
         raise _failure(
-            "the compiler crashed on this code, twice. It may be nested too deeply, or need more than the limit of "
+            "the compiler crashed on this code. It may be nested too deeply, or need more than the limit of "
             f"{self._settings.compile_memory_bytes:,} bytes of memory (LAUNCHBAY_COMPILE_MEMORY_BYTES). Simplify it."
         )
 
@@ -90,18 +92,17 @@ class Pool:
         while self._scratch:
             await asyncio.to_thread(self._scratch.popitem()[1].remove)
 
-    def _take_idle(self, owner: str, nvdisasm: str | None) -> _Process | None:
+    def _take_idle(self, owner: str) -> _Process | None:
         for process in reversed(self._idle):
-            if (process.owner, process.nvdisasm) == (owner, nvdisasm):
+            if process.owner == owner:
                 self._idle.remove(process)
                 return process
         return None
 
-    async def _start(self, owner: str, nvdisasm: str | None) -> _Process:
+    async def _start(self, owner: str, scratch: str | None = None, nvdisasm: str | None = None) -> _Process:
         if self._closed:
             raise Unavailable("the service is shutting down.")
-        process = _Process(owner, nvdisasm)
-        scratch = None if nvdisasm else self._scratch_of(owner)
+        process = _Process(owner)
         arguments = [self._settings.sandbox, int(self._settings.compile_memory_bytes), scratch, nvdisasm]
         with contextlib.ExitStack() as on_failure, contextlib.suppress(OSError):
             async with asyncio.timeout(_START_SECONDS):
@@ -114,6 +115,10 @@ class Pool:
         raise Unavailable("the service could not start a compiler process. Its log has the cause.")
 
     def _scratch_of(self, owner: str) -> str | None:
+        if self._closed:
+            return None
+        if owner in self._scratch and not Path(self._scratch[owner].path).is_dir():  # a cleaner has removed it
+            self._scratch.pop(owner).remove()
         if owner not in self._scratch:
             try:
                 self._scratch[owner] = Scratch()

@@ -1,7 +1,10 @@
 """A compiler process. It confines itself, and then serves one API key until it is killed."""
 
+import contextlib
 import os
+import re
 import resource
+import shutil
 import socket
 import traceback
 from pathlib import Path
@@ -22,6 +25,8 @@ from launchbay.protocol.errors import CompileError, LaunchbayError
 from launchbay.protocol.signatures import Artifact
 
 MAX_RESULT_BYTES = 256 << 20
+_SCRATCH_BYTES = 256 << 20
+_SCRATCH_FAILED = re.compile("unable to obtain mapped memory|temporary file")
 _SPENT_BYTES = 1 << 30
 _ADDRESS_SLACK_BYTES = 1 << 30
 
@@ -30,6 +35,8 @@ def main(sock: socket.socket, sandbox: bool, memory_bytes: int, scratch: str | N
     """Builds modules or, given `nvdisasm`, disassembles them: a compiler must not read the libraries that it needs."""
     channel: ChildChannel[Job] = ChildChannel(sock, Job)
     _limit(memory_bytes)
+    if scratch:
+        os.environ["TMPDIR"] = scratch  # NVRTC needs a temporary file to precompile headers
     null = os.open(os.devnull, os.O_WRONLY)
     if sandbox and nvdisasm:
         confine(read=[nvdisasm, *LIBRARY_FOLDERS])
@@ -39,7 +46,10 @@ def main(sock: socket.socket, sandbox: bool, memory_bytes: int, scratch: str | N
     os.close(null)
     channel.send(Ready())
     while True:
-        outcome = _run(channel.receive(), Path(scratch) if scratch else None, nvdisasm or "")
+        job = channel.receive()
+        folder = _usable(scratch)
+        outcome = _run(job, folder, nvdisasm or "")
+        outcome.spent |= folder is None  # only a new process can be given a new folder
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         outcome.spent |= peak > min(_SPENT_BYTES, memory_bytes // 2)
         channel.send(outcome)
@@ -54,6 +64,13 @@ def _limit(memory_bytes: int) -> None:
         resource.setrlimit(resource.RLIMIT_AS, (ceiling, ceiling))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.nice(5)  # launches of modules that are already built come first
+
+
+def _usable(scratch: str | None) -> Path | None:
+    with contextlib.suppress(OSError):
+        if scratch and shutil.disk_usage(scratch).free > _SCRATCH_BYTES:
+            return Path(scratch)
+    return None
 
 
 def _run(job: Job, scratch: Path | None, nvdisasm: str) -> Outcome:
@@ -81,7 +98,12 @@ def _build(job: Build, scratch: Path | None) -> Artifact:
     elif code.binary is not None:
         artifact = build_binary(code.binary, job.arch)
     else:
-        artifact = build_source(code, job.arch, job.instances, scratch)
+        try:
+            artifact = build_source(code, job.arch, job.instances, scratch)
+        except CompileError as error:
+            if not scratch or not _SCRATCH_FAILED.search(error.detail):
+                raise
+            artifact = build_source(code, job.arch, job.instances, None)
     image, text = artifact.image or b"", (artifact.ptx or "").encode()
     _check_size(len(image) + len(text))
     content = blake3(job.variant.encode()).update(image).update(text)
