@@ -1,0 +1,1 @@
+"""Launchbay measured beside its alternatives. Run `python -m benchmarks --help`."""

@@ -1,0 +1,1 @@
+"""Each module has `run(bench)`, which yields the rows of one table."""

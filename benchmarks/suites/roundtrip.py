@@ -1,0 +1,31 @@
+"""A float32 vector add, with both inputs sent and the output returned."""
+
+from collections.abc import Iterator
+
+from benchmarks.bench import HAND_BUILT, KCORAL, LAUNCHBAY, RPYC, Bench
+from benchmarks.rows import Reading, Row
+from benchmarks.timing import latency
+from benchmarks.workloads import additions
+
+SERVERS = (HAND_BUILT, RPYC, KCORAL)
+_TARGETS: dict[int, dict[str, float]] = {
+    1024: {HAND_BUILT: 2, KCORAL: 25},
+    50_000: {HAND_BUILT: 2, RPYC: 1},
+    1 << 20: {HAND_BUILT: 3.5, KCORAL: 10},
+    1 << 24: {HAND_BUILT: 6.5, KCORAL: 10},
+}
+
+
+def _measure(bench: Bench, name: str, size: int) -> Reading:
+    warmups = min(20, max(1, (1 << 22) // size))
+    return latency(additions(bench.connector(name), size), bench.scale.seconds / 2, warmups=warmups)
+
+
+def run(bench: Bench) -> Iterator[Row]:
+    bench.settle()
+    for size in bench.scale.add_sizes:
+        readings = {name: bench.read(name, _measure, bench, name, size) for name in (LAUNCHBAY, *SERVERS)}
+        row = Row(f"Vector add, {size:,} elements", "ms", readings.pop(LAUNCHBAY), readings)
+        for peer, factor in _TARGETS[size].items():
+            row.beat(peer, factor)
+        yield row
