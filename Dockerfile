@@ -1,0 +1,46 @@
+# For CUDA 13: docker build --build-arg CUDA=13.0.1 .
+ARG CUDA=12.9.1
+
+FROM nvidia/cuda:${CUDA}-base-ubuntu24.04 AS base
+ARG DEBIAN_FRONTEND=noninteractive
+# Ubuntu withdraws a package's version when it issues a fix, so a pin would break the build.
+# hadolint ignore=DL3008
+RUN release="${CUDA_VERSION%.*}" \
+    && apt-get update \
+    && apt-get install -y --no-install-recommends curl python3 tini "cuda-sanitizer-${release%.*}-${release#*.}" \
+    && rm -rf /var/lib/apt/lists/* \
+    && compute-sanitizer --version
+
+FROM base AS build
+ARG DEBIAN_FRONTEND=noninteractive
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends python3-venv \
+    && rm -rf /var/lib/apt/lists/*
+WORKDIR /src
+COPY constraints.txt pyproject.toml README.md ./
+COPY kernels kernels
+COPY service service
+# The CUDA packages' pins are those of CUDA 12.
+RUN major="${CUDA_VERSION%%.*}" \
+    && if [ "$major" != 12 ]; then sed -i -E '/^(cuda|cupy|nvidia)-/d' constraints.txt; fi \
+    && python3 -m venv /opt/launchbay \
+    && /opt/launchbay/bin/pip install --no-cache-dir --constraint constraints.txt ".[cuda${major}]"
+
+FROM base
+RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp --shell /usr/sbin/nologin launchbay \
+    && install -d -o launchbay -g launchbay -m 0700 /data
+COPY --from=build /opt/launchbay /opt/launchbay
+# With "cuda" in place of "auto", a container that was given no GPU stops, and does not serve from the CPU.
+ENV PATH="/opt/launchbay/bin:${PATH}" \
+    LAUNCHBAY_HOST=0.0.0.0 \
+    LAUNCHBAY_PORT=8000 \
+    LAUNCHBAY_DEVICES=cuda \
+    LAUNCHBAY_DATA_DIR=/data
+USER 10001:10001
+VOLUME /data
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
+    CMD ["sh", "-c", "curl --fail --silent --show-error --noproxy '*' http://127.0.0.1:$LAUNCHBAY_PORT/readyz"]
+ENTRYPOINT ["tini", "--", "launchbay"]
+CMD ["serve"]
