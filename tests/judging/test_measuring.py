@@ -48,7 +48,7 @@ def test_a_kernel_that_works_only_on_its_first_run_fails(gpu_server):
 TUNABLE = ADD.replace(
     f"if (i < n) {SUM}",
     f"""if (MODE == 2) __trap();
-    if (MODE == 3) for (long long start = clock64(); clock64() - start < 6000000000;) {{}}
+    if (MODE == 3) for (long long start = clock64(); clock64() - start < 20000000000;) {{}}
     if (i < n && MODE != 1) {SUM}""",
 )
 
@@ -56,7 +56,7 @@ TUNABLE = ADD.replace(
 def test_each_variant_costs_only_itself(gpu_server):
     variants = [{"defines": {"MODE": mode}} for mode in (2, 0, "no_such_name", 1)]
     variants += [{"defines": {"MODE": 3}, "grid": 1, "block": 1}, {"block": 4096}, {"block": 32}, {"args": {"n": 5}}]
-    reply = gpu_server.post("/tune", **judged(TUNABLE, defines={"MODE": 0}, variants=variants, timeout=0.5))
+    reply = gpu_server.post("/tune", **judged(TUNABLE, defines={"MODE": 0}, variants=variants, timeout=3))
     statuses = {each["index"]: each["status"] for each in reply["variants"]}
     expected = ["kernel_fault", "ok", "compile_error", "mismatch", "timeout", "invalid_launch", "ok", "mismatch"]
     assert [statuses[index] for index in range(8)] == expected

@@ -25,6 +25,10 @@ print(kernel.metadata.shared)
 print(kernel.asm["ptx"])
 """
 NUMBA = """
+import numpy
+
+numpy.row_stack = numpy.vstack  # numba-cuda needs this name, which NumPy 2.5 dropped
+
 from numba import cuda, float32
 
 def scale(x, factor):

@@ -49,7 +49,7 @@ class Inspector:
                 try:
                     worker = await lane.crew.start_worker([*command, "--log-file", str(report)], folder)
                 except Unavailable as error:
-                    reason = report.read_text(errors="replace")[-1000:].strip() or error.detail
+                    reason = f"{error.detail} {report.read_text(errors='replace')[-1000:]}".strip()
                     raise Unsupported(f"{Path(command[0]).name} cannot run on {lane.id}: {reason}") from None
                 try:
                     try:

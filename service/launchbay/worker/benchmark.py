@@ -19,7 +19,7 @@ _ERROR_PER_DEVIATION = 1.2533 * 1.4826  # of a normal sample's median, from its 
 _CALIBRATION_SAMPLES = 15
 _GATED_LAUNCHES = 256  # the driver's queue is not much longer, and a full one would block behind the gate
 _GATE_CYCLES = 200_000_000
-_EMPTY_KERNEL_US = 0.9
+_EMPTY_KERNEL_US = 0.87  # by CUPTI on an H100: the rest of an empty kernel's reading is the clock's own
 
 
 def _steady(samples: list[float]) -> bool:

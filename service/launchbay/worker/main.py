@@ -1,40 +1,22 @@
 """A worker's life: confine itself, open its device, then serve jobs until one leaves the device unusable."""
 
 import faulthandler
-import glob
 import os
 import socket
 import sys
 import traceback
-from pathlib import Path
 from typing import NoReturn
 
 from launchbay.devices.base import Device, Fault
-from launchbay.processes.sandbox import confine
 from launchbay.protocol.errors import KernelFault, LaunchbayError, OutOfMemory, Unavailable, blame
 from launchbay.worker import messages
+from launchbay.worker.confinement import confine_tool, confine_worker
 from launchbay.worker.contents import Vault
 from launchbay.worker.job import Execution
 from launchbay.worker.link import Link
 from launchbay.worker.printed import Printed
 from launchbay.worker.resources import Resources
 from launchbay.worker.run import locate, whereabouts
-
-_SYSTEM = ("/usr", "/lib", "/lib64", "/etc/ld.so.cache", "/sys", "/dev/urandom", "/dev/char")
-_PROC = ("/proc/self", "/proc/driver", "/proc/sys", "/proc/cpuinfo", "/proc/meminfo", "/proc/modules", "/proc/devices")
-
-
-def readable_paths() -> list[str]:
-    """Code and the driver's files: nothing that holds a key or anyone's data."""
-    return [*_SYSTEM, *_PROC, *sys.path, str(Path(sys.base_prefix, "lib")), *_library_paths()]
-
-
-def _library_paths() -> list[str]:
-    return [path for path in os.environ.get("LD_LIBRARY_PATH", "").split(":") if os.path.isabs(path)]
-
-
-def device_paths() -> list[str]:
-    return [*glob.glob("/dev/nvidia*"), "/dev/dxg", "/dev/null"]
 
 
 def _open_device(id: str, *, pooled: bool) -> tuple[Device, messages.Opened]:
@@ -151,7 +133,7 @@ def work(sock: socket.socket, device_id: str, *, sandbox: bool, guarded: bool) -
     faulthandler.enable(link.status_fd)
     try:
         if sandbox:
-            confine(readable_paths(), [*device_paths(), "/proc/self/task"])
+            confine_worker()
         device, opened = _open_device(device_id, pooled=guarded)
         link.send(opened)
         resources = Resources(device, opened.device, link, printed, guarded=guarded)
@@ -174,17 +156,7 @@ def main(sock: socket.socket, device_id: str, sandbox: bool, tool: list[str], fo
     if folder is None:
         return work(sock, device_id, sandbox=sandbox, guarded=True)
     if sandbox:
-        installation = str(Path(tool[0]).resolve().parent.parent)
-        readable = [
-            *readable_paths(),
-            sys.prefix,
-            installation,
-            "/opt/nvidia",
-            "/proc",
-            "/bin",
-            "/etc/passwd",
-        ]
-        confine(readable, [*device_paths(), folder, "/dev/shm"], local_sockets=True)
+        confine_tool(tool[0], folder)
     os.set_inheritable(sock.fileno(), True)
     os.chdir(folder)
     worker = [sys.executable, "-P", "-m", "launchbay.worker.traced", str(sock.fileno()), device_id]

@@ -2,11 +2,13 @@
 
 import ctypes
 from collections.abc import Sequence
+from functools import cached_property
 from math import prod
 from typing import Any
 
 import cupy
 from cuda.bindings import driver
+from msgspec.structs import replace
 
 from launchbay.devices.base import Access, Launch, Module
 from launchbay.devices.cuda.memory import Memory
@@ -56,6 +58,10 @@ class CudaDevice:
         return int(call(driver.cuDeviceGetAttribute(attribute, self._handle)))
 
     def describe(self) -> DeviceInfo:
+        return replace(self._info, free_memory_bytes=call(driver.cuMemGetInfo()[:2]))
+
+    @cached_property
+    def _info(self) -> DeviceInfo:
         get = self._attribute
         capability = get("COMPUTE_CAPABILITY_MAJOR"), get("COMPUTE_CAPABILITY_MINOR")
         lanes = 64 if capability in _HALF_RATE_CAPABILITIES else 128
