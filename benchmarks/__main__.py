@@ -49,7 +49,9 @@ def _run_suite(bench: Bench, name: str, suite: ModuleType) -> report.Table:
         for row in suite.run(bench):
             table.rows.append(row)
     except Exception as error:
-        table.rows.append(Row("The rest of the suite", "", bench.explain(LAUNCHBAY, error)))
+        table.rows.append(
+            Row("The rest of the suite" if table.rows else "The whole suite", "", bench.explain(LAUNCHBAY, error))
+        )
     table.seconds = time.monotonic() - began
     return table
 

@@ -44,10 +44,9 @@ class Scale:
     add_sizes: tuple[int, ...] = (1024, 50_000, 1 << 20, 1 << 24)
     wide_sizes: tuple[int, ...] = (1009, 1_000_003)
     clients: int = 16
-    faults: int = 8
+    faults: int = 6
     large_bytes: int = 1 << 30
     judged_elements: int = 1 << 24
-    matrix_side: int = 1024
 
 
 QUICK = Scale(0.02, (1024, 50_000), (101,), clients=2, faults=2, large_bytes=1 << 20, judged_elements=4096)

@@ -1,0 +1,60 @@
+"""Kernel Tuner's exhaustive search, verifying each variant and timing it the default seven times.
+
+Its CuPy and cuda-python back ends are both warmed and tried on a few variants, and the quicker one does the search.
+Imports, context creation and those trials are not timed. Its parallel runner is not used: that gives each GPU one
+worker, which compiles and times in turn.
+"""
+
+import json
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from kernel_tuner import tune_kernel
+
+from benchmarks import matmul
+from benchmarks.timing import ensure
+
+
+def _search(back_end: str, space: dict[str, list[int]], side: int) -> dict[str, Any]:
+    a, b, product = matmul.matrices(side)
+    began = time.perf_counter()
+    results, facts = tune_kernel(
+        "matmul",
+        matmul.unseen_source(),
+        (side, side),
+        [a, b, np.zeros_like(product), np.int32(side)],
+        dict(space),
+        grid_div_x=["block_size_x", "tile_x"],
+        grid_div_y=["block_size_y", "tile_y"],
+        answer=[None, None, product, None],
+        lang=back_end,
+        compiler_options=["--std=c++17"],
+        quiet=True,
+    )
+    seconds = time.perf_counter() - began
+    timed = [result for result in results if isinstance(result.get("time"), float | np.floating)]
+    ensure(len(timed) == np.prod([len(values) for values in space.values()]), f"only {len(timed)} variants were timed")
+    return {"back_end": back_end, "seconds": seconds, "best": {name: int(facts["best_config"][name]) for name in space}}
+
+
+def _tune(side: int) -> dict[str, Any]:
+    one = {name: values[:1] for name, values in matmul.SPACE.items()}
+    trials = {}
+    for back_end in ("cupy", "nvcuda"):
+        try:
+            _search(back_end, one, side)
+            trials[back_end] = _search(back_end, one | {"tile_x": [1, 4], "tile_y": [2, 6]}, side)["seconds"]
+        except Exception:
+            traceback.print_exc()
+    print("Seconds for the trials:", trials, flush=True)
+    ensure(trials, "neither back end works")
+    return _search(min(trials, key=lambda back_end: trials[back_end]), matmul.SPACE, side)
+
+
+if __name__ == "__main__":
+    file = Path(sys.argv[1])
+    file.write_text(json.dumps(_tune(**json.loads(file.read_text()))))
