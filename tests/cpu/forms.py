@@ -104,8 +104,10 @@ def other_cases():
         "u32 = u32",
         "bar.sync 0; st.shared.u32 [s], a; barrier.sync 4; ld.shared.u32 x, [tile + 1600]; bar.sync 0;",
     )
+    yield case("alloca", "u64 = u64", "alloca.u64 w, 24, 8; st.local.u64 [w + 16], a; ld.local.u64 x, [w + 16];")
     yield case("mov pack", "b64 = b32 b32", "mov.b64 x, {a, b};")
     yield case("mov pack four", "b64 = b16 b16 b16 b16", "mov.b64 x, {a, b, c, d};")
+    yield case("float as bits", "b32 b64 = u32", "mov.b32 x, 0f3FC00000; mov.b64 y, 1.5;")
     yield case("mov unpack", "b16 b16 = b32", "mov.b32 {x, y}, a;")
     yield case("mov wide", "b64 b64 = b64 b64", ".reg .b128 q; mov.b128 q, {a, b}; mov.b128 {y, x}, q;")
     yield case("literals", "f32 f64 = f32", "add.rn.f32 x, a, 1.1e-1; mov.f64 y, 0d3FF8000000000001;")

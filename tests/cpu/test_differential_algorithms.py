@@ -151,7 +151,8 @@ def test_stencil_in_three_dimensions(launch, rng):
 def test_convolution_with_constant_weights(launch, rng):
     before = "__constant__ float weights[5] = {0.1f, -0.2f, 0.7f, 0.3f, 0.1f};"
     source = kernel("float* y, const float* x, int n", ID + """
-        for (int j = max(0, 2 - i); j < min(5, n + 2 - i); j++) y[i] += weights[j] * x[i + j - 2];""", before)  # fmt: skip
+        for (int j = max(0, 2 - i); j < min(5, n + 2 - i); j++)
+            y[i] += weights[j] * x[i + j - 2];""", before)  # fmt: skip
     x = floats(rng, 300)
     expected = np.correlate(x, [0.1, -0.2, 0.7, 0.3, 0.1], "same")
     assert_allclose(launch(source, x * 0, x, 300, grid=3, block=100)[0], expected, atol=3e-7)
@@ -269,7 +270,10 @@ def test_layer_norm(launch, rng):
 def test_binary_search(launch, rng):
     source = kernel("long long* x, const long long* sorted, int n", ID + """
         int low = 0, high = n;
-        while (low < high) { int middle = (low + high) / 2; if (sorted[middle] < x[i]) low = middle + 1; else high = middle; }
+        while (low < high) {
+            int middle = (low + high) / 2;
+            if (sorted[middle] < x[i]) low = middle + 1; else high = middle;
+        }
         x[i] = low;""")  # fmt: skip
     x, keys = rng.integers(-(2**62), 2**62, 500), np.sort(rng.integers(-(2**62), 2**62, 777))
     assert_array_equal(launch(source, x, keys, 777, grid=5, block=100)[0], keys.searchsorted(x))

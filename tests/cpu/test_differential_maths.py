@@ -9,19 +9,19 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from cpu.cpu_kit import kernel
 
+
+def like_python(names, arguments):
+    def reference(name):
+        return lambda x, y: getattr(math, name)(*({"x": x, "y": y}[letter] for letter in arguments))
+
+    return {f"{name}({', '.join(arguments)})": reference(name) for name in names.split()}
+
+
 # For x in (0.05, 0.95) and y in (1, 9).
 FUNCTIONS = {
-    **{
-        f"{name}(y)": lambda x, y, f=getattr(math, name): f(y)
-        for name in ["sin", "cos", "tan", "atan", "sinh", "cosh", "asinh", "acosh"]
-    },
-    **{f"{name}(y)": lambda x, y, f=getattr(math, name): f(y) for name in ["exp", "exp2", "log", "log2", "log10", "cbrt", "sqrt"]},
-    **{f"{name}(x)": lambda x, y, f=getattr(math, name): f(x) for name in ["asin", "acos", "atanh", "tanh", "expm1", "log1p"]},
-    **{f"{name}(x)": lambda x, y, f=getattr(math, name): f(x) for name in ["erf", "erfc", "lgamma"]},
-    **{
-        f"{name}(y, x)": lambda x, y, f=getattr(math, name): f(y, x)
-        for name in ["pow", "atan2", "hypot", "fmod", "remainder"]
-    },
+    **like_python("sin cos tan atan sinh cosh asinh acosh exp exp2 log log2 log10 cbrt sqrt", "y"),
+    **like_python("asin acos atanh tanh expm1 log1p erf erfc lgamma", "x"),
+    **like_python("pow atan2 hypot fmod remainder", "yx"),
     "tgamma(y)": lambda x, y: math.gamma(y),
     "exp10(y)": lambda x, y: 10**y,
     "rsqrt(y)": lambda x, y: y**-0.5,
@@ -91,7 +91,8 @@ def test_eight_bit_floats(launch, rng):
 def test_interval_arithmetic(launch, rng):
     source = kernel("double2* out, const double* x", """
         double v = x[threadIdx.x];
-        out[threadIdx.x] = {__dsqrt_rd(__ddiv_rd(__dmul_rd(v, v), 3)), __dsqrt_ru(__ddiv_ru(__dmul_ru(v, v), 3))};""")  # fmt: skip
+        out[threadIdx.x].x = __dsqrt_rd(__ddiv_rd(__dmul_rd(v, v), 3));
+        out[threadIdx.x].y = __dsqrt_ru(__ddiv_ru(__dmul_ru(v, v), 3));""")  # fmt: skip
     x = rng.random(100)
     low, high = launch(source, np.zeros((100, 2)), x, block=100)[0].T
     assert ((low < high) & (low <= np.sqrt(x * x / 3)) & (np.sqrt(x * x / 3) <= high) & (high - low < 1e-15)).all()

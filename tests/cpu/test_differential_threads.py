@@ -61,7 +61,8 @@ def test_ended_threads_are_not_waited_for(launch):
 def test_compaction_by_ballot(launch, rng):
     source = kernel("int* out, const int* x", ID + """
         unsigned kept = __ballot_sync(~0u, x[i] > 0);
-        if (x[i] > 0) out[i / 32 * 32 + __popc(kept & (1u << t % 32) - 1)] = __shfl_sync(kept, x[i], t % 32);""")  # fmt: skip
+        if (x[i] > 0)
+            out[i / 32 * 32 + __popc(kept & (1u << t % 32) - 1)] = __shfl_sync(kept, x[i], t % 32);""")  # fmt: skip
     x = rng.integers(-9, 9, (6, 32), "i4")
     expected = np.take_along_axis(np.maximum(x, 0), np.argsort(x <= 0, kind="stable"), 1)
     assert_array_equal(launch(source, x * 0, x, grid=2, block=96)[0], expected)
@@ -87,7 +88,8 @@ def test_spin_lock(launch, body):
 def test_float_maximum_by_compare_and_swap(launch, rng):
     source = kernel("float* top, const float* x", ID + """
         int *place = (int*)top + i % 3, old = *place, assumed;
-        do old = atomicCAS(place, assumed = old, __float_as_int(fmaxf(x[i], __int_as_float(old)))); while (old != assumed);""")  # fmt: skip
+        do old = atomicCAS(place, assumed = old, __float_as_int(fmaxf(x[i], __int_as_float(old))));
+        while (old != assumed);""")  # fmt: skip
     x = rng.normal(size=(1000, 3)).astype("f4")
     assert_array_equal(launch(source, np.zeros(3, "f4"), x, grid=30, block=100)[0], x.max(0))
 
@@ -183,7 +185,9 @@ def test_standard_atomics_and_barrier(launch):
 
 def test_recursion(launch):
     source = kernel("int* x", ID + "x[i] = choose(9, i % 10);", """
-        __device__ __noinline__ int choose(int n, int r) { return !r || r == n ? 1 : choose(n - 1, r - 1) + choose(n - 1, r); }""")  # fmt: skip
+        __device__ __noinline__ int choose(int n, int r) {
+            return !r || r == n ? 1 : choose(n - 1, r - 1) + choose(n - 1, r);
+        }""")  # fmt: skip
     assert launch(source, np.zeros(70, "i4"), grid=2, block=35)[0].tolist() == [math.comb(9, i % 10) for i in range(70)]
 
 

@@ -4,13 +4,13 @@ The threads at the earliest block of the deepest call run first, all together, u
 others or have to wait.
 """
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from launchbay.devices.base import Fault
-from launchbay.devices.cpu.ptx.syntax import Array, Instruction, Location, align_up
+from launchbay.devices.cpu.locations import source_line
+from launchbay.devices.cpu.ptx.syntax import Array, Instruction, align_up
 from launchbay.devices.cpu.rendezvous import Rendezvous
 from launchbay.devices.cpu.special import Shape, coordinates, shape_of
 from launchbay.devices.cpu.state import Block, Caller, Frame, Group, Routine, Violation
@@ -18,15 +18,13 @@ from launchbay.devices.cpu.state import Block, Caller, Frame, Group, Routine, Vi
 if TYPE_CHECKING:
     from launchbay.devices.cpu.run import Run
 
-MAX_THREAD_BYTES = 512 * 1024  # CUDA's limit on local memory
 _MAX_CALL_DEPTH = 1024
 # A loop that reads what others write gives way when memory stops changing, and after this many turns in any case.
 _PATIENCE = 1024
-_TOOLKIT_FOLDERS = ("/include/", "/cccl/")
 
 
 class Batch:
-    def __init__(self, run: "Run", first_block: int, count: int) -> None:
+    def __init__(self, run: "Run", first_block: int, count: int, stack_bytes: int) -> None:
         self.run: Run = run
         self.first_block = first_block
         self.shape: Shape = shape_of(run.launch.block, count)
@@ -40,6 +38,7 @@ class Batch:
         self.impatient = False  # it last gave way although memory was changing
         self._ready: dict[Frame, None] = {}
         self._polling: list[tuple[Frame, Array, Block]] = []
+        self._stack_bytes = stack_bytes
         self._turns = 0
         self._changes_seen = -1
         frame = Frame(self, run.kernel.entry, threads, 0, None)
@@ -111,15 +110,19 @@ class Batch:
     def call(self, routine: Routine, threads: Array, caller: Caller) -> Group:
         base = align_up(caller.frame.top, routine.function.frame_alignment)
         frame = Frame(self, routine, threads, base, caller)
-        if frame.depth > _MAX_CALL_DEPTH or frame.top + frame.register_bytes > MAX_THREAD_BYTES:
+        self.make_room(frame)
+        self.queue(frame, frame.whole.lanes, routine.blocks[0])
+        return frame.whole
+
+    def make_room(self, frame: Frame) -> None:
+        """Grow local memory to hold the frame."""
+        if frame.depth > _MAX_CALL_DEPTH or frame.top + frame.register_bytes > self._stack_bytes:
             raise Violation(f"stack overflow, {frame.depth} calls deep")
         capacity = self.local.shape[1]
         if frame.top > capacity:
-            grown = np.zeros((self.alive.size, min(align_up(frame.top * 3 // 2, 16), MAX_THREAD_BYTES)), np.uint8)
+            grown = np.zeros((self.alive.size, align_up(min(frame.top * 3 // 2, self._stack_bytes), 16)), np.uint8)
             grown[:, :capacity] = self.local
             self.local = grown
-        self.queue(frame, frame.whole.lanes, routine.blocks[0])
-        return frame.whole
 
     def exit(self, group: Group) -> None:
         self.live -= group.size
@@ -134,9 +137,7 @@ class Batch:
     def fault(self, message: str, frame: Frame, thread: int, at: Instruction, address: int | None = None) -> Fault:
         launch, files = self.run.launch, self.run.module.program.source.files
         block, rank = divmod(thread, self.shape.block_size)
-        places = [(files.get(place.file, ""), place.line) for place in _places(frame, at) if place.line]
-        own = (place for place in places if not any(folder in place[0] for folder in _TOOLKIT_FOLDERS))
-        file, line = next(own, places[-1]) if places else (None, at.line)
+        file, line = source_line(files, frame, at)
         where = coordinates(rank, launch.block), coordinates(self.first_block + block, launch.grid)
         return Fault(message, False, address, file, line, *where)
 
@@ -145,15 +146,3 @@ def _merge(parts: list[Array], everyone: Array) -> Array:
     if sum(part.size for part in parts) == everyone.size:
         return everyone
     return np.sort(np.concatenate(parts), kind="stable")
-
-
-def _places(frame: Frame, instruction: Instruction) -> Iterator[Location]:
-    """The source line of an instruction, then those of the calls that led to it, inlined or not."""
-    while True:
-        location = instruction.location
-        while location is not None:
-            yield location
-            location = location.inlined_at
-        if frame.caller is None:
-            return
-        instruction, frame = frame.caller.instruction, frame.caller.frame

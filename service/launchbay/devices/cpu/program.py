@@ -14,6 +14,7 @@ from launchbay.protocol.errors import InvalidLaunch, UnknownKernel, Unsupported
 
 _VARIABLE_GAP = 4096
 _RESERVED_SHARED_BYTES = 288
+_GROWTH_BYTES = 48 * 1024  # allowed for a stack whose depth is not known. The GPU's default is 1 KiB.
 _LARGE_IMAGE = 1 << 17
 _MAX_PARAMETER_BYTES = 32764
 _CLUSTER_DIRECTIVES = (".explicitcluster", ".reqnctapercluster")
@@ -29,7 +30,7 @@ class Kernel:
     static_shared_bytes: int
     dynamic_shared_offset: int
     features: set[Feature]
-    thread_bytes: int | None  # of registers and local memory along its deepest calls, or None with recursion
+    thread_bytes: int  # of registers and local memory, along its deepest calls
 
 
 class Program:
@@ -107,7 +108,8 @@ class Program:
                 raise Unsupported(f"the CPU device has no definition of the variable {variable.name}")
 
         by_address = {routine.function.address: routine for routine in routines}
-        thread_bytes = None if "indirect" in features else _deepest(routines)
+        thread_bytes = None if features & {"indirect", "alloca"} else _deepest(routines)
+        thread_bytes = thread_bytes or sum(map(_call_bytes, routines)) + _GROWTH_BYTES
         return Kernel(
             routines[0], by_address, params, offsets, param_bytes, static_bytes, dynamic_offset, features, thread_bytes
         )
@@ -121,14 +123,19 @@ def _lay_out(variables: list[Variable], offsets: dict[Variable, int]) -> int:
     return end
 
 
+def _call_bytes(routine: Routine) -> int:
+    return routine.register_bytes + routine.function.frame_bytes + routine.function.frame_alignment
+
+
 def _deepest(routines: list[Routine]) -> int | None:
+    """None with recursion."""
     by_function = {routine.function: routine for routine in routines}
     depths: dict[Function, int] = {}
     try:
         for function in TopologicalSorter({key: value.functions for key, value in by_function.items()}).static_order():
             if routine := by_function.get(function):
-                own = routine.register_bytes + function.frame_bytes + function.frame_alignment
-                depths[function] = own + max((depths.get(callee, 0) for callee in routine.functions), default=0)
+                callees = (depths.get(callee, 0) for callee in routine.functions)
+                depths[function] = _call_bytes(routine) + max(callees, default=0)
     except CycleError:
         return None
     return depths[routines[0].function]

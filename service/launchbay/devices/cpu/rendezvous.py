@@ -59,6 +59,7 @@ class Rendezvous:
         self._parties: dict[object, list[_Party]] = {}
         self._live_lanes: Array | None = None
         self._arrivals = np.zeros(batch.shape.count * BARRIERS, np.int64)  # of warps that did not wait
+        self._arriving: dict[int, Array] = {}  # by barrier, the lanes of warps that have arrived only in part
 
     def forget_live_lanes(self) -> None:
         self._live_lanes = None
@@ -82,7 +83,12 @@ class Rendezvous:
 
     def arrive(self, group: Group, barrier: Array) -> None:
         """Count threads at a barrier that they do not wait at."""
-        self._arrivals += self._whole_warps(group.threads, group.spread(barrier))
+        shape = self._batch.shape
+        for number in np.unique(barrier).tolist():
+            lanes = lane_sets(shape, group.threads[group.spread(barrier == number)]) | self._arriving.get(number, 0)
+            whole = (lanes != 0) & (self._alive() & ~lanes == 0)
+            self._arrivals[number::BARRIERS] += whole.reshape(shape.count, -1).sum(axis=1)
+            self._arriving[number] = np.where(whole, 0, lanes)
         self._batch.run.changes += 1
 
     def release(self) -> bool:

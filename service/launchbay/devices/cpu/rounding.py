@@ -34,7 +34,8 @@ _SAFE_LOW, _SAFE_HIGH = 2.0**-900, 2.0**990
 
 def to_integer(x: Array, mode: str) -> Array:
     if mode == "rna":
-        return np.trunc(x + np.copysign(0.5, x))
+        result: Array = np.trunc(x + np.copysign(0.5, x))
+        return result
     return {"rn": np.rint, "rz": np.trunc, "rm": np.floor, "rp": np.ceil}[mode[:2]](x)
 
 
@@ -47,7 +48,7 @@ def narrow(x: Array, format: Format, mode: str) -> Array:
     unit = exponent - format.precision
     # A tiny value must not be scaled down to zero, which would round differently.
     scaled = np.where(np.abs(x) < 2.0**-200, np.sign(x) * 0.25, np.ldexp(x, -unit))
-    rounded = np.copysign(np.ldexp(to_integer(scaled, mode), unit), x)
+    rounded: Array = np.copysign(np.ldexp(to_integer(scaled, mode), unit), x)
     overflows = (np.abs(rounded) > format.largest) & np.isfinite(x)
     if overflows.any():
         to_largest = x > 0 if mode == "rm" else x < 0 if mode == "rp" else mode == "rz"

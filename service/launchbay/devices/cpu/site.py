@@ -178,6 +178,8 @@ class Site:
         base = operand.base
         if isinstance(base, Variable):
             space = "local" if base.frame_offset is not None else base.space
+        elif space == "param" and not self.routine.function.is_kernel:
+            space = "local"
         if space in ("shared", "local"):
             # As on the GPU, only the low 32 bits count.
             start, offset = self.reader(base, "u32"), encode(operand.offset, "u32")

@@ -54,7 +54,8 @@ class Shape:
     @cached_property
     def slots(self) -> Array:
         """Each thread's position, if every warp were full."""
-        return self.warps * WARP + self.lanes
+        result: Array = self.warps * WARP + self.lanes
+        return result
 
 
 shape_of = lru_cache(maxsize=16)(Shape)

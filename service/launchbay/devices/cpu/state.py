@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 WARP = 32
 
-Feature = Literal["polls", "cas", "indirect", "heap", "reserved shared"]
+Feature = Literal["polls", "cas", "indirect", "alloca", "heap", "reserved shared"]
 Reader = Callable[["Group"], Array]
 Writer = Callable[["Group", Array], None]
 # The last step of a block returns the block to go on with, or None if it has handed the group's threads on.

@@ -36,6 +36,10 @@ def _float_sum(spelling: str) -> Callable[[Array, Array], Array]:
     return lambda old, value: floating.add(opcode, old, value)
 
 
+def _swap(old: Array, expected: Array, value: Array) -> Array:
+    return np.where(old == expected, value, old)
+
+
 def _swap_chain(first: Array, expected: Array, values: Array) -> Array:
     held = np.empty(values.size + 1, values.dtype)
     position, current = 0, first[0]
@@ -67,7 +71,7 @@ _UPDATES = {
     "inc.u32": Update(lambda old, limit: np.where(old >= limit, 0, old + 1), _count_chain(1)),
     "dec.u32": Update(lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1), _count_chain(-1)),
     "exch.{b32,b64}": Update(lambda old, value: value, lambda first, values: np.concatenate([first, values])),
-    "cas.{b16,b32,b64}": Update(lambda old, expected, value: np.where(old == expected, value, old), _swap_chain),
+    "cas.{b16,b32,b64}": Update(_swap, _swap_chain),
     **{f"add.{type}": _accumulating(np.add, _float_sum(f"add.{type}")) for type in ("f32", "f64")},
     **{f"add.noftz.{type}": Update(_float_sum(f"add.{type}")) for type in ("f16", "f16x2", "bf16", "bf16x2")},
 }

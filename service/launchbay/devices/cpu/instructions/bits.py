@@ -29,6 +29,13 @@ def _low_bits(count: Array, like: Array) -> Array:
     return ~(~np.zeros(1, like.dtype) << _amount(count, like))
 
 
+def _extended(a: Array, length: Array) -> Array:
+    """The low bits, extended as the type is signed or not."""
+    spare = 8 * a.itemsize - _amount(length, a)
+    result: Array = a << spare >> spare
+    return result
+
+
 def _bit_length(a: Array) -> Array:
     for shift in (1, 2, 4, 8, 16, 32):
         a = a | a >> shift
@@ -36,7 +43,8 @@ def _bit_length(a: Array) -> Array:
 
 
 def _join(low: Array, high: Array) -> Array:
-    return high.astype(np.uint64) << 32 | low
+    result: Array = high.astype(np.uint64) << 32 | low
+    return result
 
 
 @computes(f"and.{_LOGICAL}", "T = T T")
@@ -87,7 +95,8 @@ def _shift_right(op: Opcode, a: Array, count: Array) -> Array:
 @computes("shf.{l,r}.{clamp,wrap}.b32", "T = T T u32")
 def _funnel_shift(op: Opcode, low: Array, high: Array, count: Array) -> Array:
     count = np.minimum(count, 32) if "clamp" in op.flags else count & 31
-    return high << count | low >> 32 - count if "l" in op.flags else low >> count | high << 32 - count
+    result: Array = high << count | low >> 32 - count if "l" in op.flags else low >> count | high << 32 - count
+    return result
 
 
 @computes("popc.{b32,b64}", "u32 = T")
@@ -130,11 +139,7 @@ def _field(a: Array, start: Array, length: Array) -> tuple[Array, Array]:
 @computes("bfe.{u32,s32,u64,s64}", "T = T u32 u32")
 def _extract(op: Opcode, a: Array, start: Array, length: Array) -> Array:
     start, length = _field(a, start, length)
-    shifted = a >> _amount(start, a)
-    if a.dtype.kind == "u":
-        return shifted & _low_bits(length, a)
-    spare = 8 * a.itemsize - _amount(length, a)
-    return shifted << spare >> spare
+    return _extended(a >> _amount(start, a), length)
 
 
 @computes("bfi.{b32,b64}", "T = T T u32 u32")
@@ -146,8 +151,7 @@ def _insert(op: Opcode, field: Array, a: Array, start: Array, length: Array) -> 
 
 @computes("szext.{clamp,wrap}.{u32,s32}", "T = T u32")
 def _extend(op: Opcode, a: Array, length: Array) -> Array:
-    spare = 32 - _amount(length & 31 if "wrap" in op.flags else length, a)
-    return a << spare >> spare
+    return _extended(a, length & 31 if "wrap" in op.flags else length)
 
 
 @computes("bmsk.{clamp,wrap}.b32", "T = u32 u32")

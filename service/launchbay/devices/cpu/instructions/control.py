@@ -6,7 +6,18 @@ import numpy as np
 
 from launchbay.devices.cpu.instructions.builtins import BUILTINS
 from launchbay.devices.cpu.instructions.table import builds
-from launchbay.devices.cpu.ptx.syntax import BITS, Array, Function, Label, Operand, Register, Several, Variable, encode
+from launchbay.devices.cpu.ptx.syntax import (
+    BITS,
+    Array,
+    Function,
+    Label,
+    Operand,
+    Register,
+    Several,
+    Variable,
+    align_up,
+    encode,
+)
 from launchbay.devices.cpu.site import Site
 from launchbay.devices.cpu.state import Block, Caller, Group, Step, Violation
 
@@ -89,6 +100,23 @@ def _return(site: Site) -> Step:
         frame.leave(group.size)
 
     return leave
+
+
+@builds("alloca")
+def _allocate_on_stack(site: Site) -> Step:
+    destination, size, alignment = [*site.expect(2, 3), 16][:3]
+    read, write = site.reader(size, "u64"), site.writer(destination, "u64")
+    if not isinstance(alignment, int):
+        raise site.unsupported("this alignment")
+    site.routine.features.add("alloca")
+
+    def allocate(group: Group) -> None:
+        start = align_up(group.frame.top, max(alignment, 16))
+        group.frame.top = start + int(read(group).max())
+        group.batch.make_room(group.frame)
+        write(group, encode(start, "u64"))
+
+    return allocate
 
 
 def _get(group: Group, item: Operand) -> Array:

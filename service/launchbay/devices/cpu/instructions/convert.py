@@ -127,7 +127,8 @@ def _to_byte_pair(op: Opcode, *operands: Array) -> Array:
         return np.where(np.isnan(value), np.uint16(0x7F), value.astype(dtype).view(np.uint8))
 
     low, high = halves(operands[0]) if op.type == "f16x2" else operands[::-1]
-    return convert(high) << 8 | convert(low)
+    result: Array = convert(high) << 8 | convert(low)
+    return result
 
 
 @computes("cvt.rn{,.relu}.f16x2.{e4m3x2,e5m2x2}", "D = T")

@@ -20,7 +20,8 @@ def halves(value: Array) -> tuple[Array, Array]:
 
 
 def join_halves(low: Array, high: Array) -> Array:
-    return high.astype(np.uint32) << 16 | low
+    result: Array = high.astype(np.uint32) << 16 | low
+    return result
 
 
 def flush(value: Array, format: Format) -> Array:

@@ -70,7 +70,8 @@ def _high_product(op: Opcode, a: Array, b: Array) -> Array:
 
 @computes(f"mad.lo.{INTEGERS}", "T = T T T")
 def _low_product_plus(op: Opcode, a: Array, b: Array, c: Array) -> Array:
-    return a * b + c
+    result: Array = a * b + c
+    return result
 
 
 @computes("mad.wide.{s16,u16,s32,u32}", "W = T T W")
@@ -94,7 +95,8 @@ def _partial_product_plus(op: Opcode, a: Array, b: Array, c: Array) -> Array:
 
 @computes(f"sad.{INTEGERS}", "T = T T T")
 def _difference_plus(op: Opcode, a: Array, b: Array, c: Array) -> Array:
-    return np.maximum(a, b) - np.minimum(a, b) + c
+    result: Array = np.maximum(a, b) - np.minimum(a, b) + c
+    return result
 
 
 @computes(f"{{div,rem}}.{INTEGERS}", "T = T T")

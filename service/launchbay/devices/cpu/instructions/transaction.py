@@ -19,13 +19,13 @@ _COUNT = (1 << _EXPECTED) - 1
 
 def _arrival(state: Array, count: Array, dropped: Array) -> Array:
     state = state - count - (dropped << _EXPECTED)
-    next_phase = state + (state >> _EXPECTED & _COUNT) + (1 << _PHASE)
+    next_phase: Array = state + (state >> _EXPECTED & _COUNT) + (1 << _PHASE)
     return np.where(state & _COUNT == 0, next_phase, state)
 
 
 def _arrivals(first: Array, counts: Array, dropped: Array) -> Array:
     """Right if at most the last arrival completes the phase."""
-    states = first - np.concatenate([np.zeros(1, np.uint64), np.cumsum(counts + (dropped << _EXPECTED))])
+    states: Array = first - np.concatenate([np.zeros(1, np.uint64), np.cumsum(counts + (dropped << _EXPECTED))])
     states[-1:] = _arrival(states[-2:-1], counts[-1:], dropped[-1:])
     return states
 
