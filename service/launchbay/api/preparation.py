@@ -17,6 +17,7 @@ from launchbay.binding.binder import Bound, Built, bind
 from launchbay.binding.inputs import Inputs
 from launchbay.binding.outline import Need, Outline, reference_of
 from launchbay.binding.plan import Plan, Staged, trial_seed
+from launchbay.compiler.architectures import cubin_runs_on, ptx_builds_for
 from launchbay.compiler.code import Code
 from launchbay.protocol.errors import InvalidRequest, LaunchbayError, Unsupported, blame
 from launchbay.protocol.requests import Judged
@@ -27,14 +28,6 @@ from launchbay.scheduler.ticket import Ticket
 
 T = TypeVar("T")
 _LARGEST_INLINE_COPY = 4 << 20
-
-
-def _runs_on(arch: str, device_arch: str) -> bool:
-    """Machine code runs on later cards of its own major version, unless it is built for one card alone."""
-    number, device_number = int(arch[3:].rstrip("af")), int(device_arch[3:])
-    if arch.endswith("a"):
-        return number == device_number
-    return number // 10 == device_number // 10 and number <= device_number
 
 
 def _copy(target: memoryview, source: memoryview) -> None:
@@ -65,12 +58,8 @@ class Preparation:
         if self.device.backend == "cpu":
             if artifact.ptx is None:
                 raise Unsupported("the binary has only machine code, and the CPU device runs PTX. Send source or PTX.")
-        elif artifact.image is None or not _runs_on(artifact.arch, arch):
-            if (
-                artifact.ptx is None
-                or artifact.arch.endswith("a")
-                or int(artifact.arch[3:].rstrip("f")) > int(arch[3:])
-            ):
+        elif artifact.image is None or not cubin_runs_on(artifact.arch, arch):
+            if artifact.ptx is None or not ptx_builds_for(artifact.arch, arch):
                 raise Unsupported(
                     f"the code is built for {artifact.arch}, and {self.device.id} is {arch}. Build it for that."
                 )
