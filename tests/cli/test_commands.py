@@ -44,6 +44,11 @@ def launchbay(cpu_server):
     return lambda words, status=0: run(words, status, LAUNCHBAY_URL=cpu_server.url)
 
 
+@pytest.fixture
+def on_gpu(gpu_server):
+    return lambda words, status=0: run(words, status, LAUNCHBAY_URL=gpu_server.url)
+
+
 def test_devices(server):
     (device, *_) = json.loads(run(f"devices --json --url {server.url}"))["devices"]
     assert device["name"] in run(f"devices --url {server.url}")
@@ -86,9 +91,9 @@ def test_saving_a_folder_includes_large_verified_outputs(launchbay):
     assert np.load("out/y.npy").sum() == 2
 
 
-def test_reference_and_benchmark(launchbay):
+def test_reference(launchbay):
     words = "run scale.cu --threads 8 x=normal:8 y=zeros:8 --reference twice.cu --trials 2"
-    assert "the speed of the reference" in launchbay(f"{words} -DFACTOR=2 --seconds 0.01 --bytes 64")
+    assert "passed: y" in launchbay(f"{words} -DFACTOR=2")
     assert "MISMATCH: y has 8 wrong values" in launchbay(f"{words} -D FACTOR=3", 1)
 
 
@@ -136,6 +141,7 @@ def test_compile_errors_show_their_file_and_line(launchbay, folder):
         (f"{SUM} --bogus", "--bogus"),
         (TUNE, "nothing to vary"),
         (f"{TUNE} --variants add.cu", "add.cu: JSON is malformed"),
+        (f"{TUNE} -D FACTOR=2,3 --reference twice.cu", "needs a GPU"),
         ("serve --port 70000", "--port is '70000'"),
         ("", "usage"),
     ],
@@ -151,29 +157,29 @@ def test_serve_reports_a_bad_variable_and_a_busy_port(folder):
         assert str(port) in run(f"serve --port {port} --devices cpu --data-dir data", 2, LAUNCHBAY_PORT="0")
 
 
-def test_tune_combines_lists_and_a_file(launchbay, folder):
+def test_tune_combines_lists_and_a_file(on_gpu, folder):
     (folder / "more.json").write_text('[{"defines": {"NOTE": "a<b"}}]')
     words = f"{TUNE} -D FACTOR=2,3 --block 32,64 --reference twice.cu --variants more.json"
-    reply = json.loads(launchbay(f"{words} --json --chart ranking.svg"))
+    reply = json.loads(on_gpu(f"{words} --json --chart ranking.svg"))
     tried = {(v["settings"]["defines"]["FACTOR"], v["settings"]["block"]): v["status"] for v in reply["variants"]}
     assert tried == {("2", 32): "ok", ("2", 64): "ok", ("3", 32): "mismatch", ("3", 64): "mismatch"}
     chart = ElementTree.parse("ranking.svg").getroot()
     assert "NOTE=a<b FACTOR=2 block=32" in chart.itertext() and len(chart.findall("{*}rect[@x]")) == 2
 
 
-def test_tune_with_no_correct_variant(launchbay):
-    assert "NO VARIANT IS CORRECT" in launchbay(f"{TUNE} -D FACTOR=3,4 --reference twice.cu", 1)
-    assert "compile_error" in launchbay(f"{TUNE} -D FACTOR=x,y --reference twice.cu", 2)
+def test_tune_with_no_correct_variant(on_gpu):
+    assert "NO VARIANT IS CORRECT" in on_gpu(f"{TUNE} -D FACTOR=3,4 --reference twice.cu", 1)
+    assert "compile_error" in on_gpu(f"{TUNE} -D FACTOR=x,y --reference twice.cu", 2)
 
 
-def test_tune_against_a_kernel_in_the_same_file(launchbay, folder):
+def test_tune_against_a_kernel_in_the_same_file(on_gpu, folder):
     (folder / "scale.cu").write_text(SCALE + SCALE.replace("scale", "plain").replace("FACTOR", "2"))
-    assert "best: FACTOR=2" in launchbay(f"{TUNE} -D FACTOR=3,2 --kernel scale --reference-kernel plain")
+    assert "best: FACTOR=2" in on_gpu(f"{TUNE} -D FACTOR=3,2 --kernel scale --reference-kernel plain")
 
 
-def test_tune_shows_progress_on_a_terminal(cpu_server):
+def test_tune_shows_progress_on_a_terminal(gpu_server):
     ours, terminal = pty.openpty()
-    words = f"{TUNE} -D FACTOR=2,[bold] --reference twice.cu --json --url {cpu_server.url}".split()
+    words = f"{TUNE} -D FACTOR=2,[bold] --reference twice.cu --json --url {gpu_server.url}".split()
     variables = environment(TERM="xterm", COLUMNS="120")
     with subprocess.Popen([*COMMAND, *words], stdout=subprocess.PIPE, stderr=terminal, env=variables) as process:
         os.close(terminal)
@@ -192,13 +198,20 @@ def test_run_imports_nothing_that_it_does_not_need(cpu_server):
     assert imported.isdisjoint({"asyncio", "cuda", "cupy", "fastapi", "pydantic", "rich", "ssl", "torch"})
 
 
-@pytest.mark.gpu
-def test_binaries_sanitizer_and_profile(gpu_server):
-    def launchbay(words, status=0):
-        return run(words, status, LAUNCHBAY_URL=gpu_server.url)
+def test_benchmark(on_gpu):
+    text = on_gpu("run twice.cu --threads 8 x=normal:8 y=zeros:8 --reference twice.cu --seconds 0.01 --bytes 64")
+    assert "the speed of the reference" in text and "GB/s" in text, text
 
-    launchbay("compile add.cu --cubin add.cubin")
-    launchbay("run add.cubin --threads 1 [1] [2] zeros:1 1 --expect arg2=[3]")
-    overrun = launchbay("run add.cu --threads 4 a=[1,2,3] b=zeros:4 c=zeros:4 n=4 --sanitize memory", 2)
-    assert "add.cu:3" in overrun and "c[i] = a[i] + b[i]" in overrun, overrun
-    assert "metric" in launchbay(f"{SUM} --profile")
+
+def test_a_cubin_runs(on_gpu):
+    on_gpu("compile add.cu --cubin add.cubin")
+    on_gpu("run add.cubin --threads 1 [1] [2] zeros:1 1 --expect arg2=[3]")
+
+
+def test_sanitize(on_gpu):
+    text = on_gpu("run add.cu --threads 4 a=[1,2,3] b=zeros:4 c=zeros:4 n=4 --sanitize memory", 2)
+    assert "add.cu:3" in text and "c[i] = a[i] + b[i]" in text, text
+
+
+def test_profile(on_gpu):
+    assert "sm__" in on_gpu(f"{SUM} --profile")

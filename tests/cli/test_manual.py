@@ -19,7 +19,9 @@ PAGES = {"client.md": ("python", [sys.executable, "-W", "error"]), "cli.md": ("s
 def test_examples(page, server, tmp_path):
     language, interpreter = PAGES[page]
     examples = re.findall(rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(), re.MULTILINE | re.DOTALL)
-    assert len(examples) > 3
+    if server.http.get("/devices").json()["devices"][0]["backend"] == "cpu":
+        examples = [example for example in examples if not re.search("benchmark|tune", example)]
+    assert len(examples) > 2
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     variables = environment(LAUNCHBAY_URL=server.url, PATH=path)
     done = subprocess.run([*interpreter, "-c", "\n".join(examples)], cwd=tmp_path, env=variables, capture_output=True)

@@ -17,6 +17,13 @@ def gpu(server):
 
 
 @pytest.fixture
+def timer(connect, gpu_server):
+    """Each client on a device that can time kernels."""
+    with connect(gpu_server.url) as client:
+        yield client
+
+
+@pytest.fixture
 def either(connect, server):
     with connect(server.url) as client:
         yield client

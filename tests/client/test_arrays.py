@@ -109,9 +109,9 @@ def test_large_arrays(either):
 def test_arrays_made_on_the_server(gpu):
     result = gpu.launch(**add(args=[arange(3, start=1, step=2), full(np.int64(3), 0.5), zeros(3), 3]))
     assert result["c"].tolist() == [1.5, 3.5, 5.5]
-    args = [random(3, low=2, high=3), random(3, distribution="permutation", seed=1), zeros(3), 3]
+    args = [random(3, low=2, high=3), random(3, distribution="normal", mean=9, std=0, seed=1), zeros(3), 3]
     result = gpu.launch(**add(args=args, outputs=["a", "b"]))
-    assert all(2 <= x < 3 for x in result["a"]) and sorted(result["b"]) == [0, 1, 2] and "a" in result.seeds
+    assert all(2 <= x < 3 for x in result["a"]) and list(result["b"]) == [9] * 3 and "a" in result.seeds
 
 
 def test_named_arrays_in_steps(gpu):

@@ -90,12 +90,12 @@ def test_buffers(either):
 
 
 @pytest.mark.parametrize("streamed", [False, True])
-def test_tune(either, streamed):
+def test_tune(timer, streamed):
     x = np.arange(4, dtype="float32")
     variants = [{"defines": {"FACTOR": 3}}, {"defines": {"FACTOR": "?"}}, {"args": {"x": x}}]
     seen = []
     launch = {"source": SCALE, "threads": 4, "args": {"x": x, "y": zeros(4)}, "expect": {"y": 2 * x}}
-    tuning = either.tune(**launch, variants=iter(variants), on_variant=seen.append if streamed else None)
+    tuning = timer.tune(**launch, variants=iter(variants), on_variant=seen.append if streamed else None)
     assert tuning and tuning.best.settings is variants[2]
     statuses = {0: "mismatch", 1: "compile_error", 2: "ok"}
     assert {variant.index: variant.status for variant in tuning.variants} == statuses
@@ -103,13 +103,22 @@ def test_tune(either, streamed):
     assert "FACTOR=3" in repr(tuning) and "<table>" in tuning._repr_html_()
 
 
-def test_an_exception_from_a_callback_is_the_callers(either):
+def test_modules_as_variants_keep_their_own_code(gpu_server):
+    with Client(gpu_server.url) as gpu:
+        wrong, right = gpu.compile(source=SCALE, defines={"FACTOR": 3}), gpu.compile(source=SCALE)
+        gpu.delete(right)
+        variants = [{}, {"module": right}, {"defines": {"FACTOR": 2}}]
+        tuning = gpu.tune(module=wrong, threads=1, args=[[1], zeros(1)], expect={"y": [2]}, variants=variants)
+    assert {variant.index: variant.status for variant in tuning.variants} == {0: "mismatch", 1: "ok", 2: "ok"}
+
+
+def test_an_exception_from_a_callback_is_the_callers(timer):
     def stop(variant):
         raise OSError("enough")
 
     with pytest.raises(OSError, match=r"^enough$"):
-        either.tune(**add(expect={"c": [5, 7, 9]}), variants=[{"block": 1}, {"block": 3}], on_variant=stop)
-    assert either.launch(**add())["c"].tolist() == [5, 7, 9]
+        timer.tune(**add(expect={"c": [5, 7, 9]}), variants=[{"block": 1}, {"block": 3}], on_variant=stop)
+    assert timer.launch(**add())["c"].tolist() == [5, 7, 9]
 
 
 WRONG = add(expect={"c": [5, 8, 9]})
@@ -140,9 +149,13 @@ def test_the_servers_warnings_are_pythons(gpu):
 
 
 def test_a_result_prints_its_verdict_and_can_be_pickled(gpu):
-    result = pickle.loads(pickle.dumps(gpu.launch(**WRONG, benchmark={"seconds": 0.01, "flops": 3})))
+    result = pickle.loads(pickle.dumps(gpu.launch(**WRONG)))
     text = " ".join(repr(result).split())
     assert "c float32 3 5 7 9" in text and "MISMATCH: c has 1 wrong value" in text and "[1] 7 8" in text
+
+
+def test_a_benchmark_prints_its_figures(timer):
+    text = repr(timer.launch(**add(benchmark={"seconds": 0.01, "flops": 3})))
     assert "median" in text and "GFLOP/s" in text
 
 

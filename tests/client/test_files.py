@@ -49,12 +49,17 @@ def test_only_what_is_included_is_sent(tmp_path):
     assert read_source(tmp_path / "k.cu", [tmp_path]) == {"source": source, "headers": {"used.h": "text"}}
 
 
+def test_a_header_may_have_the_servers_name_for_the_source(gpu, tmp_path):
+    write(tmp_path, {"main.cu": '#include "kernel.cu"\nint main() {}', "kernel.cu": "__global__ void k() {}"})
+    assert list(gpu.compile(source=tmp_path / "main.cu")) == ["k"]
+
+
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(InvalidRequest, match=r"cannot read .*absent\.cu"):
         read_source(tmp_path / "absent.cu")
 
 
-def test_nothing_changes_but_the_names_of_headers(tmp_path):
+def test_a_source_whose_includes_are_unambiguous_is_sent_unchanged(tmp_path):
     write(tmp_path, {"a.h": ""})
     words = ["#include", '"./a.h"', "<a.h>", '"', "'", "/*", "*/", "//", "\\", "\n", "\r\n", " ", "\0", "x" * 300]
 
@@ -63,6 +68,6 @@ def test_nothing_changes_but_the_names_of_headers(tmp_path):
     def check(source):
         write(tmp_path, {"k.cu": source})
         sent = read_source(tmp_path / "k.cu")["source"]
-        assert sent.replace("<a.h>", '"./a.h"') == source.replace("<a.h>", '"./a.h"')
+        assert sent == source
 
     check()

@@ -41,7 +41,7 @@ def folder(checkout):
 def git_url(checkout):
     if not shutil.which("git"):
         pytest.skip("needs program: git")
-    for command in ("init", "add .", "-c user.name=test -c user.email=test@example.invalid commit -m Package"):
+    for command in ("init -q", "add .", "-c user.name=test -c user.email=test@example.invalid commit -qm Package"):
         subprocess.run(["git", *command.split()], cwd=checkout, check=True)
     return f"git+{checkout.as_uri()}"
 
@@ -49,7 +49,8 @@ def git_url(checkout):
 @pytest.mark.parametrize("package", [folder, git_url])
 def test_a_client_only_install_talks_to_a_server(package, cpu_server, tmp_path):
     checkout, prefix = tmp_path / "checkout", tmp_path / "environment"
-    shutil.copytree(ROOT / "service", checkout / "service", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("service", "kernels"):
+        shutil.copytree(ROOT / name, checkout / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, checkout)
     built = tmp_path / "built"

@@ -14,7 +14,7 @@ from launchbay.client import files, reports
 from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.results import Variant
 
-_MAX_VARIANTS = 10_000
+_MAX_VARIANTS = 1024
 
 
 def main(options: Namespace) -> int:
@@ -26,6 +26,8 @@ def main(options: Namespace) -> int:
     axes += [[{"defines": {name: text}} for text in texts] for name, texts in macro_lists.items()]
     axes += [[{name: fields.setting(name, text)} for text in texts] for name, texts in setting_lists.items()]
     variants = _combine(axes)
+    if _reference_shares_the_file(options):
+        macros |= {name: texts[0] for name, texts in macro_lists.items()}  # without which the file may not compile
     request = fields.launch(options, macros, settings)
     finished: list[Variant] = []
 
@@ -48,6 +50,13 @@ def main(options: Namespace) -> int:
     if tuning.best:
         return SUCCESS
     return MISMATCH if any(variant.status == "mismatch" for variant in tuning.variants) else ERROR
+
+
+def _reference_shares_the_file(options: Namespace) -> bool:
+    """Whether the reference is in the tuned file, and is none of the kernels being tuned."""
+    if options.reference or not options.reference_kernel or not options.kernel:
+        return False
+    return options.reference_kernel not in values.alternatives(options.kernel)
 
 
 def _separate(texts: Mapping[str, str]) -> tuple[dict[str, str], dict[str, list[str]]]:

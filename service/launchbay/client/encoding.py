@@ -19,6 +19,7 @@ JSON = "application/json"
 
 _AS_IS = frozenset({str, int, bool, type(None), bytes})
 _CODE_FIELDS = frozenset({"source", "ptx", "binary", "headers"})
+_BUILD_FIELDS = ("headers", "defines", "kernels", "options", "arch")
 _ARRAY_FIELDS = frozenset({"arrays", "expect"})
 _encode_json = msgspec.json.Encoder().encode
 
@@ -32,7 +33,8 @@ class Encoder:
     """Encodes one request. With `send_code`, a Module travels as its code and not as its id."""
 
     def __init__(self, send_code: bool = False) -> None:
-        self.names_modules = False
+        self.modules: set[Module[Any]] = set()
+        self.variant_modules: set[Module[Any]] = set()  # these always travel as ids
         self._send_code = send_code
         self._parts: dict[int, tuple[str, Array, object]] = {}  # by id of the caller's object, which this keeps alive
 
@@ -64,8 +66,10 @@ class Encoder:
             self._handle(request, value)
         elif name == "reference":
             request[name] = self._nested(value)
-        elif name == "steps" or name == "variants":
+        elif name == "steps":
             request[name] = _each(self._nested, value)
+        elif name == "variants":
+            request[name] = _each(self._variant, value)
         elif name in _CODE_FIELDS:
             request.update(_code(name, value, fields))
         else:
@@ -78,11 +82,19 @@ class Encoder:
             raise InvalidRequest(f"a {type(value).__name__} is not a dict of launch fields.")
         return self.launch(value)
 
+    def _variant(self, value: Any) -> dict[str, Any]:
+        """A variant's fields merge into the launch's, which must not add to the code of a variant's own module."""
+        encoder = Encoder()
+        encoder._parts = self._parts
+        variant = encoder._nested(value)
+        self.variant_modules |= encoder.modules
+        return dict.fromkeys(_BUILD_FIELDS) | variant if "module" in variant else variant
+
     def _handle(self, request: dict[str, Any], handle: Module[Any] | Kernel[Any]) -> None:
         if isinstance(handle, Kernel):
             request["kernel"] = handle.name
             handle = handle.module
-        self.names_modules = True
+        self.modules.add(handle)
         request.update(handle.code if self._send_code else {"module": handle.id})
 
     def _argument(self, value: Any) -> Any:

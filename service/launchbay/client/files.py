@@ -56,7 +56,7 @@ def read_source(
 class _HeaderFinder:
     """A request knows a header by one name, where on disk a file has many and a name may mean several files.
 
-    So each file gets a name of its own, and an include that spells it otherwise is rewritten within its line.
+    So each file gets a name of its own, and an include that would not lead to that name is rewritten in its line.
     """
 
     def __init__(self, folders: list[Path], given: Mapping[str, Any]) -> None:
@@ -74,11 +74,15 @@ class _HeaderFinder:
         if not spelling or spelling in self._given:
             return match[0]
         relative = spelling.replace("\\", "/")
-        beside = [(includer.parent, posixpath.dirname(includer_name))] if match["quoted"] else []
+        here = posixpath.dirname(includer_name)
+        beside = [(includer.parent, here)] if match["quoted"] else []
         for folder, prefix in [*beside, *((folder, "") for folder in self._folders)]:
             if os.path.isfile(folder / relative):
                 name = self._name(folder / relative, posixpath.normpath(posixpath.join(prefix, relative)).lstrip("/"))
-                return match[0] if name == spelling else f"{match['directive']}<{name}>"
+                if name == (posixpath.normpath(posixpath.join(here, relative)) if match["quoted"] else spelling):
+                    return match[0]
+                # A name in quotes would first be looked for beside this header.
+                return match["directive"] + (f"<{name}>" if here else f'"{name}"')
         return match[0]
 
     def _name(self, file: Path, wanted: str) -> str:

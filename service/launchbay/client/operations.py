@@ -39,6 +39,7 @@ def describe(session: Session, fields: Mapping[str, Any]) -> Flow[tuple[ModuleIn
     except LaunchbayError as error:
         _explain(error, code)
         raise
+    code.pop("device", None)
     return _decode(body, ModuleInfo), code
 
 
@@ -144,10 +145,12 @@ def _run(
     while True:
         encoder = Encoder(send_code)
         request = encoder.launch(fields)
+        for module in encoder.variant_modules:
+            yield from describe(session, module.code)
         try:
             return (yield from session._request(Call("POST", path, encoder.body(request), accept, True, on_line)))
         except LaunchbayError as error:
-            if send_code or not (isinstance(error, UnknownModule) and encoder.names_modules):
+            if send_code or not (isinstance(error, UnknownModule) and encoder.modules):
                 _explain(error, request)
                 raise
         send_code = True

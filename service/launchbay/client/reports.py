@@ -10,7 +10,7 @@ from launchbay.client.display import Block, Line, Table, Tone
 from launchbay.protocol import results
 from launchbay.protocol.errors import LaunchbayError
 
-_MAIN_NAMES = (None, "source.cu", "source.ptx")
+_MAIN_NAMES = (None, "kernel.cu", "input.ptx")
 _EDGE_VALUES = 3
 _MAX_LISTED = 20
 _MAX_SOURCE_LINE = 200
