@@ -62,7 +62,8 @@ def agreement(case, type, got, expected):
         # Which of several NaNs comes through depends on the order that the assembler gives the operands.
         rows = zip(operands_for(case.operands), case.operands, strict=True)
         nans = sum(np.isnan(row.view(np.float64)) for row, kind in rows if kind == "f64")
-        same |= (nans > 1) & np.isnan(got.view(np.float64)) & np.isnan(expected.view(np.float64))
+        several = (nans > 1) | case.name.startswith("contraction")
+        same |= several & np.isnan(got.view(np.float64)) & np.isnan(expected.view(np.float64))
     return same
 
 

@@ -17,6 +17,7 @@ class Format(NamedTuple):
     precision: int
     smallest_normal: float
     largest: float
+    subnormals: bool = True
 
 
 F64 = Format(53, 2.0**-1022, float(np.finfo(np.float64).max))
@@ -32,10 +33,12 @@ _SPLITTER = 2.0**27 + 1
 _SAFE_LOW, _SAFE_HIGH = 2.0**-900, 2.0**990
 
 
+def flush(value: Array, format: Format) -> Array:
+    """Subnormals become zeros of their sign."""
+    return np.where(np.abs(value) < format.smallest_normal, value * 0, value)
+
+
 def to_integer(x: Array, mode: str) -> Array:
-    if mode == "rna":
-        result: Array = np.trunc(x + np.copysign(0.5, x))
-        return result
     return {"rn": np.rint, "rz": np.trunc, "rm": np.floor, "rp": np.ceil}[mode[:2]](x)
 
 
@@ -44,11 +47,13 @@ def narrow(x: Array, format: Format, mode: str) -> Array:
     if format is F32 and mode == "rn":
         return x.astype(np.float32)
     x = x.astype(np.float64, copy=False)
-    _, exponent = np.frexp(np.maximum(np.abs(x), format.smallest_normal))
+    _, exponent = np.frexp(np.maximum(np.abs(x), format.smallest_normal) if format.subnormals else x)
     unit = exponent - format.precision
     # A tiny value must not be scaled down to zero, which would round differently.
     scaled = np.where(np.abs(x) < 2.0**-200, np.sign(x) * 0.25, np.ldexp(x, -unit))
     rounded: Array = np.copysign(np.ldexp(to_integer(scaled, mode), unit), x)
+    if not format.subnormals:
+        rounded = flush(rounded, format)
     overflows = (np.abs(rounded) > format.largest) & np.isfinite(x)
     if overflows.any():
         to_largest = x > 0 if mode == "rm" else x < 0 if mode == "rp" else mode == "rz"
@@ -139,7 +144,7 @@ def _nearest(exact: Fraction) -> tuple[float, int]:
 
 
 def quotient(a: Array, b: Array, format: Format, mode: str) -> Array:
-    if mode == "rn":
+    if mode == "rn" and format.subnormals:
         return a / b
     if format is not F64:
         return narrow(np.divide(a, b, dtype=np.float64), format, mode)

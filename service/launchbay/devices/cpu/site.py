@@ -28,7 +28,7 @@ from launchbay.protocol.errors import Unsupported
 
 _SPACES = {"global", "const", "shared", "local", "param"}
 _ALIASES = {"shared::cta": "shared", "param::entry": "param", "param::func": "param"}
-_ROUNDINGS = ("rn", "rz", "rm", "rp", "rna", "rni", "rzi", "rmi", "rpi")
+_ROUNDINGS = ("rn", "rz", "rm", "rp", "rni", "rzi", "rmi", "rpi")
 
 
 @dataclass(frozen=True, slots=True)

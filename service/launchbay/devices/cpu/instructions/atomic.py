@@ -7,6 +7,7 @@ import numpy as np
 
 from launchbay.devices.cpu import access
 from launchbay.devices.cpu.instructions import floating
+from launchbay.devices.cpu.instructions.floats import propagate
 from launchbay.devices.cpu.instructions.movement import CACHE_HINTS, ORDERS, SCOPES
 from launchbay.devices.cpu.instructions.table import builds, spellings
 from launchbay.devices.cpu.ptx.syntax import BITS, Array
@@ -34,6 +35,10 @@ def _accumulating(function: np.ufunc, apply: Callable[..., Array] | None = None)
 def _float_sum(spelling: str) -> Callable[[Array, Array], Array]:
     opcode = split_opcode(spelling)
     return lambda old, value: floating.add(opcode, old, value)
+
+
+def _double_sum(old: Array, value: Array) -> Array:
+    return np.where(np.isnan(value), value, np.where(np.isnan(old), old, propagate(old + value, [])))
 
 
 def _swap(old: Array, expected: Array, value: Array) -> Array:
@@ -77,8 +82,11 @@ _UPDATES = {
 }
 UPDATES = {spelling: update for pattern, update in _UPDATES.items() for spelling in spellings(pattern)}
 _BY_OPCODE = {(op.flags, op.types): UPDATES[name] for name in UPDATES for op in [split_opcode(f"atom.{name}")]}
-# In global memory, but not in shared memory, a float32 sum flushes subnormals.
-_IN_GLOBAL_MEMORY = {UPDATES["add.f32"]: _accumulating(np.add, _float_sum("add.ftz.f32"))}
+# Global memory has adders of its own. They flush float32 subnormals, and pass a float64 NaN on unchanged.
+_IN_GLOBAL_MEMORY = {
+    UPDATES["add.f32"]: _accumulating(np.add, _float_sum("add.ftz.f32")),
+    UPDATES["add.f64"]: _accumulating(np.add, _double_sum),
+}
 
 
 @builds("atom", "red")

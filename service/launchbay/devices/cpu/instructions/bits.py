@@ -124,7 +124,7 @@ def _find_nth(op: Opcode, mask: Array, base: Array, offset: Array) -> Array:
         is_set = (mask >> position & 1 == 1) & ((offset != 0) | (distance == 0))
         remaining = remaining - is_set
         found = np.where(is_set & (remaining == 0), position, found)
-    return found
+    return np.where(offset == -(2**31), 0, found)  # as on the GPU
 
 
 @computes("brev.{b32,b64}", "T = T")

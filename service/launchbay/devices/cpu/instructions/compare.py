@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from launchbay.devices.cpu.instructions.floats import FORMATS, PAIRS, decode, flush, halves, join_halves
+from launchbay.devices.cpu.instructions.floats import FORMATS, PAIRS, decode, halves, join_halves
 from launchbay.devices.cpu.instructions.table import computes
 from launchbay.devices.cpu.ptx.syntax import DTYPES, Array
-from launchbay.devices.cpu.rounding import F32
+from launchbay.devices.cpu.rounding import F32, flush
 from launchbay.devices.cpu.site import Opcode
 
 Test = Callable[[Array, Array], Array]

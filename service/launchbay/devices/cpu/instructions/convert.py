@@ -9,7 +9,7 @@ from launchbay.devices.cpu.instructions.floats import (
     clamp,
     decode,
     encode,
-    flush,
+    encode_keeping_nan,
     halves,
     join_halves,
     propagate,
@@ -25,6 +25,7 @@ from launchbay.devices.cpu.rounding import (
     F64,
     TF32,
     Format,
+    flush,
     narrow,
     redirect,
     to_integer,
@@ -91,19 +92,21 @@ def _to_integer(op: Opcode, a: Array) -> Array:
 @computes(f"cvt{_TO_INTEGER}.bf16.bf16", "D = T")
 def _between_floats(op: Opcode, a: Array) -> Array:
     source, format = FORMATS[op.type], FORMATS[op.types[0]]
-    value = _source(op, a)
+    if source is format and not op.flags and format is not F16:
+        return a
+    # Where NaNs keep their payload, and that .ftz does nothing on the way to f16, is as the GPU does it.
+    ftz = "ftz" in op.flags and format is not F16
+    value = decode(a, source, ftz and source is F32)
     if op.rounding.endswith("i"):
         value = to_integer(value, op.rounding)
     if format is F64:
-        value = value.astype(np.float64)
+        value = (encode(value, F32) if ftz else value).astype(np.float64)
         return clamp(op, propagate(value, [value]))
     if source is not format:
         value = narrow(value, format, op.rounding)
-    if format is F32 and "ftz" in op.flags:
-        value = flush(value, format)
-    value = clamp(op, _finite(op, value, format))
-    keeps_nan = format is F32 and (source is F64 or source is BF16)
-    return value if keeps_nan else encode(value, format)
+    value = clamp(op, _finite(op, flush(value, format) if ftz else value, format))
+    keeps_nan = source is F64 or (source is BF16 and format is F32 and not ftz)
+    return encode_keeping_nan(value, format) if keeps_nan else encode(value, format)
 
 
 @computes("cvt{.rn,.rz}{,.relu}{,.satfinite}.{f16x2,bf16x2}.f32", "D = T T")
@@ -111,9 +114,18 @@ def _to_pair(op: Opcode, high: Array, low: Array) -> Array:
     return join_halves(_between_floats(op, low), _between_floats(op, high))
 
 
-@computes("cvt{.rna,.rna.satfinite,.rn,.rz,.rn.relu,.rz.relu}.tf32.f32", "D = T")
+@computes("cvt.rna{,.satfinite}.tf32.f32", "D = T")
+def _to_tensor_float_away(op: Opcode, a: Array) -> Array:
+    """This is integer arithmetic on the GPU, which shows in what becomes of a NaN."""
+    unit = np.uint32(0x2000)
+    bits = a.view(np.uint32)
+    bits = np.where(np.isfinite(a), bits + unit // 2, bits) & ~(unit - 1)
+    return np.where(np.isfinite(bits.view(np.float32)), bits, bits - unit) if "satfinite" in op.flags else bits
+
+
+@computes("cvt{.rn,.rz,.rn.relu,.rz.relu}.tf32.f32", "D = T")
 def _to_tensor_float(op: Opcode, a: Array) -> Array:
-    value = clamp(op, _finite(op, narrow(a, TF32, op.rounding), TF32))
+    value = clamp(op, narrow(a, TF32, op.rounding))
     return encode(value, F32).view(np.uint32) & 0xFFFFE000
 
 

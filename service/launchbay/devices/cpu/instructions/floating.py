@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from launchbay.devices.cpu.instructions.floats import arithmetic, flush
+from launchbay.devices.cpu.instructions.floats import arithmetic
 from launchbay.devices.cpu.instructions.table import Compute, computes
 from launchbay.devices.cpu.ptx.syntax import Array
-from launchbay.devices.cpu.rounding import F32, F64, Format, fused, narrow, quotient, square_root
+from launchbay.devices.cpu.rounding import F32, F64, Format, flush, fused, narrow, quotient, square_root
 from launchbay.devices.cpu.site import Opcode
 
 ROUNDING = "{.rn,.rz,.rm,.rp}"

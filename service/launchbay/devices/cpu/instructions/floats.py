@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from launchbay.devices.cpu.ptx.syntax import Array
-from launchbay.devices.cpu.rounding import BF16, F16, F32, F64, Format
+from launchbay.devices.cpu.rounding import BF16, F16, F32, F64, Format, flush
 from launchbay.devices.cpu.site import Opcode
 
 FORMATS = {"f64": F64, "f32": F32, "f16": F16, "f16x2": F16, "bf16": BF16, "bf16x2": BF16}
@@ -24,11 +24,6 @@ def join_halves(low: Array, high: Array) -> Array:
     return result
 
 
-def flush(value: Array, format: Format) -> Array:
-    """Subnormals become zeros of their sign."""
-    return np.where(np.abs(value) < format.smallest_normal, value * 0, value)
-
-
 def decode(value: Array, format: Format, ftz: bool = False) -> Array:
     """A register's value as float32 or float64."""
     if format is F16:
@@ -43,10 +38,13 @@ def encode(value: Array, format: Format) -> Array:
     if format is F64:
         return value
     nan = np.isnan(value)
-    if nan.any():
-        value = np.where(nan, NAN32, value)
+    return encode_keeping_nan(np.where(nan, NAN32, value) if nan.any() else value, format)
+
+
+def encode_keeping_nan(value: Array, format: Format) -> Array:
+    """As `encode` for a float32, but a NaN keeps its sign and as much of its payload as fits."""
     if format is F16:
-        return np.where(nan, np.uint16(0x7FFF), value.astype(np.float16).view(np.uint16))
+        return value.astype(np.float16).view(np.uint16)
     return (value.view(np.uint32) >> 16).astype(np.uint16) if format is BF16 else value
 
 
@@ -76,7 +74,11 @@ def arithmetic(compute: Callable[..., Array]) -> Callable[..., Array]:
         if format is F32 and len(op.flags) <= ("rn" in op.flags):
             return encode(compute(op, format, *operands), format)
         ftz = "ftz" in op.flags
-        result = compute(op, format, *(decode(operand, format, ftz) for operand in operands))
+        values = [decode(operand, format, ftz) for operand in operands]
+        result = compute(op, format, *values)
+        if ftz and (np.abs(result) == format.smallest_normal).any():
+            # The GPU flushes what is below this at full precision, even if a subnormal would round up to it.
+            result = compute(op, format._replace(subnormals=False), *values)
         return encode(clamp(op, flush(result, format) if ftz else result), format)
 
     def instruction(op: Opcode, *operands: Array) -> Array:
