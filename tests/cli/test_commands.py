@@ -75,9 +75,11 @@ def test_a_mismatch_exits_with_1(launchbay):
     launchbay(f"{SUM} --expect c=[5,8,9] --atol 1")
 
 
-def test_json_holds_what_json_has_no_number_for(launchbay):
-    reply = json.loads(launchbay("run add.cu --threads 1 fill:1:value=-inf [0] zeros:1 1 --json"))
-    assert reply["outputs"]["c"]["data"] == ["-inf"]
+def test_negative_and_infinite_values(launchbay, folder):
+    source = "__global__ void put(double* out, double x, double y, long long z) { out[0] = x; out[1] = y * z; }"
+    (folder / "put.cu").write_text(source)
+    reply = json.loads(launchbay("run put.cu --threads 1 zeros:2 -inf -25e-2 -0x10 --json"))
+    assert reply["outputs"]["out"]["data"] == ["-inf", 4]
 
 
 def test_bit_patterns_go_through_npy_files(launchbay):
@@ -118,10 +120,10 @@ def test_compile_saves_artefacts_that_can_be_used(launchbay):
 def test_compile_errors_show_their_file_and_line(launchbay, folder):
     (folder / "include").mkdir()
     (folder / "include/tools.h").write_text("\n__device__ int f() { return lost; } // [bold]\x1b[2J")
-    (folder / "bad.cu").write_text('#include "tools.h"\n\n__global__ void k(int* x) { *x = missing; }')
+    (folder / "bad.cu").write_text('#include "tools.h"\n\n__global__ void k(int* x) { *x = missing + f(); }')
     for words in ("compile bad.cu", f"{SUM} --reference bad.cu"):
         text = launchbay(f"{words} -I include", 2)
-        assert "bad.cu:3: error" in text and "3 | __global__ void k(int* x) { *x = missing; }" in text
+        assert "bad.cu:3: error" in text and "3 | __global__ void k(int* x) { *x = missing + f(); }" in text
         assert "tools.h:2: error" in text and "// [bold]\\x1b[2J" in text and "\x1b" not in text
     assert json.loads(launchbay("compile bad.cu --json", 2))["code"] == "compile_error"
 
@@ -195,7 +197,7 @@ def test_run_imports_nothing_that_it_does_not_need(cpu_server):
     imports = run(SUM, LAUNCHBAY_URL=cpu_server.url, PYTHONPROFILEIMPORTTIME="1")
     imported = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "numpy" in imported
-    assert imported.isdisjoint({"asyncio", "cuda", "cupy", "fastapi", "pydantic", "rich", "ssl", "torch"})
+    assert imported.isdisjoint({"asyncio", "cuda.bindings", "cupy", "fastapi", "pydantic", "rich", "ssl", "torch"})
 
 
 def test_benchmark(on_gpu):

@@ -59,7 +59,7 @@ class Progress:
 
 @contextlib.contextmanager
 def connect(options: Namespace, fields: Mapping[str, Any]) -> Iterator[tuple[Client, Progress]]:
-    """A client for sending `fields`. An error's notes then call the code by the names of its files."""
+    """A client for sending `fields`. An error then calls the code by the names of its files."""
     warnings.simplefilter("ignore", LaunchbayWarning)  # the reports have them
     url = options.url or os.environ.get("LAUNCHBAY_URL")
     client = Client(url) if url else Client.local()
@@ -69,6 +69,14 @@ def connect(options: Namespace, fields: Mapping[str, Any]) -> Iterator[tuple[Cli
             yield client, progress
         except LaunchbayError as error:
             names = {"kernel": getattr(options, "file", None), "reference": getattr(options, "reference", None)}
-            blocks = reports.error(error, fields, {origin: str(file) for origin, file in names.items() if file})
-            error.__notes__ = [as_text(blocks)] if blocks else []
+            if not options.json:
+                _retell(error, fields, {origin: str(file) for origin, file in names.items() if file})
             raise
+
+
+def _retell(error: LaunchbayError, fields: Mapping[str, Any], files: Mapping[str, str]) -> None:
+    blocks = reports.error(error, fields, files)
+    error.__notes__ = [as_text(blocks)] if blocks else []
+    for first in error.extra.get("diagnostics", [])[:1]:
+        if error.detail.startswith(f"{first['file']} line {first['line']}: "):  # it only repeats the diagnostic
+            error.detail = "the code does not compile."

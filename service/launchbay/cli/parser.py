@@ -1,5 +1,6 @@
 """The command line's grammar and help."""
 
+import re
 import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
@@ -52,8 +53,10 @@ def parse(arguments: list[str]) -> Namespace:
         parser.exit(2)
     if arguments[0] not in commands.choices:
         return parser.parse_args(arguments)
+    # A leading space keeps argparse from taking -1e-3 or -inf for an option.
+    words = [f" {word}" if re.match(r"-(\.?\d|inf$)", word) else word for word in arguments[1:]]
     # Only a subcommand's own parser lets values and options come in any order.
-    return commands.choices[arguments[0]].parse_intermixed_args(arguments[1:], Namespace(command=arguments[0]))
+    return commands.choices[arguments[0]].parse_intermixed_args(words, Namespace(command=arguments[0]))
 
 
 def _serve(parser: ArgumentParser) -> None:

@@ -27,7 +27,7 @@ def arguments(words: list[str]) -> dict[str, Any] | list[Any]:
     """The kernel's arguments: all by name, or all by position."""
     if any(map(_NAMED.fullmatch, words)):
         return named_values(words)
-    return [value(word) for word in words]
+    return [value(word.strip()) for word in words]
 
 
 def named_values(words: list[str]) -> dict[str, Any]:
