@@ -67,7 +67,7 @@ def main() -> int:
         bench = Bench(options.devices, options.peers, QUICK if options.quick else Scale(), logs, Path(scratch))
         try:
             command = f"python -m benchmarks --only {','.join(suites)}" + " --quick" * options.quick
-            facts = {"Command": command} | machine.describe(bench.client)
+            facts = {"Command": command} | machine.describe(bench.devices)
             print(f"{facts['Devices']}; {facts['Host']}", flush=True)
             bench.start_peers(peer for suite in suites.values() for peer in getattr(suite, "SERVERS", ()))
             for name, suite in suites.items():

@@ -17,6 +17,7 @@ from benchmarks.servers import Server, last_line, start_python
 from benchmarks.timing import WrongResult
 from benchmarks.workloads import Connect, LaunchbayCaller, connect
 from launchbay import Client
+from launchbay.client.results import DeviceList
 from launchbay.protocol.results import DeviceInfo
 
 LAUNCHBAY = "Launchbay"
@@ -80,8 +81,12 @@ class Bench:
         return connect(self.server.url)
 
     @cached_property
+    def devices(self) -> DeviceList:
+        return self.client.devices()
+
+    @property
     def device(self) -> DeviceInfo:
-        return self.client.devices()[0]
+        return self.devices[0]
 
     def need_gpu(self) -> None:
         if self.device.backend != "cuda":

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from launchbay import Client
+from launchbay.client.results import DeviceList
 
 _PACKAGES = re.compile(r"cupy.*|fastapi|kcoral|kernel.tuner|numpy|rpyc|torch|uvicorn", re.IGNORECASE)
 
@@ -20,8 +20,7 @@ def used_gpu_bytes(device: str) -> int:
     return int(subprocess.check_output(["nvidia-smi", *query], timeout=20)) << 20
 
 
-def describe(client: Client) -> dict[str, str]:
-    devices = client.devices()
+def describe(devices: DeviceList) -> dict[str, str]:
     versions = devices.versions
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     packages = {f"{each.name} {each.version}" for each in distributions() if _PACKAGES.fullmatch(each.name or "")}

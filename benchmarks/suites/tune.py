@@ -23,7 +23,11 @@ def run(bench: Bench) -> Iterator[Row]:
     bench.need_gpu()
     side = matmul.SIDE
     a, b, product = matmul.matrices(side)
-    launch = {"source": matmul.unseen_source(), "args": [a, b, zeros(a.shape), side], "benchmark": {"cache": "warm"}}
+    launch: dict[str, Any] = {
+        "source": matmul.unseen_source(),
+        "args": [a, b, zeros(a.shape), side],
+        "benchmark": {"cache": "warm"},
+    }
     combinations = itertools.product(*matmul.SPACE.values())
     variants = [_variant(dict(zip(matmul.SPACE, values, strict=True)), side) for values in combinations]
 

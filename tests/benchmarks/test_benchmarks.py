@@ -81,13 +81,14 @@ def test_a_client_process_that_fails_fails_the_reading(importable, cpu_server):
     from benchmarks.workloads import LaunchbayCaller, additions
 
     callers = [partial(LaunchbayCaller, url) for url in (cpu_server.url, f"{cpu_server.url}/nowhere")]
-    with pytest.raises(RuntimeError, match="nowhere"):
+    with pytest.raises(RuntimeError, match="no such route"):
         rate([partial(additions, caller) for caller in callers], 0.1)
 
 
 def test_a_lost_row_stays_in_the_table_and_the_chart(importable, tmp_path):
-    from benchmarks import report
     from benchmarks.rows import RATE, Reading, Row
+
+    from benchmarks import report
 
     rows = [
         Row("Slower", "ms", Reading(4), {"peer": Reading(2)}).beat("peer", 1),
