@@ -2,6 +2,8 @@
 
 import { byId, el, fill, muted, table } from "./dom.js";
 
+const KEY_NEEDED = "A service with keys needs `Authorization: Bearer KEY`.";
+
 const code = (...children) => el("code", {}, children);
 const link = (id, text = id) => el("a", { href: `#${id}` }, text);
 const joined = (parts, separator) => parts.flatMap((part, index) => (index ? [separator, part] : [part]));
@@ -42,7 +44,7 @@ function route(path, method, { operationId, summary, requestBody, responses, sec
     el("p", {}, prose(summary)),
     bodies("Request", requestBody?.content),
     responses[200] ? bodies("Reply", responses[200].content) : muted("Replies with 204 and no body."),
-    security.length ? muted("Errors are a ", link("Problem"), ". A service with keys needs ", code("Authorization: Bearer KEY"), ".") : muted("Needs no key."),
+    muted("An error is a ", link("Problem"), ". ", prose(security.length ? KEY_NEEDED : "Needs no key.")),
   );
 }
 

@@ -16,6 +16,7 @@ const TOKEN = new RegExp(
 );
 
 const area = byId("code");
+const scroller = area.closest(".editor");
 
 function coloured(line) {
   const pieces = [];
@@ -46,11 +47,17 @@ function draw() {
   drawn = lines;
 }
 
+function reveal(row) {
+  if (row) scroller.scrollTo(0, row.offsetTop - scroller.clientHeight / 2);
+}
+
+export const revealFirstError = () => reveal(byId("lines").querySelector(".error"));
+
 function goTo(line) {
   const start = drawn.slice(0, line - 1).reduce((sum, text) => sum + text.length + 1, 0);
   area.focus();
   area.setSelectionRange(start, start + (drawn[line - 1]?.length ?? 0));
-  byId("lines").children[line - 1]?.scrollIntoView({ block: "nearest", inline: "start" });
+  reveal(byId("lines").children[line - 1]);
 }
 
 function listed({ severity, file, line, message }) {
@@ -76,7 +83,7 @@ export const getCode = () => area.value;
 
 export function setCode(code) {
   area.value = code;
-  area.closest(".editor").scrollTo(0, 0);
+  scroller.scrollTo(0, 0);
   draw();
   mark([]);
 }

@@ -31,10 +31,18 @@ const squeezed = (name) => String(name).replaceAll(" ", "");
 
 export const getRequest = () => request;
 
+/** The template instances that a launch or its steps name in the editor's code. */
+function instancesIn(step) {
+  if (!isObject(step) || step.source || step.ptx || step.binary || step.module) return [];
+  const inner = Array.isArray(step.steps) ? step.steps.flatMap(instancesIn) : [];
+  return /<.+>$/.test(step.kernel) ? [step.kernel, ...inner] : inner;
+}
+
 /** The fields that decide what is compiled. */
 export function buildFields() {
   const fields = pick(BUILD_FIELDS);
-  if (/<.+>$/.test(request.kernel)) fields.kernels = [fields.kernels ?? [], request.kernel].flat();
+  const instances = instancesIn(request);
+  if (instances.length) fields.kernels = [...new Set([fields.kernels ?? [], instances].flat())];
   return fields;
 }
 
@@ -43,8 +51,10 @@ function chosenKernel() {
   if (request.kernel === undefined) return kernels.length === 1 ? kernels[0] : undefined;
   const wanted = squeezed(request.kernel);
   const exact = kernels.find(({ name, symbol }) => squeezed(name) === wanted || symbol === wanted);
-  const instances = wanted.endsWith(">") ? kernels.filter(({ name }) => name.endsWith(">")) : [];
-  return exact ?? kernels.find(({ name }) => name.endsWith(`::${wanted}`)) ?? (instances.length === 1 ? instances[0] : undefined);
+  // An instance is listed with its namespace, and with the compiler's spelling of its template arguments.
+  const stem = (name) => `::${name.replace(/<.*/, "<")}`;
+  const alike = kernels.filter(({ name }) => stem(name).endsWith(stem(wanted)));
+  return exact ?? (alike.length === 1 ? alike[0] : undefined);
 }
 
 /** Gives each parameter a value, and drops the values of parameters that are gone. */
@@ -86,10 +96,9 @@ function chip(text, kernel) {
 function drawChips() {
   const { kernels = [], templates = [] } = module ?? {};
   const overloaded = (kernel) => kernels.some((other) => other !== kernel && other.name === kernel.name);
-  const chips = [
-    ...kernels.map((each) => (overloaded(each) ? chip(`${each.name}(${signature(each)})`, each.symbol) : chip(each.name, each.name))),
-    ...templates.map((name) => chip(`${name}<…>`, `${name}<>`)),
-  ];
+  const kernelChip = (kernel) =>
+    overloaded(kernel) ? chip(`${kernel.name}(${signature(kernel)})`, kernel.symbol) : chip(kernel.name, kernel.name);
+  const chips = [...kernels.map(kernelChip), ...templates.map((name) => chip(`${name}<…>`, `${name}<>`))];
   fill(byId("kernels"), (chips.length > 1 || templates.length > 0) && !request.steps && chips);
 }
 
@@ -98,15 +107,10 @@ function field([name, label, format, placeholder]) {
   return el("label", {}, label, input);
 }
 
-function drawFields() {
-  const benchmark = el("input", { type: "checkbox", checked: Boolean(request.benchmark), disabled: !canBenchmark });
-  benchmark.oninput = () => assign(request, "benchmark", benchmark.checked || undefined);
-  fill(byId("geometry"), GEOMETRY.map(field));
-  fill(
-    byId("settings"),
-    SETTINGS.map(field),
-    el("label", { className: "check" }, benchmark, canBenchmark ? "Benchmark" : "Benchmark (needs a GPU)"),
-  );
+function benchmarkField() {
+  const box = el("input", { type: "checkbox", checked: Boolean(request.benchmark), disabled: !canBenchmark });
+  box.oninput = () => assign(request, "benchmark", box.checked || undefined);
+  return el("label", { className: "check" }, box, canBenchmark ? "Benchmark" : "Benchmark (needs a GPU)");
 }
 
 function drawJson() {
@@ -125,7 +129,8 @@ function followKernel() {
 }
 
 function drawAll() {
-  drawFields();
+  fill(byId("geometry"), GEOMETRY.map(field));
+  fill(byId("settings"), SETTINGS.map(field), benchmarkField());
   drawChips();
   drawArguments();
 }
@@ -158,7 +163,7 @@ export function setModule(next) {
 
 export function allowBenchmark(allowed) {
   canBenchmark = allowed;
-  drawFields();
+  byId("settings").lastChild.replaceWith(benchmarkField());
 }
 
 validated(byId("request"), (text) => {

@@ -8,10 +8,12 @@ const DTYPES = (
   "uint8 uint16 uint32 uint64 bool complex64 complex128"
 ).split(" ");
 
+const DECLARED = "declared type";
+
 // For each kind of content: the value that it starts with, and an example.
 const CONTENTS = {
   zeros: [undefined, ""],
-  random: [{}, '{"low": 0, "high": 10}'],
+  random: [{}, '{"low": -1, "high": 1}'],
   range: [{ start: 0, step: 1 }, '{"start": 0, "step": 1}'],
   fill: [1, "1"],
   data: [[1, 2, 3], "[1, 2, 3]"],
@@ -53,7 +55,8 @@ export function textInput(value, format, onValue, properties) {
 }
 
 function choice(options, chosen, onChoice, ariaLabel) {
-  const select = el("select", { ariaLabel }, options.map((option) => new Option(option, option, false, option === chosen)));
+  const entries = options.map((option) => new Option(option, option, false, option === chosen));
+  const select = el("select", { ariaLabel }, entries);
   select.oninput = () => onChoice(select.value);
   return select;
 }
@@ -98,16 +101,16 @@ export function argumentRow(holder, key, param) {
       if (value === null) input.value = "null";
       return controls.replaceChildren(input);
     }
-    const member = (name, format, properties) =>
-      textInput(value[name], format, (next) => assign(value, name, next), properties);
-    controls.replaceChildren(member("shape", EXTENTS, { className: "shape", placeholder: "shape", ...label("shape") }));
+    const shape = { className: "shape", placeholder: "shape", ...label("shape") };
+    controls.replaceChildren(textInput(value.shape, EXTENTS, (next) => assign(value, "shape", next), shape));
     if (!param.dtype || value.dtype) {
-      const setDtype = (dtype) => assign(value, "dtype", dtype === "default" ? undefined : dtype);
-      controls.append(choice(["default", ...DTYPES], value.dtype, setDtype, `${param.name} dtype`));
+      const setDtype = (dtype) => assign(value, "dtype", dtype === DECLARED ? undefined : dtype);
+      controls.append(choice([DECLARED, ...DTYPES], value.dtype, setDtype, `${param.name} dtype`));
     }
-    if (content !== "zeros") {
-      controls.append(member(content, JSON_TEXT, { required: true, placeholder: CONTENTS[content][1], ...label(content) }));
-    }
+    if (content === "zeros") return;
+    const properties = { required: content !== "random", placeholder: CONTENTS[content][1], ...label(content) };
+    const shown = inline(value[content]) === "{}" ? undefined : value[content];
+    controls.append(textInput(shown, JSON_TEXT, (next = {}) => assign(value, content, next), properties));
   }
 
   function change(content) {

@@ -14,9 +14,12 @@ export const parse = (text) => JSON.parse(text, keepExact);
 export const isObject = (value) =>
   typeof value === "object" && value !== null && !Array.isArray(value) && !JSON.isRawJSON?.(value);
 
-/** A value of a reply as text, and as the nearest number. A complex value counts by its magnitude. */
-export const show = (value) => (Array.isArray(value) ? `(${value.map(show).join(", ")})` : (value.rawJSON ?? String(value)));
+/** A value of a reply as text. */
+export function show(value) {
+  return Array.isArray(value) ? `(${value.map(show).join(", ")})` : (value.rawJSON ?? String(value));
+}
 
+/** The nearest number. A complex value counts by its magnitude. */
 export function toNumber(value) {
   if (Array.isArray(value)) return Math.hypot(...value.map(toNumber));
   return Number(typeof value === "string" ? value.replace("inf", "Infinity") : (value.rawJSON ?? value));

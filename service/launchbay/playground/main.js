@@ -2,7 +2,7 @@
 
 import { fetchJson, fetchText, hasKey, problemOf } from "./api.js";
 import { byId, fill, muted } from "./dom.js";
-import { getCode, mark, setCode } from "./editor.js";
+import { getCode, mark, revealFirstError, setCode } from "./editor.js";
 import { allowBenchmark, buildFields, getRequest, setModule, setRequest } from "./form.js";
 import { parse } from "./json.js";
 import { problemView, resultView } from "./results.js";
@@ -19,7 +19,8 @@ let outcome = null; // the latest launch: what was sent, and the elements that s
 let running = false;
 let timer = 0;
 
-const codeField = () => (/^[ \t]*\.version\s+\d/m.test(getCode()) && !getCode().includes("__global__") ? "ptx" : "source");
+const isPtx = (code) => /^[ \t]*\.version\s+\d/m.test(code) && !/^[^/\n]*__global__/m.test(code);
+const codeField = () => (isPtx(getCode()) ? "ptx" : "source");
 const withCode = (fields) => ({ ...fields, [codeField()]: getCode() });
 
 function markProblem(problem) {
@@ -32,6 +33,7 @@ async function requestModule(body, isLatest) {
   byId("compiled").textContent = "Compiling…";
   try {
     const module = await fetchJson("kernels/compile", body);
+    if (!byId("device").textContent) await showDevices();
     if (isLatest()) {
       byId("compiled").textContent = `Compiled for ${module.arch}`;
       mark(module.diagnostics);
@@ -87,6 +89,7 @@ async function run() {
   } catch (failure) {
     const problem = problemOf(failure);
     if (problem.origin === "kernel" && unchanged()) markProblem(problem);
+    revealFirstError();
     outcome = { sent, view: problemView(problem) };
   }
   running = false;
@@ -148,7 +151,7 @@ async function showExamples() {
 
 async function showDevices() {
   const { devices } = await fetchJson("devices");
-  byId("device").textContent = devices.map(({ id, name }) => `${id}: ${name}`).join(", ");
+  byId("device").textContent = devices.map(({ name }) => name).join(", ");
   allowBenchmark(devices.some(({ backend }) => backend === "cuda"));
 }
 
@@ -174,6 +177,4 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
   byId("launch").requestSubmit();
 });
-Promise.all([showExamples(), showDevices()]).catch((error) => {
-  byId("device").textContent = problemOf(error).detail;
-});
+await showExamples();

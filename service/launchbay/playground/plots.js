@@ -94,7 +94,8 @@ export function plot(name, { shape, data }, mismatches) {
 
   const numbers = values.map(toNumber);
   const [low, high] = bounds(numbers);
-  const share = (number) => (high > low && Number.isFinite(number) ? (number / 2 - low / 2) / (high / 2 - low / 2) : 0.5);
+  const halfSpan = high / 2 - low / 2; // the whole span may overflow
+  const share = (number) => (halfSpan > 0 && Number.isFinite(number) ? (number / 2 - low / 2) / halfSpan : 0.5);
   const marks = wrong.map((offset) => {
     const mark = el("mark");
     const down = rows === 1 ? 1 - share(numbers[offset]) : (Math.floor(offset / columns) + 0.5) / rows;

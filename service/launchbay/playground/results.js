@@ -4,7 +4,12 @@ import { el, muted, table } from "./dom.js";
 import { inline, show } from "./json.js";
 import { plot } from "./plots.js";
 
-const figure = (value) => (typeof value === "number" ? String(Number(value.toPrecision(3))) : show(value));
+function figure(value) {
+  if (typeof value !== "number") return show(value);
+  const rounded = Number(value.toPrecision(3));
+  return rounded > 0 && rounded < 0.001 ? rounded.toExponential() : String(rounded);
+}
+
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
 function banner(className, title, text) {
@@ -42,12 +47,14 @@ function comparison({ passed, mismatches, first, max_abs_error, rtol, atol }) {
   if (passed) return muted(summary);
   const rows = first.map(({ index, got, expected }) => [inline(index), show(got), show(expected)]);
   const listed = mismatches > first.length ? ` The first ${first.length} are marked and listed.` : "";
-  return [muted(`${count(mismatches, "wrong element")}.${listed} ${summary}`), table(["Index", "Got", "Expected"], rows)];
+  const text = `${count(mismatches, "wrong element")}.${listed} ${summary}`;
+  return [muted(text), table(["Index", "Got", "Expected"], rows)];
 }
 
 function array(name, output, compared) {
   const type = output && el("span", { className: "muted" }, ` ${output.dtype} ${inline(output.shape)}`);
-  const picture = output?.data === undefined ? muted("Its values were not returned as a list.") : plot(name, output, compared?.first ?? []);
+  const listed = output?.data !== undefined;
+  const picture = listed ? plot(name, output, compared?.first ?? []) : muted("Its values were not returned as a list.");
   return el("section", {}, el("h3", {}, el("code", {}, name, type)), picture, compared && comparison(compared));
 }
 
