@@ -201,7 +201,7 @@ class Soak:
         self.tally = Tally()
         self._service = service
         self._seed = options.seed
-        self._deadline = time.monotonic() + options.seconds
+        self._deadline: float = time.monotonic() + options.seconds
         self._counts = context.RawArray("q", options.clients)
         self._running = context.RawValue("b", 0)
         self._pipes = []

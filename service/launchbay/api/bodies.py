@@ -6,6 +6,7 @@ from typing import Any
 
 import multipart
 
+from launchbay.api import jsontext
 from launchbay.api.exchange import Exchange
 from launchbay.api.translator import is_quick
 from launchbay.binding.inputs import Part
@@ -14,9 +15,12 @@ from launchbay.protocol.dtypes import NAMES
 from launchbay.protocol.errors import InvalidRequest, TooLarge
 from launchbay.protocol.requests import MAX_ARRAYS, brief
 
-_UNMETERED_BYTES = 64 << 10
+UNMETERED_BYTES = 64 << 10
 _LARGEST_INLINE_BYTES = 1 << 20
 _MOST_PARTS = 4 * MAX_ARRAYS
+_CODE_PARTS = ("source", "ptx", "binary")
+_MOST_HEADER_QUOTES = 16 * safetensors.MAX_TENSORS
+_JSON_GROWTH = 8  # "0," becomes a float64, and then a value of its own dtype
 
 
 @dataclass(slots=True)
@@ -33,65 +37,86 @@ def media_type(exchange: Exchange) -> str:
     return exchange.header(b"content-type").partition(";")[0].strip().lower()
 
 
-def _too_large(what: str, limit: int) -> TooLarge:
-    return TooLarge(f"{what} has more than {limit} bytes. Send large arrays as safetensors tensors.", limit=limit)
+def _check_size(what: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise TooLarge(
+            f"{what} has more than {limit} bytes. Send large arrays as safetensors tensors.", limit=int(limit)
+        )
 
 
-async def _reserve(exchange: Exchange, size: int | None, limit: int, what: str) -> None:
-    """A body of unknown length is counted at its limit."""
-    if size is not None and size > limit:
-        raise _too_large(what, limit)
-    if size is None or size > _UNMETERED_BYTES:
+async def hold_memory(exchange: Exchange, size: int) -> None:
+    """Count `size` bytes of ordinary memory against the key until the request ends. Call it once for a request."""
+    if size > UNMETERED_BYTES:
         bodies = exchange.service.bodies
-        size = size or min(limit, bodies.share)
+        size = min(size, bodies.share)
         await bodies.acquire(exchange.owner, size)
         exchange.on_close(bodies.release, exchange.owner, size)
 
 
+async def _reserve(exchange: Exchange, size: int | None, limit: int, what: str) -> int:
+    """Returns the limit that holds. A body of unknown length is counted at that, unless it soon ends."""
+    body, service = exchange.body, exchange.service
+    limit = min(limit, service.bodies.share)
+    if size is None:
+        await body.gather(UNMETERED_BYTES)
+        size = body.arrived if body.complete else limit
+    _check_size(what, size, limit)
+    if size > UNMETERED_BYTES:
+        await hold_memory(exchange, size + (_JSON_GROWTH - 1) * min(size, service.settings.max_json_bytes))
+    return limit
+
+
 async def read_whole(exchange: Exchange, limit: int, what: str) -> bytes:
-    await _reserve(exchange, exchange.body.length, limit, what)
+    limit = await _reserve(exchange, exchange.body.length, limit, what)
     chunks, size = [], 0
     while chunk := await exchange.body.next():
         size += len(chunk)
-        if size > limit:
-            raise _too_large(what, limit)
+        _check_size(what, size, limit)
         chunks.append(bytes(chunk))
     return b"".join(chunks) if size < 8 * _LARGEST_INLINE_BYTES else await asyncio.to_thread(b"".join, chunks)
 
 
-async def read_tensor_header(exchange: Exchange) -> tuple[list[safetensors.Tensor], dict[str, str]]:
+async def read_tensor_header(exchange: Exchange, limit: int) -> tuple[list[safetensors.Tensor], dict[str, str]]:
     body = exchange.body
     size = safetensors.header_length(await body.read(safetensors.PREFIX_BYTES))
     if body.length is not None and size > body.length - safetensors.PREFIX_BYTES:
         raise InvalidRequest(f"the body is not safetensors: its first 8 bytes give a header of {size} bytes.")
-    limit = exchange.service.settings.max_code_bytes + _LARGEST_INLINE_BYTES
     await _reserve(exchange, size, limit, "the safetensors header")
-    tensors, metadata = safetensors.decode_header(await body.read(size))
+    header = bytes(await body.read(size))
+    if size > _MOST_HEADER_QUOTES and header.count(b'"') - header.count(b'\\"') > _MOST_HEADER_QUOTES:
+        raise InvalidRequest(f"the safetensors header has more entries than {safetensors.MAX_TENSORS} tensors need.")
+    tensors, metadata = safetensors.decode_header(header)
     total = safetensors.PREFIX_BYTES + size + (tensors[-1].end if tensors else 0)
     if body.length not in (None, total):
         raise InvalidRequest(f"the safetensors header describes {total} bytes, but the body has {body.length}.")
     return tensors, metadata
 
 
+async def parse_json(exchange: Exchange, text: bytes) -> Received:
+    if is_quick(text):
+        return Received(jsontext.parse(text))
+    return Received(await exchange.service.translator.parse(exchange.owner, text), heavy=True)
+
+
 async def _read_safetensors(exchange: Exchange) -> Received:
-    tensors, metadata = await read_tensor_header(exchange)
+    limit = exchange.service.settings.max_code_bytes + _LARGEST_INLINE_BYTES
+    tensors, metadata = await read_tensor_header(exchange, limit)
     if "request" not in metadata:
         raise InvalidRequest('the safetensors body needs the JSON request as its metadata entry "request".')
-    text = metadata["request"].encode()
-    parts = {tensor.name: Part(tensor.dtype, tensor.shape) for tensor in tensors}
-    return Received(await exchange.service.translator.parse(text), parts, tensors, not is_quick(text))
+    received = await parse_json(exchange, metadata["request"].encode())
+    received.parts = {tensor.name: Part(tensor.dtype, tensor.shape) for tensor in tensors}
+    received.pending = tensors
+    return received
 
 
 async def _read_form(exchange: Exchange) -> list[tuple[multipart.MultipartSegment, bytearray]]:
-    limit = exchange.service.bodies.share
-    await _reserve(exchange, exchange.body.length, limit, "the multipart body")
+    limit = await _reserve(exchange, exchange.body.length, exchange.service.bodies.share, "the multipart body")
     boundary = multipart.parse_options_header(exchange.header(b"content-type"))[1].get("boundary", "")
     segments: list[tuple[multipart.MultipartSegment, bytearray]] = []
     try:
         with multipart.PushMultipartParser(boundary, max_segment_count=_MOST_PARTS) as parser:
             while not parser.closed:
-                if exchange.body.arrived > limit:
-                    raise _too_large("the multipart body", limit)
+                _check_size("the multipart body", exchange.body.arrived, limit)
                 for event in parser.parse(bytes(await exchange.body.next())):
                     if isinstance(event, multipart.MultipartSegment):
                         segments.append((event, bytearray()))
@@ -111,7 +136,10 @@ def _array_part(name: str, content: bytearray) -> Part:
 
 
 async def _read_multipart(exchange: Exchange) -> Received:
+    settings = exchange.service.settings
     received = Received({})
+    parts: dict[str, Part] = {}
+    code_bytes = 0
     code: dict[str, Any] = {}
     headers: dict[str, str] = {}
     seen = set()
@@ -122,19 +150,19 @@ async def _read_multipart(exchange: Exchange) -> Received:
             raise InvalidRequest(f"the part {brief(name)} comes twice, or is a header without a file name of its own.")
         seen.add(identity)
         heavy = len(content) > _LARGEST_INLINE_BYTES
+        code_bytes += len(content) if name in ("header", *_CODE_PARTS) else 0
+        if code_bytes > (limit := int(settings.max_code_bytes)):
+            raise TooLarge(f"the code has more than the limit of {limit} bytes, with its headers.", limit=limit)
         if name == "request":
-            if len(content) > (limit := exchange.service.settings.max_json_bytes):
-                raise _too_large('the part "request"', limit)
-            received.fields = await exchange.service.translator.parse(bytes(content))
-            received.heavy = not is_quick(bytes(content))
+            _check_size('the part "request"', len(content), settings.max_json_bytes)
+            received = await parse_json(exchange, bytes(content))
         elif name == "header":
             headers[segment.filename] = content.decode(errors="replace")
-        elif name in ("source", "ptx", "binary"):
+        elif name in _CODE_PARTS:
             code[name] = bytes(content) if name == "binary" else content.decode(errors="replace")
         else:
-            received.parts[name] = (
-                await asyncio.to_thread(_array_part, name, content) if heavy else _array_part(name, content)
-            )
+            parts[name] = await asyncio.to_thread(_array_part, name, content) if heavy else _array_part(name, content)
+    received.parts = parts
     if isinstance(received.fields, dict):
         if twice := code.keys() & received.fields.keys():
             raise InvalidRequest(f'"{min(twice)}" is both a part and a field of the part "request". Send it once.')
@@ -154,4 +182,4 @@ async def read_request(exchange: Exchange) -> Received:
     if form == "multipart/form-data":
         return await _read_multipart(exchange)
     text = await read_whole(exchange, exchange.service.settings.max_json_bytes, "the JSON body")
-    return Received(await exchange.service.translator.parse(text), heavy=not is_quick(text))
+    return await parse_json(exchange, text)

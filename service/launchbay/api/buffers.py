@@ -2,10 +2,19 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from math import prod
+from typing import TypeVar
 
-from launchbay.api.bodies import media_type, read_request, read_tensor_header, read_whole
+from launchbay.api.bodies import (
+    UNMETERED_BYTES,
+    hold_memory,
+    media_type,
+    parse_json,
+    read_request,
+    read_tensor_header,
+    read_whole,
+)
 from launchbay.api.exchange import Answer, Exchange
 from launchbay.api.modules import NO_CONTENT
 from launchbay.api.replies import encode_json, json_answer, wants_safetensors
@@ -16,22 +25,33 @@ from launchbay.protocol.dtypes import NAMES, SIZES, raw_bytes
 from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.requests import Value, validate
 from launchbay.protocol.results import BufferInfo
-from launchbay.store import StoredBuffer
+from launchbay.store import BufferWriter, StoredBuffer
 
+T = TypeVar("T", BufferWriter, StoredBuffer)
 _CHUNK_BYTES = 8 << 20
 _NPY_MAGIC = b"\x93NUMPY"
 
 
+async def _open(exchange: Exchange, opener: Callable[..., T], *arguments: object) -> T:
+    """Open something in a thread, and close it in one when the request ends, even if that is before it is open."""
+    loop = asyncio.get_running_loop()
+    opening = loop.run_in_executor(None, opener, exchange.owner, *arguments)
+
+    def close(opened: asyncio.Future[T]) -> None:
+        if opened.exception() is None:
+            loop.run_in_executor(None, opened.result().close)
+
+    exchange.on_close(opening.add_done_callback, close)
+    return await asyncio.shield(opening)
+
+
 async def _stream(exchange: Exchange, dtype: str, shape: tuple[int, ...]) -> BufferInfo:
     """Store the rest of the body, receiving each chunk while the one before it is written."""
-    service, owner = exchange.service, exchange.owner
     size = prod(shape) * SIZES[dtype]
     chunk_bytes = max(1, min(size, _CHUNK_BYTES))
-    await service.bodies.acquire(owner, 2 * chunk_bytes)
-    exchange.on_close(service.bodies.release, owner, 2 * chunk_bytes)
-    writer = await asyncio.to_thread(service.store.buffers.writer, owner, dtype, shape)
+    await hold_memory(exchange, 2 * chunk_bytes)
+    writer = await _open(exchange, exchange.service.store.buffers.writer, dtype, shape)
     loop = asyncio.get_running_loop()
-    exchange.on_close(loop.run_in_executor, None, writer.close)
     spare, current = (memoryview(bytearray(chunk_bytes)) for _ in range(2))
     writing: asyncio.Future[None] | None = None
     try:
@@ -77,9 +97,9 @@ async def _read_array(exchange: Exchange) -> tuple[Part, Value]:
     if form == npy.MEDIA_TYPE or await exchange.body.peek(len(_NPY_MAGIC)) == _NPY_MAGIC:
         return await _npy_part(exchange), Value()
     if form == safetensors.MEDIA_TYPE:
-        tensors, metadata = await read_tensor_header(exchange)
+        tensors, metadata = await read_tensor_header(exchange, UNMETERED_BYTES)
         parts = [Part(tensor.dtype, tensor.shape) for tensor in tensors]
-        stated = validate(Value, await exchange.service.translator.parse(metadata.get("request", "{}").encode()))
+        stated = validate(Value, (await parse_json(exchange, metadata.get("request", "{}").encode())).fields)
     else:
         received = await read_request(exchange)
         parts, stated = list(received.parts.values()), validate(Value, received.fields)
@@ -118,8 +138,8 @@ async def _file_chunks(header: bytes, buffer: StoredBuffer) -> AsyncIterator[byt
 
 async def fetch_buffer(exchange: Exchange, id: str) -> Answer:
     """A stored array as .npy, or as safetensors if `Accept` asks for that."""
-    buffer = await asyncio.to_thread(exchange.service.store.buffers.open, exchange.owner, id)
-    exchange.on_close(buffer.close)
+    buffer = await _open(exchange, exchange.service.store.buffers.open, id)
+    await hold_memory(exchange, min(buffer.size, _CHUNK_BYTES))
     info = buffer.info
     if wants_safetensors(exchange, default=False):
         form = safetensors.MEDIA_TYPE

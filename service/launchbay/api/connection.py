@@ -5,7 +5,11 @@ and a client that stalls loses its connection.
 """
 
 import asyncio
+import socket
 from collections import deque
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from typing import Any, cast
 
 import httptools
@@ -15,9 +19,13 @@ from launchbay.protocol.errors import InvalidRequest
 
 MAX_CONNECTIONS = 4096
 MAX_HEAD_BYTES = 64 << 10
+MAX_PIPELINED = 128
 _READ_AHEAD_BYTES = 256 << 10
 _SMALLEST_DIRECT_BYTES = 32 << 10
 _SLOWEST_BYTES_PER_SECOND = 8 << 10
+_ESTABLISHED = b"\x01"
+_MALFORMED = "The request is not valid HTTP/1.1."
+_LONG_HEAD = f"The request's headers are longer than {MAX_HEAD_BYTES} bytes."
 
 
 class Body:
@@ -78,10 +86,13 @@ class Body:
             await self._wait()
         return self._take(most)
 
-    async def peek(self, size: int) -> bytes:
-        """The next `size` bytes, or all that are left, without taking them."""
+    async def gather(self, size: int) -> None:
+        """Wait until `size` bytes can be taken, or all that are left."""
         while self._buffered < size and not self.complete:
             await self._wait()
+
+    async def peek(self, size: int) -> bytes:
+        await self.gather(size)
         return b"".join(chunk[:size] for chunk in self._chunks)[:size]
 
     async def read_into(self, view: memoryview) -> None:
@@ -164,6 +175,22 @@ class _Sink(asyncio.BufferedProtocol):
         self._connection.resume_writing()
 
 
+class _Outlet:
+    """The transport as a reply sees it, so that the connection decides how it is closed."""
+
+    def __init__(self, transport: asyncio.Transport, close: Callable[[], None]) -> None:
+        self.write = transport.write
+        self.is_closing = transport.is_closing
+        self.close = close
+
+
+async def _send_unchunked(cycle: RequestResponseCycle, message: Any) -> None:
+    """HTTP/1.0 has no chunks, so a reply of unknown length ends with its connection."""
+    cycle.chunked_encoding = False
+    cycle.expected_content_length = len(message.get("body", b""))
+    await RequestResponseCycle.send(cycle, message)
+
+
 class Connection(HttpToolsProtocol):
     """Puts a Body in each request's scope, which takes the place of ASGI's `receive`."""
 
@@ -173,21 +200,57 @@ class Connection(HttpToolsProtocol):
         self.sent = 0
         self.unparsed = 0  # bytes of the current body that are still to come, and that the parser will not see
         self.bodies: list[Body] = []  # of the requests that are not yet answered
+        self.last_heard = self.loop.time()
         self._body: Body | None = None
-        self._head_start: int | None = 0
+        self._pieces: list[bytes] = []  # joined for each read, because tiny chunks would cost far more than they hold
+        self._in_head = True
+        self._framing = 0  # bytes since the last that belonged to a body
+        self._deaf = False  # whatever else arrives is thrown away
         self._progress: tuple[float, int] | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        transport.set_write_buffer_limits(0)  # so that a write is tried at once, and pauses us until all of it has left
+        self._outlet = _Outlet(transport, self._close_after_reply)
         if len(self.connections) > MAX_CONNECTIONS:
-            transport.abort()
+            idle = (each for each in cast(set[Connection], self.connections) if not each.bodies)
+            quietest = min(idle, key=lambda each: each.last_heard)
+            self.connections.remove(quietest)
+            quietest.transport.abort()
+
+    def eof_received(self) -> None:
+        if self.bodies:
+            self.transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._drop_requests()
+        super().connection_lost(exc)
+
+    def _drop_requests(self) -> None:
         for body in self.bodies:
             body.cycle.disconnected = True
             if body.task is not None:
                 body.task.cancel()
-        super().connection_lost(exc)
+
+    def _close_after_reply(self) -> None:
+        """Closing with bytes unread resets the connection, and a client that is still sending then loses the reply."""
+        assert self._body is not None
+        if self.pipeline or self.transport.is_closing() or (self._body.complete and not self._deaf):
+            self.transport.close()
+        else:
+            self._deaf = True
+            self.transport.write_eof()
+
+    def _stop_listening(self, reason: str) -> None:
+        """Requests that came whole are still answered."""
+        self._deaf = True
+        if self.bodies and self.bodies[-1].complete:
+            self.cycle.keep_alive = False
+        elif any(body.cycle.response_started for body in self.bodies):
+            self.transport.abort()
+        else:
+            self._drop_requests()
+            self.send_400_response(reason)
 
     def _renew_parser(self) -> None:
         self.parser = httptools.HttpRequestParser(self)
@@ -200,8 +263,11 @@ class Connection(HttpToolsProtocol):
             self._renew_parser()
 
     def data_received(self, data: bytes) -> None:
+        if self._deaf:
+            return
         self._unset_keepalive_if_required()
         self.received += len(data)
+        self.last_heard = self.loop.time()
         if self.unparsed:
             assert self._body is not None
             part, data = data[: self.unparsed], data[self.unparsed :]
@@ -209,65 +275,97 @@ class Connection(HttpToolsProtocol):
             self._body.feed(part)
             if not self.unparsed:
                 self._body.end()
+        self._framing += len(data)
         try:
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(data[upgrade.args[0] :])
+            return self._decline_upgrade(data[upgrade.args[0] :])
         except httptools.HttpParserError:
-            self.send_400_response("Invalid HTTP request received.")
-        if self._head_start is not None and self.received - self._head_start > MAX_HEAD_BYTES:
-            self.send_400_response(f"The request's headers are longer than {MAX_HEAD_BYTES} bytes.")
+            return self._stop_listening(_LONG_HEAD if self._head_bytes() > MAX_HEAD_BYTES else _MALFORMED)
+        if self._pieces:
+            self._feed_pieces()
+        if self._framing > MAX_HEAD_BYTES:
+            self._stop_listening(_LONG_HEAD)
 
     def _decline_upgrade(self, rest: bytes) -> None:
         """Java's client offers HTTP/2 with every request, and the parser would then skip the body."""
-        method = self.parser.get_method()
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
         if method == b"CONNECT":
-            return self.send_400_response("This is not a proxy.")
+            return self._stop_listening("This is not a proxy.")
         lines = [b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade"]
-        head = b"%s %s HTTP/1.1\r\n%s\r\n" % (method, self.url, b"".join(lines))
+        head = b"%s %s HTTP/%s\r\n%s\r\n" % (method, self.url, version, b"".join(lines))
         self._renew_parser()
         self.data_received(head + rest)
 
+    def _head_bytes(self) -> int:
+        return len(self.url) + sum(map(len, chain.from_iterable(self.headers))) if self.headers is not None else 0
+
     def on_message_begin(self) -> None:
-        self._head_start = self.received
+        if len(self.bodies) == MAX_PIPELINED:
+            raise httptools.HttpParserError
+        self._in_head = True
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
+        if self._head_bytes() > MAX_HEAD_BYTES:
+            raise httptools.HttpParserError
         if self.parser.should_upgrade():
             return
         super().on_headers_complete()
+        self.cycle.transport = cast(asyncio.Transport, self._outlet)
+        if self.scope["http_version"] == "1.0":
+            self.cycle.send = partial(_send_unchunked, self.cycle)  # type: ignore[method-assign]
         headers = dict(self.headers)
         length = None if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
-        self._head_start = self._progress = None
+        self._in_head, self._framing, self._progress = False, 0, None
         self._body = Body(self, self.cycle, length)
         self.bodies.append(self._body)
         cast(dict[str, Any], self.scope)["launchbay"] = self._body, headers
 
     def on_body(self, body: bytes) -> None:
+        self._pieces.append(body)
+
+    def _feed_pieces(self) -> None:
         assert self._body is not None
-        self._body.feed(body)
+        self._body.feed(b"".join(self._pieces))
+        self._pieces.clear()
+        self._framing = 0
 
     def on_message_complete(self) -> None:
-        if self._body is not None and self._head_start is None:
+        if self._pieces:
+            self._feed_pieces()
+        if self._body is not None and not self._in_head:
             self._body.end()
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        if self.pipeline and not self.transport.is_closing():
+            self.flow.pause_reading()
 
     async def flush(self) -> None:
         """Wait until the transport has let go of all that was written, which may be views of shared memory."""
-        if not self.transport.is_closing() and self.transport.get_write_buffer_size():
-            self.transport.set_write_buffer_limits(0)
-            await self.flow.drain()
-            if not self.transport.is_closing():
-                self.transport.set_write_buffer_limits()
+        await self.flow.drain()
+
+    def _hung_up_unheard(self) -> bool:
+        """While reading is paused, the event loop does not see the other end close."""
+        if not self.flow.read_paused or self.transport.is_closing():
+            return False
+        state: bytes = self.transport.get_extra_info("socket").getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)
+        return state != _ESTABLISHED
 
     def check_progress(self, now: float, patience: float) -> None:
         """Drop a client that we are waiting for, if it has moved next to nothing for `patience` seconds."""
         backlog = self.transport.get_write_buffer_size()
         body = self._body
         owes_body = body is not None and not body.complete and (body.waiter is not None or body.cycle.response_complete)
-        owes_head = self._head_start is not None and not self.bodies
+        owes_head = (self._in_head or self._deaf) and not self.bodies
         moved = self.received + self.sent - backlog
-        if not (backlog or owes_body or owes_head):
+        if self._hung_up_unheard():
+            self.transport.abort()
+        elif not (backlog or owes_body or owes_head):
             self._progress = None
+            if not self.bodies and self.timeout_keep_alive_task is None:  # bytes that began no request stopped it
+                self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.transport.close)
         elif self._progress is None or abs(moved - self._progress[1]) >= _SLOWEST_BYTES_PER_SECOND * patience:
             self._progress = now, moved
         elif now - self._progress[0] > patience:

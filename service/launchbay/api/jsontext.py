@@ -68,11 +68,11 @@ def _too_deep() -> InvalidRequest:
 
 
 def _is_long_data(items: list[Any]) -> bool:
-    count = 1
+    size = 1
     first: Any = items
     while isinstance(first, list) and first:
-        count, first = count * len(first), first[0]
-    return count > _LONG_LIST and (isinstance(first, int | float) or first in ("nan", "inf", "-inf"))
+        size, first = size * len(first), first[0]
+    return size > _LONG_LIST and (isinstance(first, int | float) or first in ("nan", "inf", "-inf"))
 
 
 class _Walk:
@@ -102,10 +102,18 @@ class _Walk:
         return node
 
 
+def count(text: bytes, characters: bytes) -> int:
+    """How many bytes of the text are among `characters`."""
+    if len(text) < _LONG_TEXT:
+        return sum(map(text.count, characters))
+    codes = np.frombuffer(text, np.uint8)
+    return sum(int(np.count_nonzero(codes == code)) for code in characters)
+
+
 def parse(text: bytes) -> Any:
     """For a text that is quick to parse."""
     tree = _load(text)
-    if text.count(b"[") + text.count(b"{") > MAX_DEPTH:
+    if count(text, b"[{") > MAX_DEPTH:
         return _Walk(lambda values: values).visit(tree)
     return tree
 

@@ -46,6 +46,10 @@ class ServiceCollector(Collector):
         yield GaugeMetricFamily("launchbay_queue_length", "Compiles and launches that wait for their turn.", queued)
         yield GaugeMetricFamily("launchbay_requests_in_progress", "Requests admitted.", service.admitted.total())
         yield GaugeMetricFamily("launchbay_staging_bytes", "Shared memory held for arrays.", staged)
+        reserved = GaugeMetricFamily("launchbay_reserved_bytes", "Memory that requests hold.", labels=["use"])
+        reserved.add_metric(["arrays"], service.staging.budget.used)
+        reserved.add_metric(["bodies"], service.bodies.used)
+        yield reserved
         for family, name, meaning, value in (
             (GaugeMetricFamily, "ready", "1 if the device can launch.", lambda lane: lane.ready),
             (GaugeMetricFamily, "workers", "Workers that serve a key.", lambda lane: len(lane.crew.workers)),

@@ -8,6 +8,7 @@ import signal
 import socket
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import cast
 
 import uvicorn
@@ -28,6 +29,7 @@ from launchbay.store import Store, StoreError
 
 _KEEP_ALIVE_SECONDS = 75
 _SWEEP_SECONDS = 1
+_THREADS = 64  # most wait for the disk, and a few large buffers must not take them all
 _LINGER_SECONDS = 3  # for a load balancer to see /readyz fail, where the service listens beyond loopback
 
 
@@ -95,6 +97,7 @@ def _announce(settings: Settings, service: Service, listener: socket.socket, mad
 
 
 async def _run(settings: Settings, store: Store, listener: socket.socket) -> None:
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     made_key = None if settings.keys or is_loopback(settings.host) else store.default_key()
     service = Service(settings, store, Access([made_key] if made_key else settings.keys))
     try:
@@ -117,6 +120,10 @@ async def _run(settings: Settings, store: Store, listener: socket.socket) -> Non
 def _bind(host: str, port: int) -> socket.socket:
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    # Connections inherit these, so a client whose machine has gone is noticed in a minute.
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in ((socket.TCP_KEEPIDLE, 30), (socket.TCP_KEEPINTVL, 10), (socket.TCP_KEEPCNT, 3)):
+        listener.setsockopt(socket.IPPROTO_TCP, option, value)
     try:
         listener.bind((host, port))
     except OSError as error:

@@ -36,7 +36,7 @@ class Service:
         self.compiler = Compiler(settings, store.modules)
         self.translator = Translator(settings)
         self.inspector = Inspector()
-        self.staging = Staging(self._budget("its arrays", settings.staging_bytes), self._forget)
+        self.staging = Staging(self._budget("its arrays", int(settings.staging_bytes)), self._forget)
         self.bodies = self._budget("its body", settings.staging_bytes // _BODY_SHARE)
         self.admitted: Counter[str] = Counter()
 

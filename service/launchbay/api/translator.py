@@ -1,7 +1,8 @@
-"""Parses a JSON request, in a process of its own where that would stall other requests."""
+"""Parses a JSON request in a process of its own, where parsing it here would stall other requests."""
 
 import asyncio
 import os
+from collections import defaultdict
 from typing import Any
 
 from launchbay.api import jsontext
@@ -17,14 +18,17 @@ _Reply = jsontext.Translated | jsontext.Refused
 
 def is_quick(text: bytes) -> bool:
     return len(text) <= _MOST_INLINE_VALUES or (
-        len(text) <= _MOST_INLINE_BYTES and text.count(b",") <= _MOST_INLINE_VALUES
+        len(text) <= _MOST_INLINE_BYTES and jsontext.count(text, b",[{") <= _MOST_INLINE_VALUES
     )
 
 
 class Translator:
     def __init__(self, settings: Settings) -> None:
         self._sandbox = settings.sandbox
-        self._turns = asyncio.Semaphore(max(1, min(settings.compilers, settings.staging_bytes // (2 * _MEMORY_BYTES))))
+        slots = max(1, min(settings.compilers, settings.staging_bytes // (2 * _MEMORY_BYTES)))
+        self._turns = asyncio.Semaphore(slots)
+        # A key's backlog waits here, so that another key never waits for more than one round of it.
+        self._own_turns: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(slots))
         self._forks: ForkServer | None = None
 
     def start(self) -> None:
@@ -34,11 +38,9 @@ class Translator:
         if self._forks is not None:
             self._forks.close()
 
-    async def parse(self, text: bytes) -> Any:
+    async def parse(self, owner: str, text: bytes) -> Any:
         """Long lists of numbers and long base64 texts may come back as NumPy arrays."""
-        if is_quick(text):
-            return jsontext.parse(text)
-        async with self._turns:
+        async with self._own_turns[owner], self._turns:
             with open(os.memfd_create("json"), "r+b") as source, open(os.memfd_create("arrays"), "r+b") as output:
                 await asyncio.to_thread(source.write, text)
                 source.flush()
@@ -51,7 +53,10 @@ class Translator:
         assert self._forks is not None
         replies: asyncio.Queue[_Reply | None] = asyncio.Queue()
         arguments = [self._sandbox, _MEMORY_BYTES]
-        child = await self._forks.spawn(arguments, _Reply, replies.put_nowait, lambda: replies.put_nowait(None))
+        try:
+            child = await self._forks.spawn(arguments, _Reply, replies.put_nowait, lambda: replies.put_nowait(None))
+        except OSError:
+            raise Unavailable("no process could be started to parse the request. Send it again.") from None
         try:
             child.channel.send(size, [source, output])
             reply = await replies.get()
