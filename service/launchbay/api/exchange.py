@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from starlette.types import Message, Scope, Send
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
 from launchbay.api.connection import Body
 from launchbay.api.service import Service
@@ -57,11 +58,13 @@ class Exchange:
         for cleanup, arguments in reversed(self._cleanups):
             cleanup(*arguments)
 
+    def _own_headers(self) -> tuple[tuple[bytes, bytes], ...]:
+        return (b"x-request-id", self.id.encode()), (b"x-content-type-options", b"nosniff")
+
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self.status = message["status"]
-            own = (b"x-request-id", self.id.encode()), (b"x-content-type-options", b"nosniff")
-            message["headers"] = [*message["headers"], *own]
+            message["headers"] = [*message["headers"], *self._own_headers()]
             body = self.body
             if not body.complete and (
                 body.cycle.waiting_for_100_continue or (body.length or 0) - body.arrived > _LARGEST_DISCARDED_BODY
@@ -73,18 +76,34 @@ class Exchange:
         self.body.connection.sent += len(chunk)
         await self._send({"type": "http.response.body", "body": chunk, "more_body": not last})
 
+    def _can_skip_asgi(self, size: int | None) -> bool:
+        body, cycle = self.body, self.body.cycle
+        usual = body.complete and cycle.keep_alive and cycle.scope["method"] == "POST"
+        return usual and (size or 0) <= _LARGEST_COPIED_REPLY and not (cycle.flow.write_paused or cycle.disconnected)
+
+    def _write_whole(self, status: int, headers: list[tuple[bytes, bytes]], content: list[Chunk]) -> None:
+        """A small reply leaves in one system call, and holds no view of shared memory."""
+        cycle = self.body.cycle
+        lines = [b"%b: %b\r\n" % header for header in (*cycle.default_headers, *headers, *self._own_headers())]
+        reply = b"".join([STATUS_LINE[status], *lines, b"\r\n", *content])
+        cycle.transport.write(reply)
+        self.status = status
+        self.body.connection.sent += len(reply)
+        cycle.response_started = cycle.response_complete = True
+        cycle.on_response()
+
     async def answer(self, answer: Answer) -> None:
         content = answer.content
         headers = [(b"content-type", answer.media_type.encode()), *answer.headers]
         size = sum(map(len, content)) if isinstance(content, list) else None
         if size is not None and answer.status != 204:
             headers.append((b"content-length", b"%d" % size))
+        if isinstance(content, list) and self._can_skip_asgi(size):
+            return self._write_whole(answer.status, headers, content)
         await self.send({"type": "http.response.start", "status": answer.status, "headers": headers})
         if not isinstance(content, list):
             async for chunk in content:
                 await self._write(chunk)
-        elif size is not None and size <= _LARGEST_COPIED_REPLY:
-            return await self._write(b"".join(content), last=True)
         else:
             for chunk in content:
                 await self._write(chunk)

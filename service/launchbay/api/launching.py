@@ -1,32 +1,35 @@
 """POST /launch."""
 
-import asyncio
 import time
 from typing import Any
 
 import msgspec
 
-from launchbay.api.bodies import media_type, read_request
+from launchbay.api.bodies import media_type
 from launchbay.api.exchange import Answer, Exchange
-from launchbay.api.preparation import Preparation, seeds_of
+from launchbay.api.preparation import Recipe
+from launchbay.api.recipes import prepare_launch
 from launchbay.api.replies import Returned, launch_answer, wants_safetensors
+from launchbay.api.stage import Stage
 from launchbay.api.timings import summarise
 from launchbay.binding.binder import Bound
 from launchbay.protocol import safetensors
 from launchbay.protocol.errors import VerificationFailed
-from launchbay.protocol.requests import LaunchRequest, validate
+from launchbay.protocol.requests import LaunchRequest
 from launchbay.protocol.results import LaunchResult, Timing, Verification
 from launchbay.scheduler.lane import Lane
 
 _TOOL_SLOWDOWN, _TOOL_START_SECONDS = 10, 10
 
 
-async def _inspect(exchange: Exchange, work: Preparation, request: LaunchRequest, bound: Bound, lane: Lane) -> Any:
+async def _inspect(exchange: Exchange, stage: Stage, request: LaunchRequest, recipe: Recipe, lane: Lane) -> Any:
     """Run the kernel alone under a tool. Outputs and the verdict then come from an ordinary run."""
     service = exchange.service
     timeout = min(request.timeout * _TOOL_SLOWDOWN + _TOOL_START_SECONDS, service.settings.max_timeout)
-    plan = msgspec.structs.replace(bound.plan, reference=None, checks=(), trials=1, downloads=(), timeout=timeout)
-    ticket = work.ticket(bound, plan)
+    plan = msgspec.structs.replace(
+        recipe.bound.plan, reference=None, checks=(), trials=1, downloads=(), timeout=timeout
+    )
+    ticket = stage.ticket(recipe, plan)
     ticket.borrow = False
     if request.sanitize:
         return await service.inspector.sanitize(lane, ticket, request.sanitize)
@@ -44,36 +47,33 @@ def _refuse(verification: Verification, seeds: dict[str, int] | None) -> Verific
     return VerificationFailed(detail, verification=msgspec.to_builtins(verification), origin="kernel", **extra)
 
 
-async def _keep(exchange: Exchange, work: Preparation, bound: Bound) -> dict[str, str]:
+async def _keep(exchange: Exchange, stage: Stage, bound: Bound) -> dict[str, str]:
     put = exchange.service.store.buffers.put
     ids = {}
     for array, place in bound.keep:
-        with work.lent():
-            stored = await asyncio.to_thread(
-                put, exchange.owner, array.dtype, array.shape, work.view(place, array.size)
-            )
+        stored = await stage.in_thread(put, exchange.owner, array.dtype, array.shape, stage.view(place, array.size))
         ids[array.name] = stored.id
     return ids
 
 
 async def launch(exchange: Exchange) -> Answer:
     """Compile if needed, run, verify and return."""
-    received = await read_request(exchange)
-    request = validate(LaunchRequest, received.fields)
-    work = Preparation(exchange, received, request)
-    bound = await work.bind(request, await work.build(request))
+    request, work, recipe = await prepare_launch(exchange)
+    bound, compile_ms = recipe.bound, round(1000 * work.compile_seconds, 3)
+    stage = Stage(exchange)
+    await stage.fill(recipe)
     lane = work.lane()
-    profile = await _inspect(exchange, work, request, bound, lane) if request.sanitize or request.profile else None
-    ticket = work.ticket(bound, bound.plan)
+    profile = await _inspect(exchange, stage, request, recipe, lane) if request.sanitize or request.profile else None
+    ticket = stage.ticket(recipe, bound.plan)
     done = await lane.run(ticket)
 
-    seeds = seeds_of(work.inputs, done.trial)
+    seeds = work.seeds(done.trial)
     if request.strict and done.verification is not None and not done.verification.passed:
         raise _refuse(done.verification, seeds)
-    buffers = await _keep(exchange, work, bound) if bound.keep else None
+    buffers = await _keep(exchange, stage, bound) if bound.keep else None
     timing = Timing(
         queue_ms=round(1000 * (ticket.started_at - ticket.queued_at), 3),
-        compile_ms=round(1000 * work.compile_seconds, 3),
+        compile_ms=compile_ms,
         run_ms=round(done.run_ms, 3),
         total_ms=round(1000 * (time.monotonic() - exchange.started), 3),
     )
@@ -96,7 +96,7 @@ async def launch(exchange: Exchange) -> Answer:
         profile=profile,
     )
     arrays = [
-        Returned(array.name, array.dtype, array.shape, work.view(place, array.size)) for array, place in bound.outputs
+        Returned(array.name, array.dtype, array.shape, stage.view(place, array.size)) for array, place in bound.outputs
     ]
     binary = wants_safetensors(exchange, default=media_type(exchange) == safetensors.MEDIA_TYPE)
     return launch_answer(result, arrays, request.encoding, binary=binary)

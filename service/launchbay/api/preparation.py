@@ -1,141 +1,39 @@
-"""What launching and tuning both do before a device is asked: compile, bind, and stage the arrays."""
+"""Compiles and binds a request: all that launching and tuning do before they move an array."""
 
 import asyncio
-import functools
 import time
-from collections.abc import Awaitable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar, cast
 
 import msgspec
-import numpy as np
 
 from launchbay.api.bodies import Received
-from launchbay.api.exchange import Exchange
-from launchbay.api.service import arch_of
+from launchbay.api.service import Service, arch_of
 from launchbay.binding.binder import Bound, Built, bind
 from launchbay.binding.inputs import Inputs
+from launchbay.binding.layout import Area
 from launchbay.binding.outline import Need, Outline, reference_of
-from launchbay.binding.plan import Plan, Staged, trial_seed
+from launchbay.binding.plan import Staged, trial_seed
 from launchbay.compiler.architectures import cubin_runs_on, ptx_builds_for
 from launchbay.compiler.code import Code
 from launchbay.protocol.errors import InvalidRequest, LaunchbayError, Unsupported, blame
 from launchbay.protocol.requests import Judged
 from launchbay.protocol.signatures import Artifact
 from launchbay.scheduler.lane import Lane
-from launchbay.scheduler.staging import Segment
-from launchbay.scheduler.ticket import Ticket
 
 T = TypeVar("T")
-_LARGEST_INLINE_COPY = 4 << 20
 
 
-def _copy(target: memoryview, source: memoryview) -> None:
-    np.copyto(np.asarray(target), np.asarray(source))  # unlike assigning to the view, this lets other threads run
+@dataclass(slots=True)
+class Recipe:
+    """A bound launch, with the room that it needs beyond its request's earlier recipes, and the bytes still to come."""
 
-
-class Preparation:
-    def __init__(self, exchange: Exchange, received: Received, request: Judged) -> None:
-        self.request = request
-        self.compile_seconds = 0.0
-        self._exchange = exchange
-        self._service = service = exchange.service
-        self._received = received
-        if request.timeout > service.settings.max_timeout:
-            raise InvalidRequest(
-                f'"timeout" is {request.timeout:g}, and the limit is {service.settings.max_timeout:g} s.'
-            )
-        self._first_lane = service.fleet.choose(request.device)
-        self.device = self._first_lane.crew.info
-        self.inputs = Inputs(request, received.parts, functools.partial(service.store.buffers.stat, exchange.owner))
-        self._segments: list[Segment] = []
-        self._reference: Built | None = None
-        exchange.on_close(service.staging.release, self._segments)
-
-    async def _artifact(self, need: Need) -> Artifact:
-        compiler, owner, arch = self._service.compiler, self._exchange.owner, arch_of(self.device)
-        artifact, _ = await compiler.build(owner, need.code, arch, need.instances)
-        if self.device.backend == "cpu":
-            if artifact.ptx is None:
-                raise Unsupported("the binary has only machine code, and the CPU device runs PTX. Send source or PTX.")
-        elif artifact.image is None or not cubin_runs_on(artifact.arch, arch):
-            if artifact.ptx is None or not ptx_builds_for(artifact.arch, arch):
-                raise Unsupported(
-                    f"the code is built for {artifact.arch}, and {self.device.id} is {arch}. Build it for that."
-                )
-            assembled, _ = await compiler.build(owner, Code(ptx=artifact.ptx), arch)
-            return msgspec.structs.replace(artifact, id=assembled.id, image=assembled.image)
-        return artifact
-
-    async def _blamed_artifact(self, need: Need, outline: Outline) -> Artifact:
-        try:
-            return await self._artifact(need)
-        except LaunchbayError as error:
-            raise blame(error, outline.origin, need.step) from None
-
-    async def _build(self, outline: Outline) -> Built:
-        return outline, await _all([self._blamed_artifact(need, outline) for need in outline.needs])
-
-    async def build(self, request: Judged) -> Built:
-        """Compile the request's code, and beside it the reference's."""
-        started = time.monotonic()
-        outlines = [Outline(request, "kernel")]
-        if self._reference is None and (reference := reference_of(self.request)):
-            outlines.insert(0, Outline(reference, "reference"))
-        *others, built = await _all([self._build(outline) for outline in outlines])
-        self._reference = others[0] if others else self._reference
-        self.compile_seconds += time.monotonic() - started
-        return built
-
-    async def bind(self, request: Judged, built: Built) -> Bound:
-        """Returns once all the plan's inputs are in shared memory. One call at a time."""
-        arguments = request, self.request, self.inputs, self.device, built, self._reference
-        bound = await asyncio.to_thread(bind, *arguments) if self._received.heavy else bind(*arguments)
-        await self._stage()
-        return bound
-
-    async def _stage(self) -> None:
-        areas = self.inputs.layout.pending()
-        segments = await self._service.staging.lease(self._exchange.owner, areas) if areas else []
-        self.inputs.layout.advance()
-        self._segments += segments
-        for area, segment in zip(areas, segments, strict=True):
-            for offset, content in area.contents:
-                if len(content) <= _LARGEST_INLINE_COPY:
-                    segment.view[offset : offset + len(content)] = content
-                else:
-                    with self.lent():
-                        await asyncio.to_thread(_copy, segment.view[offset : offset + len(content)], content)
-        pending, self._received.pending = self._received.pending, []
-        for tensor in pending:
-            await self._exchange.body.read_into(self.view(self.inputs.places[tensor.name], tensor.end - tensor.start))
-        if pending:
-            await self._exchange.body.require_end()
-
-    @contextmanager
-    def lent(self) -> Iterator[None]:
-        """A thread cannot be cancelled, so the segments must not be reused if the request ends first."""
-        try:
-            yield
-        except asyncio.CancelledError:
-            self.abandon()
-            raise
-
-    def abandon(self) -> None:
-        """Something may still touch the segments after the request has ended, so nobody else may have them."""
-        for segment in self._segments:
-            segment.reusable = False
-
-    def view(self, place: Staged, size: int) -> memoryview:
-        return self._segments[place.segment].view[place.offset : place.offset + size]
-
-    def lane(self) -> Lane:
-        return self._service.fleet.choose(self.request.device, like=self._first_lane)
-
-    def ticket(self, bound: Bound, plan: Plan, session: int | None = None) -> Ticket:
-        cpu = self.device.backend == "cpu"
-        images = {each.id: (each.ptx or "").encode() if cpu else each.image or b"" for each in bound.artifacts}
-        return Ticket(self._exchange.owner, plan, self._segments[:], images, self._service.store.buffers.open, session)
+    bound: Bound
+    images: dict[str, bytes]
+    areas: list[Area]
+    uploads: list[tuple[Staged, int]]
 
 
 async def _all(work: Sequence[Awaitable[T]]) -> list[T]:
@@ -149,5 +47,83 @@ async def _all(work: Sequence[Awaitable[T]]) -> list[T]:
     return cast(list[T], results)
 
 
-def seeds_of(inputs: Inputs, trial: int) -> dict[str, int] | None:
-    return {name: trial_seed(seed, trial) for name, seed in inputs.seeds.items()} or None
+class Preparation:
+    def __init__(self, service: Service, owner: str, received: Received, request: Judged) -> None:
+        if request.timeout > service.settings.max_timeout:
+            limit = service.settings.max_timeout
+            raise InvalidRequest(f'"timeout" is {request.timeout:g}, and the limit is {limit:g} s.')
+        self.request = request
+        self.compile_seconds = 0.0
+        self._service = service
+        self._owner = owner
+        self._heavy = received.heavy
+        self._first_lane = service.fleet.choose(request.device)
+        self.device = self._first_lane.crew.info
+        self._arch = arch_of(self.device)
+        self._needs: list[Need] = []
+        self._reference: Built | None = None
+        self.inputs = Inputs(request, received.parts, partial(service.store.buffers.stat, owner))
+        self._uploads = [(self.inputs.places[tensor.name], tensor.end - tensor.start) for tensor in received.pending]
+
+    async def _artifact(self, need: Need) -> Artifact:
+        compiler, arch = self._service.compiler, self._arch
+        artifact, _ = await compiler.build(self._owner, need.code, arch, need.instances)
+        if self.device.backend == "cpu":
+            if artifact.ptx is None:
+                raise Unsupported("the binary has only machine code, and the CPU device runs PTX. Send source or PTX.")
+        elif artifact.image is None or not cubin_runs_on(artifact.arch, arch):
+            if artifact.ptx is None or not ptx_builds_for(artifact.arch, arch):
+                detail = f"the code is built for {artifact.arch}, and {self.device.id} is {arch}. Build it for that."
+                raise Unsupported(detail)
+            assembled, _ = await compiler.build(self._owner, Code(ptx=artifact.ptx), arch)
+            return msgspec.structs.replace(artifact, id=assembled.id, image=assembled.image)
+        return artifact
+
+    async def _blamed_artifact(self, need: Need, outline: Outline) -> Artifact:
+        try:
+            return await self._artifact(need)
+        except LaunchbayError as error:
+            raise blame(error, outline.origin, need.step) from None
+
+    async def _build(self, outline: Outline) -> Built:
+        self._needs += outline.needs
+        return outline, await _all([self._blamed_artifact(need, outline) for need in outline.needs])
+
+    async def build(self, request: Judged) -> Built:
+        """Compile the request's code, and beside it the reference's."""
+        started = time.monotonic()
+        outlines = [Outline(request, "kernel")]
+        if self._reference is None and (reference := reference_of(self.request)):
+            outlines.insert(0, Outline(reference, "reference"))
+        *others, built = await _all([self._build(outline) for outline in outlines])
+        self._reference = others[0] if others else self._reference
+        self.compile_seconds += time.monotonic() - started
+        return built
+
+    async def bind(self, request: Judged, built: Built) -> Recipe:
+        """One call at a time, and each recipe is staged before the next is made."""
+        arguments = request, self.request, self.inputs, self.device, built, self._reference
+        bound = await asyncio.to_thread(bind, *arguments) if self._heavy else bind(*arguments)
+        cpu = self.device.backend == "cpu"
+        images = {each.id: (each.ptx or "").encode() if cpu else each.image or b"" for each in bound.artifacts}
+        uploads, self._uploads = self._uploads, []
+        return Recipe(bound, images, self.inputs.layout.take(), uploads)
+
+    async def still_holds(self) -> bool:
+        """Whether the same request would be bound the same way now: nothing that it names has gone."""
+        service = self._service
+        self.compile_seconds = 0.0
+        try:
+            for need in self._needs:
+                await service.compiler.build(self._owner, need.code, self._arch, need.instances)
+            for id in self.inputs.buffers:
+                service.store.buffers.stat(self._owner, id)
+            return service.fleet.choose(self.request.device).crew.info.name == self.device.name
+        except LaunchbayError:
+            return False
+
+    def lane(self) -> Lane:
+        return self._service.fleet.choose(self.request.device, like=self._first_lane)
+
+    def seeds(self, trial: int) -> dict[str, int] | None:
+        return {name: trial_seed(seed, trial) for name, seed in self.inputs.seeds.items()} or None

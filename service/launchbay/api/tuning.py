@@ -8,8 +8,9 @@ from typing import Any
 
 from launchbay.api.bodies import read_request
 from launchbay.api.exchange import Answer, Exchange
-from launchbay.api.preparation import Preparation, seeds_of
+from launchbay.api.preparation import Preparation
 from launchbay.api.replies import encode_json, json_answer
+from launchbay.api.stage import Stage
 from launchbay.api.timings import summarise
 from launchbay.binding.variants import apply_variant
 from launchbay.protocol.errors import InvalidRequest, LaunchbayError
@@ -25,6 +26,7 @@ class Tuning:
     def __init__(self, exchange: Exchange, work: Preparation, request: TuneRequest, settings: list[Any]) -> None:
         self._exchange = exchange
         self._work = work
+        self._stage = Stage(exchange)
         self._request = request
         self._settings = settings
         self._session = next(_sessions)
@@ -41,7 +43,7 @@ class Tuning:
     def _cancel(self) -> None:
         for task in self._tasks:
             if task.cancel():
-                self._work.abandon()
+                self._stage.abandon()
             elif not task.cancelled():
                 task.exception()  # only the first error is reported
 
@@ -53,17 +55,18 @@ class Tuning:
             async with self._compiling:
                 built = await work.build(request)
             async with self._binding:
-                bound = await work.bind(request, built)
+                recipe = await work.bind(request, built)
+                await self._stage.fill(recipe)
             async with self._running:
                 lane = work.lane()
                 result.device = lane.id
-                done = await lane.run(work.ticket(bound, bound.plan, self._session))
+                done = await lane.run(self._stage.ticket(recipe, recipe.bound.plan, self._session))
         except LaunchbayError as error:
             if error.extra.get("origin") != "kernel" or error.status != 422:
                 raise
             result.status, result.error = error.code, error.problem()
             return result
-        self._warnings |= {warning.message: warning for warning in bound.warnings + done.warnings}
+        self._warnings |= {warning.message: warning for warning in recipe.bound.warnings + done.warnings}
         result.verification = done.verification
         if done.verification is not None and done.verification.passed:
             result.benchmark = summarise(done, request.benchmark, work.device)
@@ -82,7 +85,7 @@ class Tuning:
         )
         best = ranked[0] if ranked[0].status == "ok" else None
         total_ms = round(1000 * (time.monotonic() - self._exchange.started), 3)
-        return TuneResult(ranked, best, list(self._warnings.values()), total_ms, seeds_of(self._work.inputs, 0))
+        return TuneResult(ranked, best, list(self._warnings.values()), total_ms, self._work.seeds(0))
 
     async def lines(self, first: Variant, rest: AsyncIterator[Variant]) -> AsyncIterator[bytes]:
         """The last line is the ranking, or the problem that ended the request."""
@@ -104,7 +107,8 @@ async def tune(exchange: Exchange) -> Answer:
     if request.expect is None and request.reference is None:
         raise InvalidRequest('tuning needs "expect" or "reference", so that only correct variants are ranked.')
     request = request.model_copy(update={"benchmark": request.benchmark or BenchmarkSettings()})
-    tuning = Tuning(exchange, Preparation(exchange, received, request), request, received.fields["variants"])
+    work = Preparation(exchange.service, exchange.owner, received, request)
+    tuning = Tuning(exchange, work, request, received.fields["variants"])
     results = tuning.finished()
     if NDJSON in exchange.header(b"accept"):
         return Answer(NDJSON, tuning.lines(await anext(results), results))

@@ -94,6 +94,8 @@ class Inputs:
         self.layout = Layout()
         self.places: dict[str, plan.Staged] = {}
         self.seeds: dict[str, int] = {}
+        self.fresh_seeds = False
+        self.buffers: set[str] = set()
         self.warnings: list[Notice] = []
         self.named = dict(request.arrays or {})
         self._parts = parts
@@ -158,6 +160,7 @@ class Inputs:
             return *relabel(value, part.dtype, part.shape), self.places[value.part]
         if value.buffer is not None:
             stored = self._find_buffer(value.buffer)
+            self.buffers.add(stored.id)
             return *relabel(value, stored.dtype, stored.shape), plan.Stored(stored.id)
         if content in NOT_ARRAYS or content == "array":
             raise Unfit(f'has "{content}", but must be an array: a list, or an object such as {{"shape": [4]}}.')
@@ -178,6 +181,7 @@ class Inputs:
 
     def _seed(self, name: str, seed: int | None) -> int:
         if seed is None:
+            self.fresh_seeds = True
             return self.seeds.setdefault(name, secrets.randbits(plan.SEED_BITS))
         twin = next((other for other, taken in self.seeds.items() if taken == seed and other != name), None)
         if twin is not None and name not in self.seeds:

@@ -39,10 +39,8 @@ class Layout:
         self._open[sealed].contents.append((place.offset, raw))
         return place
 
-    def pending(self) -> list[Area]:
-        """The areas laid out since the last `advance`, in the order of their numbers."""
-        return list(self._open.values())
-
-    def advance(self) -> None:
-        """What is placed from now on goes into new areas."""
+    def take(self) -> list[Area]:
+        """The areas laid out since the last call, in the order of their numbers. What comes later gets new ones."""
+        areas = list(self._open.values())
         self._open.clear()
+        return areas

@@ -96,9 +96,10 @@ class Arena:
                     return address + next(i for i, byte in enumerate(found) if byte != _PATTERN[place + i])
         return None
 
-    def close(self, *, scrub: bool) -> None:
+    def scrub(self) -> None:
         for address, size in self._blocks:
-            if scrub:
-                self._device.zero(address, size)
-            self._device.free(address)
-        self._blocks = []
+            self._device.zero(address, size)
+
+    def close(self) -> None:
+        while self._blocks:
+            self._device.free(self._blocks.pop()[0])

@@ -41,8 +41,12 @@ class Modules:
             entry.loaded = self._device.load(entry.image)
         return entry.loaded
 
+    @property
+    def overfull(self) -> bool:
+        return len(self._entries) > _MOST_MODULES or self._bytes > _MOST_IMAGE_BYTES
+
     def shrink(self) -> None:
-        while len(self._entries) > _MOST_MODULES or self._bytes > _MOST_IMAGE_BYTES:
+        while self.overfull:
             _, entry = self._entries.popitem(last=False)
             self._bytes -= len(entry.image)
             if entry.loaded is not None:

@@ -17,14 +17,16 @@ from launchbay.worker.messages import Done, Job, Timings
 from launchbay.worker.printed import MAX_PRINTED_BYTES
 from launchbay.worker.resources import Resources
 from launchbay.worker.run import Allowance, Run
+from launchbay.worker.shelf import Shelf
 
 
 class Execution:
     """After a Fault nothing is cleaned up until `close`, which a worker that has lost its device never calls."""
 
-    def __init__(self, resources: Resources, job: Job, vault: Vault | None) -> None:
+    def __init__(self, resources: Resources, shelf: Shelf, job: Job, vault: Vault | None) -> None:
         self._resources = resources
         self._device = resources.device
+        self._shelf = shelf
         self._job = job
         self._plan = job.plan
         self._vault = vault
@@ -45,14 +47,18 @@ class Execution:
     def _execute(self, spec: plan.Run, contents: Contents) -> Run:
         self.origin = spec.origin
         try:
-            self._runs.append(run := Run(self._resources, spec, contents, borrow=self._job.borrow))
+            self._runs.append(run := self._shelf.take(spec, borrow=self._job.borrow))
+            run.contents = contents
             run.execute(self._allowance(spec.origin))
         except LaunchbayError as error:
             raise blame(error, spec.origin) from None
         return run
 
     def _close_last(self) -> None:
-        self._runs.pop().close(scrub=bool(self._plan.checks))
+        run = self._runs.pop()
+        if self._plan.checks:
+            run.scrub()
+        self._shelf.put(run)
 
     def close(self) -> None:
         while self._runs:

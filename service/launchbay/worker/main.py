@@ -17,6 +17,7 @@ from launchbay.worker.link import Link
 from launchbay.worker.printed import Printed
 from launchbay.worker.resources import Resources
 from launchbay.worker.run import locate, whereabouts
+from launchbay.worker.shelf import Shelf
 
 
 def _open_device(id: str, *, pooled: bool) -> tuple[Device, messages.Opened]:
@@ -45,6 +46,7 @@ class Worker:
     def __init__(self, link: Link, resources: Resources) -> None:
         self._link = link
         self._resources = resources
+        self._shelf = Shelf(resources)
         self._sessions: dict[int, Vault] = {}
 
     def serve(self) -> None:
@@ -75,6 +77,7 @@ class Worker:
         device.synchronize()
 
     def _trim(self, *, buffers: bool) -> None:
+        self._shelf.clear()
         self._resources.buffers.shrink(empty=buffers)
         self._resources.device.trim()
         self._link.send(messages.Status(self._resources.device.describe().free_memory_bytes))
@@ -87,7 +90,7 @@ class Worker:
             vault = self._sessions.setdefault(job.session, Vault(resources.device))
         elif job.plan.measurement is not None:
             vault = Vault(resources.device)
-        execution = Execution(resources, job, vault)
+        execution = Execution(resources, self._shelf, job, vault)
         answer: messages.Done | messages.Failed
         try:
             answer = execution.perform()
@@ -106,7 +109,9 @@ class Worker:
         execution.close()
         if vault is not None and job.session is None:
             vault.close()
-        resources.modules.shrink()
+        if isinstance(answer, messages.Failed) or resources.modules.overfull:
+            self._shelf.clear()
+            resources.modules.shrink()
         resources.buffers.shrink()
 
     def _await_end(self) -> NoReturn:

@@ -47,11 +47,12 @@ def _steps(loop: plan.Loop, *, repeated: bool) -> Iterator[plan.Step]:
 
 
 class Run:
-    def __init__(self, resources: Resources, spec: plan.Run, contents: Contents, *, borrow: bool) -> None:
+    contents: Contents  # set for each execution
+
+    def __init__(self, resources: Resources, spec: plan.Run, *, borrow: bool) -> None:
         self.spec = spec
         self._resources = resources
         self._device = resources.device
-        self._contents = contents
         self.borrowed = {
             index: resources.buffers.address(array.source.buffer)
             for index, array in enumerate(spec.arrays)
@@ -61,7 +62,8 @@ class Run:
             and index not in spec.writable
         }
         sizes = [0 if index in self.borrowed else array.size for index, array in enumerate(spec.arrays)]
-        self._large = sum(sizes) >= _SMALLEST_UNTIMED_SETUP
+        self.size = sum(sizes)
+        self.fresh = any(module.fresh for module in spec.modules)
         self._arena = Arena(self._device, resources.guards, sizes)
         self.addresses = [self.borrowed.get(index, address) for index, address in enumerate(self._arena.addresses)]
         self.modules: list[Module] = []
@@ -77,18 +79,18 @@ class Run:
     def reset(self) -> None:
         """Bring arrays and module variables to the request's values."""
         self._resources.step = None
-        if not self.modules or any(module.fresh for module in self.spec.modules):
+        if not self.modules or self.fresh:
             self._load()
         self._arena.arm()
         for index, array in enumerate(self.spec.arrays):
             if isinstance(array.source, plan.Packed | plan.TensorMap):
                 upload_bytes(self._device, self.addresses[index], self._encode(array.source))
             elif index not in self.borrowed:
-                self._contents.restore(array, self.addresses[index])
+                self.contents.restore(array, self.addresses[index])
         for variable in self.spec.variables:
             if variable.given:
                 self._device.copy(self._home(variable), self.addresses[variable.array], self._size(variable))
-        if self._large:
+        if self.size >= _SMALLEST_UNTIMED_SETUP:
             self._device.synchronize()
 
     def _encode(self, value: plan.Parameter) -> bytes:
@@ -193,8 +195,11 @@ class Run:
             OutOfBounds(detail, argument=array.name, index=index, **whereabouts(fault)), self.spec.origin, step
         )
 
-    def close(self, *, scrub: bool) -> None:
-        self._arena.close(scrub=scrub)
+    def scrub(self) -> None:
+        self._arena.scrub()
+
+    def close(self) -> None:
+        self._arena.close()
         self._unload()
 
 
