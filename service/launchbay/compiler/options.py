@@ -118,7 +118,7 @@ def _parse(options: tuple[str, ...]) -> Iterator[tuple[str, str]]:
         match = _WORD.fullmatch(word.strip()) if len(word) <= _MAX_TEXT else None
         name, value = (match[1] or match[3], match[2] or match[4]) if match else (word[:100], None)
         if not match or name not in _OPTIONS:
-            raise InvalidRequest(f'"options" has {_quoted(word)}, which is not allowed. {_advice(name)}')
+            raise InvalidRequest(f'"options" has {_quoted(word)}, which is not allowed. {_advice(name.lstrip("-"))}')
         option = _OPTIONS[name]
         if option.value and value is None:
             value = next(words, "")

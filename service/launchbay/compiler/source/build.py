@@ -1,4 +1,4 @@
-"""From a request's source to an artifact. One run of NVRTC is the rule; a failed one may show what else to leave out."""
+"""From a request's source to an artifact. One NVRTC run is the rule; a failed one may show what else to leave out."""
 
 import re
 from collections import defaultdict
@@ -10,7 +10,7 @@ from launchbay.compiler.code import Code
 from launchbay.compiler.cubin import inspect_cubin
 from launchbay.compiler.source import diagnostics, interface, libraries, nvrtc, precompiled, standins
 from launchbay.compiler.source.declarations import Declaration
-from launchbay.compiler.source.explanations import UNDEFINED_FUNCTION, Explainer
+from launchbay.compiler.source.explanations import ONLY_DECLARED, UNDEFINED_FUNCTION, Explainer
 from launchbay.compiler.source.program import Program
 from launchbay.compiler.source.pruning import Pruning
 from launchbay.compiler.source.text import words
@@ -20,12 +20,15 @@ from launchbay.protocol.signatures import Artifact
 
 _MAX_RUNS = 16
 _DEFAULT_DEVICE, _DEBUG = "--device-as-default-execution-space", "--device-debug"
-_UNUSED = "--diag-suppress=177,550"  # with the host code gone, much seems never to be used
+_NO_IMPLIED_ZEROS = "--diag-error=20044"  # NVRTC takes a constant that is only declared for a zero
+_ERROR_LIMIT = "limit reached"
 _NAME_MAP = "__nv_name_map"
 _UNANNOTATED = "A function without execution space annotations"
 _BAD_EXPRESSION = re.compile(r'Input name expression was: "(.*)"')
-_UNDEFINED = re.compile(r'(?:identifier|name) "(\w+)" is undefined|has no member|must be a class or namespace name')
-_FINAL = re.compile(r"static assertion failed|#error directive|open source file")
+_UNDEFINED = re.compile(
+    r'(?:identifier|name) "(\w+)" is undefined|"(\w+)[\w:]*" has no member|must be a class or namespace name'
+)
+_FINAL = re.compile(f"{_UNANNOTATED}|static assertion failed|#error directive|open source file")
 _WARM_UP = """#include <cuda_fp16.h>
 struct Pair { int first; float second[2]; };
 __constant__ Pair pair;
@@ -81,8 +84,9 @@ def build_source(code: Code, arch: str, instances: Sequence[str], scratch: Path 
 class _Build:
     def __init__(self, code: Code, arch: str, wanted: list[str], scratch: Path | None) -> None:
         self.flags, macros = options.translate(code)
+        self._arch = arch
         self._scratch = scratch
-        self._fixed = [f"--gpu-architecture={arch}", "--no-cache", "--device-int128", _UNUSED]
+        self._fixed = ["--no-cache", "--device-int128", _NO_IMPLIED_ZEROS]
         self._fixed += [f"--include-path={folder}" for folder in toolkit.include_dirs()]
         self.program = Program(code.source or "", code.headers, macros)
         names = [name for name in wanted if naming.is_instance(name) and options.is_one_line(name)]
@@ -91,22 +95,23 @@ class _Build:
         roots = words(" ".join(names)) - self.program.kernel_names
         self.pruning = Pruning(self.program, roots, default_device=_DEFAULT_DEVICE in self.flags)
         self._translation = Translation(self.program, self.pruning)
-        self._files = [file.name for file in self.program.files]
+        self._files = {file.name for file in self.program.files}
         self._refused: dict[str, str] = {}  # why, by name expression without its spaces
         self._causes: dict[Declaration, list[Diagnostic]] = defaultdict(list)
 
     def run(self) -> tuple[nvrtc.Output, list[Diagnostic]]:
         for runs_left in reversed(range(_MAX_RUNS)):
             output = self._compile(debug=_DEBUG in self.flags)
-            log = output.log.replace(standins.PREFIX, "")
-            for folder in toolkit.include_dirs():
-                log = log.replace(f"{folder}/", "")
+            log = diagnostics.tidied(output.log, self._files, self._is_local)
             found = diagnostics.parse(log, self._files)
             if output.image:
-                return output._replace(log=log), [one for one in found if one.file in (*self._files, None)]
+                return output._replace(log=log), found
             if not runs_left or not self._repair([one for one in found if one.severity == "error"], output.log):
                 break
-        own = [one for one in found if one.file != _NAME_MAP]
+        if diagnostics.ASSEMBLER_MESSAGE.search(log):
+            ptx = self._compile(debug=_DEBUG in self.flags, assemble=False).ptx
+            log = diagnostics.with_source_lines(log, ptx, self._files)
+        own = [one for one in diagnostics.parse(log, self._files) if one.file != _NAME_MAP]
         raise diagnostics.failure(Explainer(self.program, output.log).explain(own, self._causes), log)
 
     def debug_image(self) -> bytes:
@@ -115,44 +120,61 @@ class _Build:
     def refusal(self, instance: str) -> str:
         return self._refused.get(_compact(self.instances[instance].symbol), "")
 
-    def _compile(self, *, debug: bool) -> nvrtc.Output:
+    def _compile(self, *, debug: bool, assemble: bool = True) -> nvrtc.Output:
         unit = self._translation.unit()
-        flags = [*self._fixed, *self.flags, *unit.flags, _DEBUG if debug else "--generate-line-info"]
+        target = self._arch if assemble else self._arch.replace("sm", "compute")
+        flags = [
+            f"--gpu-architecture={target}",
+            *self._fixed,
+            *self.flags,
+            *unit.flags,
+            _DEBUG if debug else "--generate-line-info",
+        ]
         expressions = [name for probe in self.probes for name in probe if _compact(name) not in self._refused]
         job = nvrtc.Job(unit.source, unit.headers, list(dict.fromkeys(flags)), list(dict.fromkeys(expressions)))
         return precompiled.run(job, unit.leading, None if self.program.computes_includes else self._scratch)
 
+    def _is_local(self, file: str, line: int) -> bool:
+        return any(found.span.function for found in self.pruning.compiled_at(file, line))
+
     def _repair(self, errors: list[Diagnostic], log: str) -> bool:
         """Changes what the next run is given. False if no safe change is left."""
-        undefined = [match for error in errors if (match := _UNDEFINED.search(error.message))]
-        if undefined and self._translation.widen({match[1] or "" for match in undefined}):
+        missed = [match[1] or match[2] or "" for error in errors if (match := _UNDEFINED.search(error.message))]
+        if missed and self._translation.widen(set(missed)):
             return True
-        in_code = [error for error in errors if error.file != _NAME_MAP]
-        if not in_code:
+        errors = [error for error in errors if error.file != _NAME_MAP]
+        if not errors:
             return self._refuse_expressions(log)
-        if all(_UNANNOTATED in error.message for error in in_code) and _DEFAULT_DEVICE not in self._fixed:
-            # These are methods of local classes, or come from macros. No host variable is left for the flag to adopt.
-            self._fixed.append(_DEFAULT_DEVICE)
+        if _ERROR_LIMIT not in log and self._relax(errors):
             return True
-        blamed: dict[Declaration, list[Diagnostic]] = {}
-        for error in in_code:
-            if (
-                _UNANNOTATED in error.message
-                or _FINAL.search(error.message)
-                or UNDEFINED_FUNCTION.search(error.message)
-            ):
-                continue
-            for declaration in self.pruning.compiled_at(error.file, error.line):
-                blamed.setdefault(declaration, []).append(error)
+        blamed: dict[Declaration, list[Diagnostic]] = defaultdict(list)
+        for error in errors:
+            if not _FINAL.search(error.message) and not UNDEFINED_FUNCTION.search(error.message):
+                for declaration in self.pruning.compiled_at(error.file, error.line):
+                    blamed[declaration].append(error)
         given_up = [declaration for declaration in blamed if self.pruning.give_up(declaration)]
         for declaration in given_up:
             self._causes[declaration] += blamed[declaration]
         return bool(given_up)
 
+    def _relax(self, errors: list[Diagnostic]) -> bool:
+        """Switches off a check once all that it objects to is harmless."""
+        if _DEFAULT_DEVICE not in self._fixed and all(_UNANNOTATED in error.message for error in errors):
+            # These are methods of local classes, or come from macros. No host variable is left for the flag to adopt.
+            self._fixed.append(_DEFAULT_DEVICE)
+            return True
+        harmless = (
+            ONLY_DECLARED in one.message and self.pruning.is_device_variable_at(one.file, one.line) for one in errors
+        )
+        if _NO_IMPLIED_ZEROS in self._fixed and all(harmless):
+            self._fixed.remove(_NO_IMPLIED_ZEROS)  # nvcc too defines these, and a launch can set them
+            return True
+        return False
+
     def _refuse_expressions(self, log: str) -> bool:
         count = len(self._refused)
         reason = ""
-        for error in diagnostics.parse(log, [_NAME_MAP]):
+        for error in diagnostics.parse(log.replace(standins.PREFIX, ""), [_NAME_MAP]):
             if refused := _BAD_EXPRESSION.search(error.message):
                 self._refused[_compact(refused[1])], reason = reason, ""
             elif error.severity == "error":
@@ -163,4 +185,4 @@ class _Build:
 
 
 def _compact(expression: str) -> str:
-    return "".join(expression.split())
+    return "".join(expression.replace(standins.PREFIX, "").split())

@@ -1,7 +1,6 @@
 """Tells device code from host code, declaration by declaration."""
 
 import re
-from bisect import bisect_left
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -54,6 +53,7 @@ class Declaration:
     specifiers: set[str] = field(default_factory=set)  # the words of its head
     members: list["Declaration"] = field(default_factory=list)
     member: bool = False
+    constructor: bool = False
     constexpr: bool = False
     specialisation: bool = False  # leaving it out would quietly select other code
     signature_end: int = 0
@@ -64,6 +64,11 @@ class Declaration:
         return self.span.subject > self.span.start and not self.specialisation
 
     @property
+    def runs_unnamed(self) -> bool:
+        """Whether code can call this function without mentioning it."""
+        return self.constructor or not self.specifiers.isdisjoint(("operator", "virtual", "override", "final"))
+
+    @property
     def specifiers_start(self) -> int:
         """Where an execution space can be put."""
         leading = _LEADING.match(self.file.view, self.span.subject, self.span.end)
@@ -72,6 +77,13 @@ class Declaration:
     @property
     def lines(self) -> range:
         return range(self.file.line_of(self.span.start), self.file.line_of(self.span.end - 1) + 1)
+
+    def other_heads(self) -> list[str]:
+        """The text of each hidden branch of an #if that begins before the body does."""
+        branches = self.file.hidden_within(self.span.start, self.span.end)
+        return [
+            self.file.code[start:end] for start, end, group in branches if group <= (self.span.body or self.span.end)
+        ]
 
     def qualified(self, name: str) -> str:
         return "::".join(filter(None, (*self.span.scope, name)))
@@ -193,7 +205,8 @@ class Reader:
         declares = found.constexpr or not self._type_makers.isdisjoint(found.specifiers)
         if not declares and (span.function or not self._host.isdisjoint(used)):
             found.kind = Kind.HOST_ONLY
-        elif not (declares and span.scope) and not found.constexpr:  # else an outer name might take its place
+        elif not found.constexpr and not (span.scope and (declares or self._const & found.specifiers)):
+            # In a namespace, an outer name might take the place of one that it declares.
             found.kind = Kind.MACRO
         return found
 
@@ -205,7 +218,7 @@ class Reader:
             if depth < _MAX_CLASS_DEPTH:
                 found.members = [self._classify(found.file, outliner, inner, depth + 1, name) for inner in spans]
             for member in found.members:
-                member.specifiers |= {"operator"} if name in member.names else set()  # constructors run unnamed too
+                member.constructor = name in member.names
 
 
 def _skeleton(file: Text, span: Span) -> str:
@@ -239,8 +252,5 @@ def _holds_kernel(found: Declaration) -> bool:
 
 
 def _hides(found: Declaration) -> bool:
-    """Whether a branch of an #if that supplies another head for the declaration has whole declarations too."""
-    file, span = found.file, found.span
-    branches = file.hidden[bisect_left(file.hidden, (span.start,)) : bisect_left(file.hidden, (span.end,))]
-    heads = [file.code[start:end] for start, end, group in branches if group <= (span.body or span.end)]
-    return any("}" in head or ";" in head.partition("{")[0] for head in heads)
+    """Whether a branch of an #if that gives the declaration another head has whole declarations too."""
+    return any("}" in head or ";" in head.partition("{")[0] for head in found.other_heads())

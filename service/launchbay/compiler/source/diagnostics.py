@@ -1,11 +1,13 @@
 """Reads NVRTC's log, and words the error for a failed build."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Literal
 
 import msgspec
 
+from launchbay.compiler import toolkit
+from launchbay.compiler.source import standins
 from launchbay.protocol.errors import CompileError
 from launchbay.protocol.results import Diagnostic
 
@@ -13,10 +15,18 @@ _MAX_DIAGNOSTICS, _MAX_MESSAGE, _MAX_LOG = 200, 2000, 1 << 16
 _KIND = r"(?P<kind>(?i:(?:catastrophic |internal |command-line )?error|fatal|warning|note|remark))(?: #[\w-]+)?"
 _LOCATED = re.compile(rf"(?P<file>\S.{{0,4096}}?)\((?P<line>\d{{1,9}})\): {_KIND}: (?P<message>.*)")
 _UNLOCATED = re.compile(rf"(?:(?:ptxas|nvrtc|At end of source)\b.{{0,100}}?)?{_KIND} *: (?P<message>.*)")
+_WARNING = re.compile(
+    r"^(\S.{0,4096}?)\((\d{1,9})\): (?:warning|note) #(\d+)-D: (variable)?.*\n(?: .*\n)*+\n?", re.MULTILINE
+)
+_UNUSED = ("177", "550")
+_REMARK = re.compile(r"^Remark: The warnings can be suppressed.*\n\n?", re.MULTILINE)
+ASSEMBLER_MESSAGE = re.compile(r"^ptxas application ptx input, line (\d{1,9}); (error|warning) *: ", re.MULTILINE)
+_PTX_FILE = re.compile(r'\.file\s+(\d+) "(.*?)"')
+_PTX_LOCATION = re.compile(r"(?:\.loc\s+|inlined_at )(\d+) (\d+)")
 _INSTANTIATED = re.compile(r" at line (\d{1,9})(?: of (.+))?$")
 
 
-def parse(log: str, files: Sequence[str]) -> list[Diagnostic]:
+def parse(log: str, files: Collection[str]) -> list[Diagnostic]:
     """A fault within a library's template is placed at the line in `files` that led to it."""
     found: list[Diagnostic] = []
     for line in log.split("\n"):
@@ -27,7 +37,43 @@ def parse(log: str, files: Sequence[str]) -> list[Diagnostic]:
             found.append(Diagnostic(_severity(match["kind"]), place.get("file"), number, message))
         elif found and found[-1].file not in files and (origin := _INSTANTIATED.search(line)) and origin[2] in files:
             found[-1] = Diagnostic(found[-1].severity, origin[2], int(origin[1]), found[-1].message)
-    return [diagnostic for diagnostic in found if not diagnostic.message.startswith("The warnings can be suppressed")]
+    return found
+
+
+def tidied(log: str, files: Collection[str], is_local: Callable[[str, int], bool]) -> str:
+    """The log without the service's own names and paths, and with only the warnings that are about `files`.
+
+    With the host code gone much seems unused, so of those warnings only ones about a function's variables stay.
+    """
+
+    def if_wanted(warning: re.Match[str]) -> str:
+        file, line, number, variable = warning.groups()
+        wanted = file in files and (number not in _UNUSED or (variable and is_local(file, int(line))))
+        return warning[0] if wanted else ""
+
+    log = log.replace(standins.PREFIX, "")
+    for folder in toolkit.include_dirs():
+        log = log.replace(f"{folder}/", "")
+    return _REMARK.sub("", _WARNING.sub(if_wanted, log))
+
+
+def with_source_lines(log: str, ptx: str, files: Collection[str]) -> str:
+    """Restates the assembler's messages, which give lines of the PTX, at the lines of `files` that they came from."""
+    names = {number: path.lstrip("/") for number, path in _PTX_FILE.findall(ptx)}
+    places = []
+    place = ""
+    for line in ptx.split("\n"):
+        for number, source_line in _PTX_LOCATION.findall(line):
+            if names.get(number) in files:
+                place = f"{names[number]}({source_line})"
+                break
+        places.append(place)
+
+    def restated(message: re.Match[str]) -> str:
+        found = places[min(int(message[1]), len(places)) - 1]
+        return f"{found}: {message[2]}: " if found else message[0]
+
+    return ASSEMBLER_MESSAGE.sub(restated, log)
 
 
 def error(message: str, file: str | None = None, line: int | None = None) -> Diagnostic:

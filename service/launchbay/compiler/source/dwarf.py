@@ -9,7 +9,7 @@ from elftools.elf.elffile import ELFFile
 from launchbay.compiler import mangling
 from launchbay.protocol.signatures import Handle, Member, Pointer, Record, Repeated, Scalar, Type, Untyped
 
-_HANDLES = ("cudaTextureObject_t", "cudaSurfaceObject_t", "CUtexObject", "CUsurfObject")
+HANDLES = frozenset(("cudaTextureObject_t", "cudaSurfaceObject_t", "CUtexObject", "CUsurfObject"))
 _QUALIFIERS = {"DW_TAG_const_type": " const", "DW_TAG_volatile_type": " volatile", "DW_TAG_restrict_type": ""}
 _POINTERS = {"DW_TAG_pointer_type": "*", "DW_TAG_reference_type": "&", "DW_TAG_rvalue_reference_type": "&"}
 _CLASSES = ("DW_TAG_structure_type", "DW_TAG_class_type")
@@ -21,7 +21,7 @@ Entry = Any  # a debugging information entry of pyelftools
 
 
 class Declared(NamedTuple):
-    """By symbol: each kernel's parameters, of which unnamed ones have the name "", and each writable variable's type."""
+    """By symbol: each kernel's parameters (an unnamed one is ""), and each writable variable's type."""
 
     parameters: dict[str, list[tuple[str, Type]]]
     variables: dict[str, Type]
@@ -55,7 +55,7 @@ class _Types:
 
     def of(self, entry: Entry, depth: int = 0) -> Type:
         while entry is not None and (entry.tag in _QUALIFIERS or entry.tag == "DW_TAG_typedef"):
-            if _string(entry) in _HANDLES:
+            if _string(entry) in HANDLES:
                 return Handle(_string(entry), _POINTER_BYTES)
             entry = _target(entry)
         if entry is None:

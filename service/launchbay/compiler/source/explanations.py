@@ -11,13 +11,14 @@ from launchbay.compiler.source import diagnostics
 from launchbay.compiler.source.declarations import Declaration, Kind
 from launchbay.compiler.source.program import Program
 from launchbay.compiler.source.pruning import walk
+from launchbay.compiler.source.rewrites import DOUBT
 from launchbay.compiler.source.text import words
-from launchbay.compiler.source.translation import DOUBT
 from launchbay.protocol.results import Diagnostic
 
 UNDEFINED_FUNCTION = re.compile(
     r"Unresolved extern function '(.+)'|function \"(.+?)\".* was referenced but not defined"
 )
+ONLY_DECLARED = "is treated as a static definition"
 _MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "(.+?)"')
 _RUNTIME_CALL = re.compile(r'device-side kernel launch|"cuda(Malloc|Free|Mem|Stream|Event|Device|Graph)\w*" is undef')
 _DOUBTED = re.compile(rf"{DOUBT}(\w+)")
@@ -78,16 +79,21 @@ class Explainer:
             return f'Send it in "headers" as "{missing[1]}", or with empty text if the kernels need nothing from it.'
         if _RUNTIME_CALL.search(error.message):
             return 'Device code cannot call the CUDA runtime or launch kernels here. To run several, use "steps".'
+        if ONLY_DECLARED in error.message:
+            return "It has no value here. Send its definition too."
+        if "not supported on .target" in error.message or "requires .target" in error.message:
+            return 'Set "arch" to an architecture that has it, such as "sm_90a".'
         if "```" in line:
             return "Remove the Markdown fence around the code."
         if stray := _NOT_ASCII.search(line):
             if stray[0] == "\ufffd":
                 return "The line has bytes that are not UTF-8. Save the file as UTF-8."
-            if not stray[0].isalnum():
-                return f"The line has U+{ord(stray[0]):04X} {unicodedata.name(stray[0], '')}. Replace it with ASCII."
+            return f"The line has U+{ord(stray[0]):04X} {unicodedata.name(stray[0], '')}. Replace it with ASCII."
         suspects = words(line) if "namespace" in error.message else set(_QUOTED.findall(error.message))
         for name in sorted(suspects):
             if (host := self._host.get(name)) and host.kind is Kind.HOST_VARIABLE:
+                if {"texture", "surface"} & host.specifiers:
+                    return "CUDA 12 removed texture and surface references. Read the array through a pointer."
                 return (
                     f"{name} is a host variable ({host.file.name} line {host.lines[0]}), which device code cannot use. "
                     "Declare it constexpr, __constant__ or __device__."

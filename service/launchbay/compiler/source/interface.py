@@ -14,6 +14,7 @@ from launchbay.compiler import mangling, naming, ptx
 from launchbay.compiler.cubin import CubinInfo
 from launchbay.compiler.source import dwarf
 from launchbay.compiler.source.declarations import Declaration, Kind
+from launchbay.compiler.source.macros import Macros
 from launchbay.compiler.source.nvrtc import Output
 from launchbay.compiler.source.program import Program
 from launchbay.compiler.source.pruning import Pruning
@@ -24,7 +25,6 @@ from launchbay.protocol.signatures import Kernel, Param, Pointer, Scalar, Type, 
 _LIBRARY = re.compile(r"(cub|thrust|cuda|cooperative_groups)::|precalc_xorwow|mrg32k3a|__cr_")
 _ENTRY_OR_LINE = re.compile(r"\.entry ([\w$]+)\(|\.loc\s+\d+ (\d+)")
 _PROBED_VARIABLE = re.compile(rf"void {TYPE_PROBE}<(.*?) ?((?:\[\d+\])*) ?>\(\)")
-_HANDLES = frozenset(("cudaTextureObject_t", "cudaSurfaceObject_t", "CUtexObject", "CUsurfObject"))
 
 
 class Probe(NamedTuple):
@@ -52,7 +52,7 @@ def instance_probe(program: Program, instance: str) -> Probe:
 
 def probes(program: Program) -> list[Probe]:
     """For what has no type in its symbol. One that fails, as in a branch of an #if that is not taken, is left out."""
-    names = []
+    names: list[str] = []
     for found in program.declarations:
         if found.template or found.specialisation:
             continue
@@ -84,15 +84,21 @@ class Interface:
 
     def describe(self, info: CubinInfo, debug_build: Callable[[], bytes]) -> tuple[list[Kernel], list[Variable]]:
         dynamic = ptx.dynamic_shared_users(self._ptx)
-        kernels = [self._kernel(kernel, kernel.symbol in dynamic) for kernel in info.kernels if _is_own(kernel.symbol)]
+        kernels = [
+            self._kernel(kernel, kernel.symbol in dynamic) for kernel in info.kernels if self._is_own(kernel.symbol)
+        ]
         kernels.sort(key=lambda kernel: self._lines.get(kernel.symbol, 0))
-        variables = list(filter(None, (self._variable(one) for one in info.variables if _is_own(one.symbol))))
+        variables = list(filter(None, (self._variable(one) for one in info.variables if self._is_own(one.symbol))))
         if self._open and (image := debug_build()):
             declared = dwarf.read(image, self._open)
             kernels = [_with_parameters(kernel, declared.parameters.get(kernel.symbol)) for kernel in kernels]
             settable = [one for one in variables if one.symbol not in self._open or one.symbol in declared.variables]
             variables = [_with_type(one, declared.variables.get(one.symbol)) for one in settable]
         return kernels, variables
+
+    def _is_own(self, symbol: str) -> bool:
+        name = mangling.name_of(symbol)
+        return not _LIBRARY.match(name) or self._program.declares(_base_name(name))
 
     def _kernel(self, kernel: Kernel, dynamic_shared: bool) -> Kernel:
         name = mangling.name_of(kernel.symbol)
@@ -112,7 +118,7 @@ class Interface:
     def _is_open(self, found: Type) -> bool:
         """A texture's handle is a typedef of an integer."""
         may_be_handle = isinstance(found, Scalar) and found.dtype == "uint64"
-        return isinstance(found, Untyped) or (may_be_handle and not _HANDLES.isdisjoint(self._pruning.words))
+        return isinstance(found, Untyped) or (may_be_handle and not dwarf.HANDLES.isdisjoint(self._pruning.words))
 
     def _parameter_names(self, kernel: Kernel, name: str) -> tuple[str, ...] | None:
         """The names in the definition that the kernel was compiled from, unless the preprocessor may change them."""
@@ -120,15 +126,8 @@ class Interface:
             return ()
         line = self._lines.get(kernel.symbol, 0)
         found = [one for one in self._definitions.get(_base_name(name), ()) if line in one.lines]
-        if len(found) != 1 or not found[0].declarator or found[0].declarator.parameters is None:
-            return None
-        names, span, macros = found[0].declarator.parameters, found[0].span, self._program.macros
-        used = words(span.head)
-        if found[0].file.directives_within(span.subject, found[0].signature_end) or "..." in span.head:
-            return None
-        if not macros.function_like.isdisjoint(used) or any(one in macros for one in (names if all(names) else used)):
-            return None
-        return names if len(names) == len(kernel.params) else None
+        names = _plain_names(found[0], self._program.macros) if len(found) == 1 else None
+        return names if names is not None and len(names) == len(kernel.params) else None
 
     def _variable(self, variable: Variable) -> Variable | None:
         """None for a constant: the compiler folds its value into the code, so setting it would do nothing."""
@@ -153,8 +152,16 @@ class Interface:
         return _with_type(variable, found)
 
 
-def _is_own(symbol: str) -> bool:
-    return not _LIBRARY.match(mangling.name_of(symbol))
+def _plain_names(definition: Declaration, macros: Macros) -> tuple[str, ...] | None:
+    span = definition.span
+    names = definition.declarator and definition.declarator.parameters
+    if not names or "..." in span.head:
+        return None
+    if definition.file.directives_within(span.subject, definition.signature_end) or definition.other_heads():
+        return None
+    used = words(span.head)
+    suspects = names if all(names) else used  # what seems to be an unnamed parameter's type may expand to more
+    return names if macros.function_like.isdisjoint(used) and not any(name in macros for name in suspects) else None
 
 
 def _base_name(name: str) -> str:

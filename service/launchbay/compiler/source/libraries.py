@@ -41,10 +41,12 @@ _HOST_LIBRARIES = {
     r"thrust/(?!(functional|pair|tuple|swap|version)\.h).*": "",
 }
 _HOST_HEADERS = [(re.compile(headers), macros) for headers, macros in _HOST_LIBRARIES.items()]
+TORCH = ("torch/", "ATen/", "c10/", "THC/")
 STANDARD_MACROS = r"__cpp_lib_\w+|_*GLIBC(XX)?_\w+|__GLIBC__|_POSIX_(?!C_SOURCE|SOURCE)\w+"
 
 # The runtime's headers that declare nothing but what NVRTC has built in, and the API for host code.
-RUNTIME = re.compile(
+_RUNTIME_MACROS = re.compile(r"cuda[A-Z]\w+|__(CUDA_RUNTIME\w+|DRIVER_TYPES_H__|CUDART_API_VERSION)")
+_RUNTIME = re.compile(
     r"(cuda_runtime(_api)?|device_(launch_parameters|functions|types|atomic_functions|double_functions)|builtin_types"
     r"|(math|common|vector|texture_fetch|surface|texture_indirect)_functions|(vector|driver|texture|surface)_types"
     r"|sm_\d+_(intrinsics|atomic_functions)|host_(defines|config)|channel_descriptor|cuda_device_runtime_api)\.h"
@@ -72,13 +74,13 @@ _LIBRARIES = [
 ]
 
 # Headers that usually arrive by way of a host library's, with the words that call for them.
-IMPLIED = {
+_IMPLIED = {
     "cuda_fp16.h": re.compile(r"(__)?(nv_)?half2?(_raw)?|__float2half\w*"),
     "cuda_bf16.h": re.compile(r"(__)?nv_bfloat162?(_raw)?|__float2bfloat16\w*"),
     "cuda_fp8.h": re.compile(r"__nv_fp8\w+"),
     "cuComplex.h": re.compile(r"(make_)?cu(Float|Double)?Complex"),
     "math_constants.h": re.compile(r"CUDART_(?!VERSION|CB)\w+"),
-    "cuda_runtime.h": re.compile(r"cuda[A-Z]\w+|__CUDA_RUNTIME\w+|CUDA_[RC]_\w+"),
+    "cuda_runtime.h": re.compile(r"cuda[A-Z]\w+|CUDA_[RC]_\w+"),
     "cuda.h": re.compile(r"CUtensorMap"),
 }
 
@@ -100,9 +102,24 @@ def host_macros(header: str) -> str | None:
     return next((macros for headers, macros in _HOST_HEADERS if headers.fullmatch(header)), None)
 
 
-def is_used(header: str, words: set[str]) -> bool:
-    library = next((library for library in _LIBRARIES if library.headers.fullmatch(header)), None)
-    return library is None or any(map(library.uses.fullmatch, words))
+def is_for_device(header: str) -> bool:
+    """Whether it is one of the toolkit's headers that give device code something."""
+    return header in toolkit_headers() and not _RUNTIME.fullmatch(header) and host_macros(header) is None
+
+
+def implied(words: set[str], tested: set[str]) -> list[str]:
+    """The headers that the words call for. nvcc always includes the runtime's, so a test of its macros counts too."""
+    found = [header for header, pattern in _IMPLIED.items() if any(map(pattern.fullmatch, words))]
+    return [*found, "cuda_runtime.h"] if any(map(_RUNTIME_MACROS.fullmatch, tested)) else found
+
+
+def unused(headers: set[str], words: set[str]) -> set[str]:
+    """Those of the headers whose library none of the words belongs to."""
+    found = set()
+    for library in _LIBRARIES:
+        if (its_own := set(filter(library.headers.fullmatch, headers))) and not any(map(library.uses.fullmatch, words)):
+            found |= its_own
+    return found
 
 
 @cache
@@ -123,7 +140,9 @@ def cub_headers(words: set[str] | None) -> list[str]:
 
 @cache
 def _cub_parts() -> dict[str, str]:
-    pattern = re.compile(r"cub/(?:block/(block_\w+)|warp/(\w+)|thread/(\w+)|(util_ptx))\.cuh")
+    pattern = re.compile(
+        r"cub/(?:block/(block_\w+)|warp/(\w+)|thread/(?!thread_search)(\w+)|iterator/(?!tex|discard)(\w+)|(util_ptx))\.cuh"
+    )
     matches = filter(None, map(pattern.fullmatch, sorted(toolkit_headers())))
     return {match[match.lastindex or 0].replace("_", ""): match[0] for match in matches}
 

@@ -25,6 +25,7 @@ SPECIALISATION = re.compile(r"\btemplate\s*+<\s*+>|\b(?:struct|class)\s++[\w:#]+
 _DEFINITION = re.compile(r"\s*+(\w+)(\([^()]*\))?(.*)", re.DOTALL)
 _DECORATIONS = SPECIFIERS | ATTRIBUTES | {"inline", "static", "extern", "constexpr"}
 _INNERMOST_GROUP = re.compile(r"\([^()]*+\)")
+_ARGUMENTS = re.compile(r"(?<=\w)\s*+@")
 _MAX_NESTING = 8
 
 
@@ -76,8 +77,8 @@ class Macros:
         for name, bodies in self._bodies.items():
             text = " ".join(bodies)
             for _ in range(_MAX_NESTING):
-                text = _INNERMOST_GROUP.sub(" ", text)
-            content[name] = set(text.replace('"', " ").split()) - _DECORATIONS
+                text = _INNERMOST_GROUP.sub("@", text)
+            content[name] = set(_ARGUMENTS.sub(" ", text).replace('"', " ").split()) - _DECORATIONS
         found: set[str] = set()
         for _ in range(_MAX_NESTING):
             found |= {name for name, rest in content.items() if rest <= found}

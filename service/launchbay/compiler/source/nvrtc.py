@@ -1,5 +1,6 @@
 """One run of NVRTC: text in, PTX and cubin out."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -34,7 +35,8 @@ def run(job: Job) -> Output:
         expressions = dict(zip(job.expressions, _encoded(job.expressions), strict=True))
         for expression in expressions.values():
             nvrtc.nvrtcAddNameExpression(program, expression)
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(job.flags), _encoded(job.flags))
+        with contextlib.chdir("/"):  # the working folder ends up in the line information
+            (status,) = nvrtc.nvrtcCompileProgram(program, len(job.flags), _encoded(job.flags))
         log = _text(_read(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
         if status:
             return Output(log or f"nvrtc: error: {status.name}")

@@ -13,11 +13,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from launchbay.compiler import toolkit
-from launchbay.compiler.source import nvrtc
+from launchbay.compiler.source import nvrtc, standins
 
 MAX_BYTES = 1 << 30
-_WORTH_IT = ("cooperative_groups", "cub/", "cuda/", "thrust/", "curand_", "mma.h", "cuda_fp8.h", "cuda_bf16.h")
+_WORTH_IT = ("cooperative_groups", "cub/", "cuda/", "thrust/", "curand_", "mma.h", "cuda_fp", "cuda_bf16.h")
 _NOTICE = re.compile(r'^"[^"\n]*": (creating|using) precompiled header file .*\n?', re.MULTILINE)
+_NO_MORE_FILES = "--diag-suppress=20283"  # says that nothing after a #line is precompiled
 # A file holds addresses, so it suits only processes that were forked from the one that made this token.
 _FAMILY = secrets.token_hex(8)
 
@@ -28,10 +29,10 @@ def run(job: nvrtc.Job, leading: Sequence[str], scratch: Path | None) -> nvrtc.O
     plain = job._replace(source=includes + job.source)
     if scratch is None or not any(header.startswith(_WORTH_IT) for header in leading):
         return nvrtc.run(plain)
-    replaced = sorted(name for name in job.headers if not name.startswith("launchbay/"))
+    replaced = sorted(name for name in job.headers if not name.startswith(standins.FOLDER))
     key = hashlib.sha256(repr((_FAMILY, toolkit.fingerprint(), includes, job.flags, replaced)).encode())
-    path = scratch / f"{key.hexdigest()[:32]}.pch"
-    job = job._replace(source=f"{includes}#pragma nv_hdrstop\n{job.source}")
+    path = scratch.absolute() / f"{key.hexdigest()[:32]}.pch"
+    job = job._replace(source=f"{includes}#pragma nv_hdrstop\n{job.source}", flags=[*job.flags, _NO_MORE_FILES])
     try:
         output = _use(job, path) if path.exists() else _create(job, path)
     except OSError:

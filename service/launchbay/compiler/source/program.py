@@ -13,7 +13,7 @@ from launchbay.compiler.source.macros import Macros
 from launchbay.compiler.source.nvrtc import MAIN_FILE
 from launchbay.compiler.source.text import Directive, Text, normalise, words
 
-_HEADER_NAME = r'\s*+(?:"([^"\n]*+)"|<([^>\n]*+)>)'
+_HEADER_NAME = r'\s*+(?:"([^"\n]{0,4096}+)"|<([^>\n]{0,4096}+)>)'
 _INCLUDE = re.compile(_HEADER_NAME)
 _HAS_INCLUDE = re.compile(rf"__has_include\s*+\({_HEADER_NAME}\s*+\)")
 _COMPUTED_TEST = re.compile(r"__has_include\s*+\(\s*+\w")
@@ -46,8 +46,10 @@ class Program:
             self._by_base[posixpath.basename(name)].append(name)
         self._load()
         self.files = [self.main, *self.headers.values()]
+        self.unsent = {include.name for include in self.includes if include.sent is None and not include.test}
         self.macros = Macros(self.files, defines)
         self.declarations: list[Declaration] = []
+        self.by_file: dict[str, list[Declaration]] = {}
         self.enclosing: dict[Include, Declaration] = {}  # for each #include in the middle of a declaration
         self.fragments: set[Text] = set()  # the headers that those name
         self._read_declarations()
@@ -60,6 +62,10 @@ class Program:
             name for one in kernels if one.span.c_linkage or one.specifiers & external for name in one.names
         }
         self.tested = {word for file in self.files for test, _ in file.conditionals for word in words(test.rest)}
+
+    def declares(self, name: str) -> bool:
+        """Whether it has a kernel or a device variable of this name."""
+        return name in self.kernel_names or name in self._variables
 
     def may_declare_variable(self, name: str) -> bool:
         """Whether a variable of the built module may be one that the program put in device or constant memory."""
@@ -76,7 +82,8 @@ class Program:
                 pending += [(self._open(name), False) for name in self._sent if name not in self.headers]
 
     def _open(self, name: str) -> Text:
-        self.headers[name] = Text(name, normalise(name, self._sent[name]))
+        shown = f"./{name}" if name == MAIN_FILE else name
+        self.headers[name] = Text(shown, normalise(shown, self._sent[name]))
         return self.headers[name]
 
     def _includes(self, file: Text, always: bool) -> Iterator[Include]:
@@ -122,6 +129,7 @@ class Program:
         for file in self.files:
             found = [] if file in self.fragments else reader.read(file)
             self.declarations += found
+            self.by_file[file.name] = found
             starts = [declaration.span.start for declaration in found]
             for include in by_file[file]:
                 index = bisect_right(starts, include.start) - 1

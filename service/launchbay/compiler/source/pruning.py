@@ -19,14 +19,13 @@ from launchbay.compiler.source.text import Edit, words
 
 # Names that the language, or a library's template, calls without their being written.
 _IMPLICIT = (syntax.OPERATOR, syntax.DESTRUCTOR, "begin", "end", "get", "swap")
-_UNNAMED_USE = frozenset(("operator", "virtual", "override", "final"))
 _ALWAYS = (Kind.KERNEL, Kind.DEVICE_VARIABLE, Kind.OPAQUE)
 _HOST_TYPES = re.compile(
     r"\b(?:(?:torch|at)::Tensor|std::(?:(?:[io]|string|[io]?f)stream|string|vector|map|function|unique_ptr|shared_ptr)"
     r"|FILE|cu(?:blas|blasLt|dnn)Handle_t)\b"
 )
 _HOST_NAMESPACES = re.compile(r"using\s++namespace\s++(?:std::(?:chrono|filesystem|\w*literals)|cv|pybind11)\b")
-_LIBRARY_TYPES = re.compile(r"\b(?:std::(?:hash|string|vector)|at::|c10::|torch::)")
+_LIBRARY_TYPES = re.compile(r"\b(?:std::(?:hash|string|vector)|c10::(?:complex|Float8)|torch::Tensor|at::Tensor)")
 _MAX_PASTED_NAME, _PASTING_ROUNDS = 128, 4
 
 
@@ -51,15 +50,11 @@ class Pruning:
         everything = list(walk(program.declarations))
         self.declared = {name for found in program.declarations if not found.specialisation for name in found.names}
         self._device_names = {name for found in everything if _may_be_defined_later(found) for name in found.names}
-        self._defined = {name for found in everything if _is_initialised(found) for name in found.names}
         self._with_body = {name for found in everything if found.span.function for name in found.names}
-        self._announced = {name for found in everything if _only_announces(found) for name in found.names}
 
         for fragment in program.fragments:
             self._pending += words(fragment.code)
-        self._by_file: dict[str, list[Declaration]] = defaultdict(list)
         for declaration in program.declarations:
-            self._by_file[declaration.file.name].append(declaration)
             self._offer(declaration, always=declaration.kind in _ALWAYS or self._has_unnamed_effect(declaration))
         self._close()
         self._needed = set(self.words)  # by kernels, as opposed to device functions that nothing calls
@@ -75,9 +70,13 @@ class Pruning:
             self.actions[declaration] = action
         return action is not None
 
+    def is_device_variable_at(self, file: str | None, line: int | None) -> bool:
+        found = self.compiled_at(file, line)
+        return bool(found) and all(one.kind is Kind.DEVICE_VARIABLE for one in found)
+
     def compiled_at(self, file: str | None, line: int | None) -> list[Declaration]:
         """What to blame for an error on a line: the members there that could be left out, or else their class."""
-        return list(self._blame(self._by_file.get(file or "", []), line or 0))
+        return list(self._blame(self._program.by_file.get(file or "", []), line or 0))
 
     def _blame(self, siblings: list[Declaration], line: int) -> Iterator[Declaration]:
         first = bisect_left(siblings, line, key=lambda declaration: declaration.lines[-1])
@@ -145,7 +144,7 @@ class Pruning:
         for member in declaration.members:
             self._pending += words(code[position : member.span.start])
             position = member.span.end
-            by_name = member.kind is Kind.HOST_FUNCTION and _UNNAMED_USE.isdisjoint(member.specifiers)
+            by_name = member.kind is Kind.HOST_FUNCTION and not member.runs_unnamed
             self._offer(member, always=not by_name)
         end = declaration.signature_end if action is Action.DECLARE else declaration.span.end
         found = words(code[position:end])
@@ -157,8 +156,6 @@ class Pruning:
         kind = declaration.kind
         if kind is Kind.HOST_ONLY or (kind is Kind.HOST_VARIABLE and not self._default_device):
             return Action.DROP
-        if kind is Kind.SHARED and _only_announces(declaration) and not declaration.names <= self._defined:
-            return Action.DROP  # NVRTC would take it for a zero
         if kind is Kind.SHARED and _HOST_NAMESPACES.match(declaration.span.head):
             return Action.DROP
         if kind is not Kind.HOST_FUNCTION:
@@ -182,13 +179,10 @@ class Pruning:
         if kind is Kind.DEVICE_FUNCTION:
             # A fault in the main file's own device code is reported, whether or not a kernel calls it yet.
             optional = declaration.file is not self._program.main or "__host__" in declaration.specifiers
-            unnamed = not _UNNAMED_USE.isdisjoint(declaration.specifiers)
-            return Action.DROP if optional and not needed and not unnamed else None
+            return Action.DROP if optional and not needed and not declaration.runs_unnamed else None
         if kind is Kind.SHARED and (declaration.specialisation or _is_qualified(declaration)):
             unused = not needed and declaration.names <= self.declared
             return Action.DROP if unused or _LIBRARY_TYPES.search(declaration.span.head) else None
-        if kind is Kind.SHARED and declaration.declarator and declaration.names & self._announced:
-            return None
         return Action.BLOCK if kind in (Kind.SHARED, Kind.MACRO, Kind.HOST_VARIABLE) else None
 
     def _close(self) -> None:
@@ -228,14 +222,3 @@ def _is_qualified(declaration: Declaration) -> bool:
 def _may_be_defined_later(declaration: Declaration) -> bool:
     """A definition or specialisation need not repeat the execution space of a device function."""
     return declaration.kind is Kind.DEVICE_FUNCTION and (declaration.template or not declaration.span.function)
-
-
-def _is_initialised(declaration: Declaration) -> bool:
-    return declaration.declarator is not None and declaration.declarator.initialised
-
-
-def _only_announces(declaration: Declaration) -> bool:
-    """Whether it declares a constant whose value is given elsewhere, if at all."""
-    if declaration.kind is not Kind.SHARED or declaration.declarator is None or _is_initialised(declaration):
-        return False
-    return not declaration.constexpr and (declaration.member or "extern" in declaration.specifiers)

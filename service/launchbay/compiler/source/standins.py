@@ -1,13 +1,14 @@
 """Supplies what the standard headers give device code. A program gets only the parts that it mentions."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from launchbay.compiler import toolkit
 
 PREFIX = "__launchbay_"
-_FOLDER = "launchbay/"
+FOLDER = "launchbay/"
 _FILES = {path.name: path.read_text() for path in (Path(__file__).parent / "include").glob("*.h")}
 _DEFINES = re.compile(r"#define (\w+).*|typedef .* (\w+);")
 
@@ -18,6 +19,8 @@ def _lines(header: str) -> dict[str, str]:
 
 _IMPLICIT = _lines("implicit.h")
 _BY_INCLUSION = _lines("stdint.h") | _lines("float.h") | _lines("libraries.h")
+_TORCH_MACROS = _lines("torch_macros.h")
+_TORCH_TYPES = {"at", "c10", "torch", *(name for name, line in _TORCH_MACROS.items() if "::c10::" in line)}
 _STD_HEADERS = {
     name: header
     for header, text in _FILES.items()
@@ -32,7 +35,8 @@ _FOR_TOOLKIT = ("stdint.h", "cstdint", "stdlib.h", "stddef.h", "cstddef", "math.
 
 _OVERLOADS = {
     "PROMOTE_1": """fabs sqrt cbrt exp exp2 expm1 log log2 log10 log1p logb sin cos tan asin acos atan sinh cosh tanh
-        asinh acosh atanh erf erfc tgamma lgamma ceil floor trunc round rint nearbyint lround llround lrint llrint ilogb""",
+        asinh acosh atanh erf erfc tgamma lgamma ceil floor trunc round rint nearbyint
+        lround llround lrint llrint ilogb""",
     "PROMOTE_2": "fmod atan2 hypot fmin fmax fdim copysign remainder nextafter",
     "PROMOTE_3": "fma",
     "PROMOTE_FIRST": "ldexp scalbn",
@@ -71,6 +75,7 @@ _OWN_INTEGER = re.compile(
     r"|^# *define (U?INT(\d+|PTR|MAX)_(MIN|MAX|C)|SIZE_MAX|PTRDIFF_M..)\b.*",
     re.MULTILINE,
 )
+_DRIVER_FUNCTION_OR_COMMENT = re.compile(r"/\*.*?\*/|^[\w ]*CUresult\s+(CUDAAPI\s+)?cu\w+ *\([^;{]*;", re.DOTALL | re.M)
 _HAVE_OWN_INTEGERS = (
     *("cuda/std/cstdint", "cuda/std/__cuda/cstdint_prelude.h"),
     *("cuda_pipeline_helpers.h", "cuda_awbarrier_helpers.h"),
@@ -80,11 +85,11 @@ _HAVE_OWN_INTEGERS = (
 def include(standard_header: str) -> str:
     """The directive that takes the place of a standard header's, which for most is nothing."""
     header = _STANDARD.get(standard_header.removesuffix(".h"))
-    return f"#include <{_FOLDER}{header}>" if header else ""
+    return f"#include <{FOLDER}{header}>" if header else ""
 
 
-def has(name: str) -> bool:
-    return name in _IMPLICIT or name in _BY_INCLUSION
+def is_torch_macro(name: str) -> bool:
+    return name in _TORCH_MACROS
 
 
 def definitions(used: set[str], declared: set[str], macros: set[str]) -> list[str]:
@@ -95,9 +100,21 @@ def definitions(used: set[str], declared: set[str], macros: set[str]) -> list[st
     lines[:0] = [f"#undef {name}" for name in wanted if name in ("INFINITY", "NAN", "offsetof")]  # libcu++ has its own
     lines += [f"#define {PREFIX}{name} {value}" for name, value in SYSTEM_MACROS.items() if name in used]
     if functions := sorted(used & _MATH.keys()):
-        lines.append(f"#include <{_FOLDER}promotion.h>")
+        lines.append(f"#include <{FOLDER}promotion.h>")
         lines += [f"__LAUNCHBAY_{_MATH[name]}({name})" for name in functions]
     return lines
+
+
+def torch_names(foreign: set[str]) -> tuple[list[str], list[str]]:
+    """The toolkit's headers and then the lines that give the words their meaning under PyTorch's headers."""
+    lines = [_TORCH_MACROS[name] for name in sorted(foreign & _TORCH_MACROS.keys())]
+    if foreign.isdisjoint(_TORCH_TYPES):
+        return [], lines
+    lines.append(f"#include <{FOLDER}torch.h>")
+    # PyTorch's overloads of these would round to bfloat16, and a conversion to float would not.
+    functions = sorted(name for name in foreign if _MATH.get(name) == "PROMOTE_1")
+    lines += [f"namespace std {{ __device__ void {name}(c10::BFloat16) = delete; }}" for name in functions]
+    return ["cuda_fp16.h", "cuda_bf16.h"], lines
 
 
 def std_names(qualified: set[str], unqualified: set[str]) -> tuple[list[str], list[str]]:
@@ -105,7 +122,7 @@ def std_names(qualified: set[str], unqualified: set[str]) -> tuple[list[str], li
     headers, lines = [], ["namespace std {}"]
     for name in sorted(qualified | {name for name in unqualified if name in _STD_HEADERS}):
         if name in _STD_HEADERS:
-            lines.append(f"#include <{_FOLDER}{_STD_HEADERS[name]}>")
+            lines.append(f"#include <{FOLDER}{_STD_HEADERS[name]}>")
         elif name in _C_LIBRARY:
             renamed = f" using ::{PREFIX}{name};" if name in RENAMED_CALLS else ""
             lines.append(f"namespace std {{ using ::{name};{renamed} }}")
@@ -119,15 +136,18 @@ def std_names(qualified: set[str], unqualified: set[str]) -> tuple[list[str], li
 
 @cache
 def headers(*, for_toolkit: bool, own_integers: bool) -> dict[str, str]:
-    """The headers to hand to NVRTC."""
-    found = {_FOLDER + name: text for name, text in _FILES.items()}
-    found[f"{_FOLDER}stdint.h"] = "#pragma once\n" + _FILES["stdint.h"]
+    """The headers to hand to NVRTC. Some take the place of the toolkit's own."""
+    found = {FOLDER + name: text for name, text in _FILES.items()}
+    found[f"{FOLDER}stdint.h"] = "#pragma once\n" + _FILES["stdint.h"]
     if for_toolkit:
         found |= {name: include(name) for name in _FOR_TOOLKIT}
+        found |= _amended(["cuda.h"], _DRIVER_FUNCTION_OR_COMMENT, "")  # for its types: NVRTC refuses host functions
     if for_toolkit and not own_integers:
         # Under NVRTC these make int64_t a long long. It is a long under nvcc, and overloads tell the two apart.
-        paths = [(name, folder / name) for folder in toolkit.include_dirs()[::-1] for name in _HAVE_OWN_INTEGERS]
-        found |= {
-            name: _OWN_INTEGER.sub(include("stdint.h"), path.read_text()) for name, path in paths if path.exists()
-        }
+        found |= _amended(_HAVE_OWN_INTEGERS, _OWN_INTEGER, include("stdint.h"))
     return found
+
+
+def _amended(names: Sequence[str], pattern: re.Pattern[str], replacement: str) -> dict[str, str]:
+    paths = [(name, folder / name) for folder in reversed(toolkit.include_dirs()) for name in names]
+    return {name: pattern.sub(replacement, path.read_text("utf-8")) for name, path in paths if path.exists()}

@@ -22,7 +22,6 @@ class Declarator(NamedTuple):
     parameters: tuple[str, ...] | None = None  # for a function: the declared names, or "" for each that has none
     qualified: bool = False
     specialised: bool = False
-    initialised: bool = False
 
 
 class Syntax(NamedTuple):
@@ -62,8 +61,6 @@ def _read(node: Node) -> Syntax | None:
     defined = specifier is not None and specifier.type in _CLASSES and specifier.child_by_field_name("body")
     classes = _class_name(specifier) if specifier is not None and defined else ()
     declarators = tuple(map(_declarator, node.children_by_field_name("declarator")))
-    if node.child_by_field_name("default_value"):
-        declarators = tuple(declarator._replace(initialised=True) for declarator in declarators)
     return Syntax(types=classes + declarators) if node.type == "type_definition" else Syntax(declarators, classes)
 
 
@@ -89,9 +86,7 @@ def _declarator(node: Node | None) -> Declarator:
             continue
         if kind == "function_declarator":
             found = found._replace(parameters=_parameters(node.child_by_field_name("parameters")))
-        elif kind == "init_declarator":
-            found = found._replace(initialised=True)
-        elif kind != "parenthesized_declarator":
+        elif kind not in ("init_declarator", "parenthesized_declarator"):
             found = found._replace(parameters=None)
         inner = node.child_by_field_name("declarator")
         if inner is None and kind in ("reference_declarator", "parenthesized_declarator") and node.named_children:

@@ -100,7 +100,7 @@ class Text:
         self.hidden: list[Hidden] = []
         self._dead: list[tuple[int, int]] = []
         self._read_directives()
-        self.hidden.sort()
+        self.hidden = _outermost(self.hidden)
         self._directive_starts = [directive.start for directive in self.directives]
         spans = [(directive.start, directive.end) for directive in self.directives]
         self.code = _without(self.masked, spans + self._dead).replace("\\\n", " \n")
@@ -124,6 +124,9 @@ class Text:
 
     def directives_within(self, start: int, end: int) -> list[Directive]:
         return self.directives[bisect_left(self._directive_starts, start) : bisect_left(self._directive_starts, end)]
+
+    def hidden_within(self, start: int, end: int) -> list[Hidden]:
+        return self.hidden[bisect_left(self.hidden, (start,)) : bisect_left(self.hidden, (end,))]
 
     def erase(self, start: int, end: int) -> Iterator[Edit]:
         """Edits that remove code but spare its directives, which have an effect on what follows."""
@@ -194,6 +197,14 @@ def _starts_with_guard(directives: list[re.Match[str]]) -> bool:
     if len(directives) < 3 or (directives[0][1], directives[1][1]) != ("ifndef", "define"):
         return False
     return directives[0][2].split() == directives[1][2].split()[:1]
+
+
+def _outermost(branches: list[Hidden]) -> list[Hidden]:
+    found: list[Hidden] = []
+    for branch in sorted(branches):
+        if not found or branch.start >= found[-1].end:
+            found.append(branch)
+    return found
 
 
 def _without(text: str, spans: list[tuple[int, int]]) -> str:

@@ -99,3 +99,4 @@ typedef long time_t;
 typedef float float_t;
 typedef double double_t;
 typedef decltype(nullptr) nullptr_t;
+#define register

@@ -2,9 +2,7 @@
 // For other types than these a use is an error, where C++ would answer zero.
 #pragma once
 namespace std {
-template <class _T> struct numeric_limits {
-    static constexpr bool is_specialized = false, is_integer = false, is_signed = false, has_infinity = false;
-};
+template <class _T> struct numeric_limits { static constexpr bool is_integer = false; };
 template <class _T> struct numeric_limits<const _T> : numeric_limits<_T> {};
 template <class _T> struct numeric_limits<volatile _T> : numeric_limits<_T> {};
 template <class _T> struct numeric_limits<const volatile _T> : numeric_limits<_T> {};

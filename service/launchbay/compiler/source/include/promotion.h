@@ -25,10 +25,14 @@ template <> struct __launchbay_rank<double> { static const int value = 4; };
     __device__ inline double name(_A __a, int __b) { return name(double(__a), __b); }
 
 // NVRTC has overloads of these that C++ does not, so a program's calls are renamed to reach the ones here.
+// One that a macro hides from the renaming is made ambiguous.
 #define __LAUNCHBAY_POW(name) \
     __device__ inline float __launchbay_pow(float __a, float __b) { return pow(__a, __b); } \
     __device__ inline double __launchbay_pow(double __a, double __b) { return pow(__a, __b); } \
     __LAUNCHBAY_PROMOTE_2(__launchbay_pow) \
+    __LAUNCHBAY_PROMOTE_2(pow) \
+    namespace __launchbay_ambiguous { __device__ void pow(float, int); __device__ void pow(double, int); } \
+    using namespace __launchbay_ambiguous; \
     template <class _A, class _B, __LAUNCHBAY_IF(__LAUNCHBAY_RANK(_A) + __LAUNCHBAY_RANK(_B) < 0), class... _Weaker> \
     __device__ inline auto __launchbay_pow(const _A& __a, const _B& __b, _Weaker...) -> decltype(pow(__a, __b)) { \
         return pow(__a, __b); \
