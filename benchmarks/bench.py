@@ -22,13 +22,14 @@ from launchbay.protocol.results import DeviceInfo
 
 LAUNCHBAY = "Launchbay"
 HAND_BUILT, RPYC, KCORAL = "hand-built", "RPyC", "KCoral"
-NVRTC, CUPTI, KERNEL_TUNER = "NVRTC", "CUPTI", "Kernel-Tuner"
+NVRTC, CUPTI, KERNEL_TUNER, DRIVER = "NVRTC", "CUPTI", "Kernel-Tuner", "driver"
 PEER_PACKAGES = {
     HAND_BUILT: "cupy",
     RPYC: "rpyc",
     KCORAL: "kcoral",
     NVRTC: "cuda",
     CUPTI: "torch",
+    DRIVER: "cupy",
     KERNEL_TUNER: "kernel_tuner",
 }
 _SERVED = {HAND_BUILT: handbuilt, RPYC: remote_calls, KCORAL: kcoral}

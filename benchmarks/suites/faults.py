@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.bench import KCORAL, LAUNCHBAY, Bench
+from benchmarks.bench import DRIVER, KCORAL, LAUNCHBAY, Bench
 from benchmarks.rows import Reading, Row
 from benchmarks.workloads import SMALL, additions, must_fault
 
@@ -31,10 +31,15 @@ def _measure(bench: Bench, name: str, faults: int) -> tuple[Reading, Reading]:
     return Reading.median(answers), Reading.median(next_launches)
 
 
+def _driver_alone(bench: Bench) -> Reading:
+    return Reading.median([bench.ask(DRIVER, "benchmarks.peers.driver", {}) for _ in range(5)])
+
+
 def run(bench: Bench) -> Iterator[Row]:
     bench.settle()
     answer, next_launch = _measure(bench, LAUNCHBAY, bench.scale.faults)
     # KCoral takes seconds to replace a worker, so it gets few enough faults to have warm ones left.
     their_answer, their_next_launch = _measure(bench, KCORAL, 3)
-    yield Row("A fault answered", "ms", answer, {KCORAL: their_answer}).beat(KCORAL, 10)
+    floor = bench.read(DRIVER, _driver_alone, bench)
+    yield Row("A fault answered", "ms", answer, {KCORAL: their_answer, DRIVER: floor}).beat(KCORAL, 10)
     yield Row("The launch after a fault", "ms", next_launch, {KCORAL: their_next_launch}).reach(5)

@@ -108,7 +108,7 @@ class Range(Model):
 class Random(Model):
     seed: Annotated[int, Field(ge=0, lt=1 << 64)] | None = Field(default=None, description="Default: a fresh one.")
     distribution: Literal["uniform", "normal", "permutation"] = "uniform"
-    low: Number = None
+    low: Number = Field(default=None, description="Default for floats: [-1, 1).")
     high: Number = Field(default=None, description="Exclusive.")
     mean: float = 0
     std: float = Field(default=1, ge=0)
@@ -131,11 +131,11 @@ class Value(Model):
     """An array, scalar or struct, with at most one kind of content. An array with none is zeros."""
 
     dtype: Dtype | None = Field(default=None, description="Default: what the parameter declares.")
-    shape: Shape | None = None
+    shape: Shape | None = Field(default=None, description="Default: the content's own.")
     reinterpret: bool = Field(default=False, description="Pass the bytes as they are, whatever the parameter declares.")
     data: Data = Field(default=None, description="A flat or nested list.")
     base64: Base64 = Field(default=None, description="Raw bytes, little-endian and in C order.")
-    fill: Number = None
+    fill: Number = Field(default=None, description="One value for every element.")
     range: Range | None = None
     random: Random | None = None
     buffer: Name | None = Field(default=None, description="A stored array's id.")
@@ -186,13 +186,15 @@ class CodeFields(Model):
     """Exactly one of `source`, `ptx`, `binary` and `module`."""
 
     source: str | None = Field(default=None, description="CUDA C++. Host code is ignored.")
-    ptx: str | None = None
+    ptx: str | None = Field(default=None, description="PTX text.")
     binary: Base64 = Field(default=None, description="A cubin or fatbin.")
     module: Name | None = Field(default=None, description="An id from an earlier reply.")
-    headers: dict[Name, str] | None = None
-    defines: dict[Name, Macro] | None = None
+    headers: dict[Name, str] | None = Field(
+        default=None, description="Names, as the source includes them, to their text."
+    )
+    defines: dict[Name, Macro] | None = Field(default=None, description="Macro names to values.")
     kernels: Names | None = Field(default=None, description='Template instances, such as "reduce<float, 256>".')
-    options: Names | None = None
+    options: Names | None = Field(default=None, description="Compiler options, such as --use_fast_math.")
     arch: Name | None = Field(default=None, description="Default: the device's own.")
 
 
@@ -205,14 +207,16 @@ class Step(CodeFields):
 
     kernel: Name | None = Field(default=None, description="Optional where the module has one kernel.")
     grid: Extents | None = Field(default=None, description="In blocks.")
-    block: Extents | None = None
+    block: Extents | None = Field(default=None, description="In threads. With `threads`, the service can pick one.")
     threads: Extents | None = Field(default=None, description="In place of `grid`, which is rounded up to cover them.")
     shared_bytes: Count | None = Field(default=None, description="Dynamic shared memory.")
-    cluster: Extents | None = None
-    cooperative: bool = False
+    cluster: Extents | None = Field(default=None, description="In blocks.")
+    cooperative: bool = Field(default=False, description="All blocks resident at once, for grid-wide sync.")
     args: Arguments | None = Field(default=None, description="By parameter name, or by position.")
     steps: "Annotated[list[Step], Field(min_length=1, max_length=MAX_STEPS)] | None" = None
-    repeat: Annotated[int, Field(ge=1, le=10_000_000)] = 1
+    repeat: Annotated[int, Field(ge=1, le=10_000_000)] = Field(
+        default=1, description="Times to run the kernel or the steps."
+    )
 
 
 class Program(Step):
@@ -263,15 +267,17 @@ class Judged(Program):
         BeforeValidator(_as_settings, json_schema_input_type=BenchmarkSettings | bool | None),
     ] = None
     outputs: Names | None = Field(default=None, description="Default: every array that a kernel may write.")
-    encoding: Literal["list", "base64"] = "list"
+    encoding: Literal["list", "base64"] = Field(default="list", description="Of outputs in a JSON reply.")
     device: Name | None = Field(default=None, description="Default: the least busy.")
     timeout: float = Field(default=10, gt=0, description="Seconds of device time.")
 
 
 class LaunchRequest(Judged):
     keep: Names | None = Field(default=None, description="Arrays to store as buffers.")
-    sanitize: Literal["memory", "race", "sync"] | None = None
-    profile: bool = False
+    sanitize: Literal["memory", "race", "sync"] | None = Field(
+        default=None, description="Check the launch with compute-sanitizer."
+    )
+    profile: bool = Field(default=False, description="Add Nsight Compute's metrics.")
 
 
 class TuneRequest(Judged):

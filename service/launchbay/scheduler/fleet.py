@@ -14,6 +14,12 @@ from launchbay.scheduler.lane import Lane
 from launchbay.settings import Settings
 from launchbay.worker.messages import Forget
 
+_WORKER_ENVIRONMENT = {
+    "CUDA_CACHE_DISABLE": "1",
+    "CUDA_DEVICE_MAX_CONNECTIONS": "1",  # a worker has one stream, and this halves the time to make or end its context
+    "CUPY_CACHE_DIR": "/",  # CuPy compiles nothing here, but makes its cache folder on import unless that exists
+}
+
 
 class Fleet:
     def __init__(self, settings: Settings, tools: Callable[[DeviceInfo], Awaitable[bytes]]) -> None:
@@ -22,7 +28,7 @@ class Fleet:
         self._tools = tools
         self._wanted = choose_devices(settings.devices)
         backends = {f"launchbay.devices.{name.partition(':')[0]}" for name in self._wanted}
-        self._forks = ForkServer("launchbay.worker.main", sorted(backends), {"CUDA_CACHE_DISABLE": "1"})
+        self._forks = ForkServer("launchbay.worker.main", sorted(backends), _WORKER_ENVIRONMENT)
 
     async def start(self) -> None:
         """A card that cannot be opened is left out if others can be, unless it was asked for by its id."""
@@ -58,7 +64,7 @@ class Fleet:
         return [lane for lane in self.lanes.values() if not lane.failed]
 
     def choose(self, device: str | None, like: Lane | None = None) -> Lane:
-        """The device of this id, or else the least busy. With `like`, only cards of the same model count."""
+        """The device of this id, or else the least busy, GPUs first. With `like`, only its model counts."""
         if device is not None:
             if device not in self.lanes:
                 raise UnknownDevice(f'"device" is {brief(device)}. This service has {", ".join(self.lanes)}.')
@@ -68,7 +74,7 @@ class Fleet:
         lanes = [lane for lane in self.working if like is None or lane.crew.info.name == like.crew.info.name]
         if not lanes:
             raise Unavailable("no device is working. The server's log has the reason.")
-        return min(lanes, key=lambda lane: (lane.crew.stuck, lane.load))
+        return min(lanes, key=lambda lane: (lane.crew.stuck, lane.crew.info.backend == "cpu", lane.load))
 
     def forget(self, owner: str, message: Forget) -> None:
         for lane in self.lanes.values():

@@ -38,8 +38,8 @@ class Stopwatch:
         self._flag = resources.scratch.bytes
         self._close_gate = self._tools.prepare("gate", 1, self._gpu.reach(resources.scratch.address), _GATE_CYCLES)
 
-    def _queue(self, starts: Iterable[Callable[[], None]]) -> None:
-        """Queue launches behind a waiting kernel, so that the clock never sees the host hand them over."""
+    def _time(self, starts: Iterable[Callable[[], None]]) -> None:
+        """Run launches that were queued behind a waiting kernel, so that the clock never sees the host hand them over."""
         self._flag[:4] = bytes(4)
         self._close_gate()
         self._gpu.start_clock()
@@ -49,14 +49,14 @@ class Stopwatch:
                 self._flag[0] = 1
         self._gpu.stop_clock()
         self._flag[0] = 1
+        self._gpu.synchronize()
 
     def _overhead_us(self) -> float:
         """What the clock adds to a kernel's duration."""
         nothing = self._tools.prepare("nothing", 1)
         readings = []
         for _ in range(_CALIBRATION_SAMPLES):
-            self._queue([nothing])
-            self._gpu.synchronize()
+            self._time([nothing])
             readings.append(self._gpu.elapsed_us())
         return statistics.median(readings) - _EMPTY_KERNEL_US
 
@@ -76,7 +76,7 @@ class Stopwatch:
                     self._tools.call("evict", sweep_bytes // 16, sweep, sweep_bytes // 16, 1 << 32)
                 allowance.used = 0
                 with allowance:
-                    self._queue(run.starts())
+                    self._time(run.starts())
                     run.settle()
                 samples.append(max(self._gpu.elapsed_us() - overhead, 0.01))
                 run.check_bands(allowance)

@@ -243,6 +243,8 @@ KERNEL(compare)(const void* got, u64 count, Format g, u64 lanes, const void* exp
 // Holds the stream until the host has queued a sample behind it, or has been blocked for too long.
 KERNEL(gate)(const volatile unsigned* open, u64 most_cycles) {
     for (i64 start = clock64(); !*open && clock64() - start < most_cycles;) {}
+    // The GPU is still taking in the host's last commands, which would delay the first event by up to 0.5 us.
+    for (i64 start = clock64(); clock64() - start < 30000;) {}
 }
 
 // Reading, unlike writing, leaves no dirty lines for the timed kernel to write back.
