@@ -93,6 +93,8 @@ class Body:
 
     async def peek(self, size: int) -> bytes:
         await self.gather(size)
+        if self._chunks and len(self._chunks[0]) >= size:
+            return self._chunks[0][:size].tobytes()
         return b"".join(chunk[:size] for chunk in self._chunks)[:size]
 
     async def read_into(self, view: memoryview) -> None:
