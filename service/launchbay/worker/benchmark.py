@@ -39,7 +39,7 @@ class Stopwatch:
         self._close_gate = self._tools.prepare("gate", 1, self._gpu.reach(resources.scratch.address), _GATE_CYCLES)
 
     def _time(self, starts: Iterable[Callable[[], None]]) -> None:
-        """Run launches that were queued behind a waiting kernel, so that the clock never sees the host hand them over."""
+        """Launches wait behind a spinning kernel, so that the clock never sees the host hand them over."""
         self._flag[:4] = bytes(4)
         self._close_gate()
         self._gpu.start_clock()
