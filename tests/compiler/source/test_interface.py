@@ -192,3 +192,14 @@ def test_an_instance_that_is_no_kernel(build, name):
 
 def test_an_instance_that_does_not_compile(refusal):
     assert "line 5" in refusal(TEMPLATES, instances=["sum<float, 0>"]).detail
+
+
+def test_library_types_within_a_struct(build):
+    source = """#include <cuda/std/complex>
+    namespace own { struct float4 { int a, b, c, d; }; }
+    struct S { own::float4 own; char2 c; dim3 d; longlong2 l; cuda::std::complex<float> z, *zs; __half2 h; };
+    __global__ void k(S s) {}"""
+    own, c, d, wide, z, zs, h = (member.type for member in build(source).kernels[0].params[0].type.members)
+    assert [member.type.dtype for member in own.members] == ["int32"] * 4
+    assert [one.element.dtype for one in (c, d, wide, h)] == ["int8", "uint32", "int64", "float16"]
+    assert z.dtype == zs.dtype == "complex64"

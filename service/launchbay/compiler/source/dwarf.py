@@ -14,6 +14,8 @@ _QUALIFIERS = {"DW_TAG_const_type": " const", "DW_TAG_volatile_type": " volatile
 _POINTERS = {"DW_TAG_pointer_type": "*", "DW_TAG_reference_type": "&", "DW_TAG_rvalue_reference_type": "&"}
 _CLASSES = ("DW_TAG_structure_type", "DW_TAG_class_type")
 _BASES, _PADDING = ("__b_", "__v_"), ("__nv_no_debug_dummy", "__dummy")
+_NAMESPACES: dict[tuple[str, tuple[str, ...]], str] = {(name, ("x",)): "c10" for name in ("Half", "BFloat16")}
+_NAMESPACES |= {(f"complex<{part}>", ("__re_", "__im_")): "cuda::std" for part in ("float", "double")}
 _POINTER_BYTES, _PLUS_CONSTANT = 8, 0x23
 _MAX_DEPTH, _MAX_MEMBERS = 32, 4096  # of one type, with those of its members
 
@@ -123,7 +125,24 @@ def _spell(entry: Entry, depth: int = 0) -> str:
         return _spell(target, depth + 1) + _POINTERS[entry.tag]
     if entry.tag in (*_QUALIFIERS, "DW_TAG_typedef", "DW_TAG_array_type"):
         return _spell(target, depth + 1) + _QUALIFIERS.get(entry.tag, "")
-    return "function" if entry.tag == "DW_TAG_subroutine_type" else mangling.demangle(_string(entry)) or "struct"
+    if entry.tag in _CLASSES:
+        return _class_name(entry)
+    return "function" if entry.tag == "DW_TAG_subroutine_type" else mangling.demangle(_string(entry)) or "union"
+
+
+def _class_name(entry: Entry) -> str:
+    """CUDA 13 leaves out namespaces, so the members tell a library's types from others of the same name."""
+    name = mangling.demangle(_string(entry)) or "struct"
+    members = _children(entry, "DW_TAG_member")
+    names = tuple(_string(member) for member in members)
+    if namespace := _NAMESPACES.get((name, names)):
+        return f"{namespace}::{name}"
+    known = mangling.parse_type(name, _value(entry, "DW_AT_byte_size", 0))
+    if isinstance(known, Repeated) and not name.startswith("__"):
+        components = [(axis, known.element.spelling) for axis in "xyzw"[: known.count]]
+        if [(_string(member), _string(_target(member))) for member in members] != components:
+            return f"struct {name}"
+    return name
 
 
 def _is_const(entry: Entry) -> bool:
