@@ -75,6 +75,13 @@ def warp_cases():
             yield case(f"{spelling} {mask}", signature, f"{spelling} {target}, {sources}, {mask};")
 
 
+def fixed_shuffle_cases():
+    for operands in spellings("{1;0,5;31,33;0x181F,6;0x1800}"):
+        for opcode in spellings("shfl.sync.{up,down,bfly,idx}.b32"):
+            text = f"{opcode} x|y, a, {operands.replace(';', ', ')}, warp;"
+            yield case(f"{opcode} {operands}", "b32 pred = b32", text)
+
+
 def memory_cases():
     for space, place in ((".global", "g"), (".shared", "s"), (".local", "l"), ("", "g")):
         fill = f"st{space}.v2.b64 [{place}], {{a, b}};"
@@ -152,7 +159,7 @@ def _register(type):
 
 
 def all_cases():
-    return [*computing_cases(), *atomic_cases(), *warp_cases(), *memory_cases(), *other_cases()]
+    return [*computing_cases(), *atomic_cases(), *warp_cases(), *fixed_shuffle_cases(), *memory_cases(), *other_cases()]
 
 
 def batches(cases):

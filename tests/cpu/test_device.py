@@ -1,6 +1,8 @@
 """The Device interface: memory, modules, launch limits and printf."""
 
+import contextlib
 import ctypes
+import gc
 import tracemalloc
 
 import numpy as np
@@ -150,6 +152,26 @@ def test_memory_does_not_grow_with_the_grid():
         assert tracemalloc.get_traced_memory()[1] < 32 << 20
     finally:
         tracemalloc.stop()
+
+
+def test_a_fault_leaves_no_memory_for_the_collector():
+    before = "__device__ __noinline__ void fail(int* x) { __syncthreads(); x[threadIdx.x] = 1; }"
+    ptx = compile_source(kernel("int* x", "volatile int own[1000]; own[*x] = 1; if (threadIdx.x) fail(x);", before))
+    gc.disable()
+    tracemalloc.start()
+    try:
+        with contextlib.suppress(Fault):
+            Call([np.zeros(1, "i4")], 16, 1024).on_cpu(ptx)
+        held, peak = tracemalloc.get_traced_memory()
+        assert held < 4 << 20 < 32 << 20 < peak
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+def test_waiting_with_a_fence_in_place_of_volatile():
+    body = "if (threadIdx.x < 32) { while (!x[0]) __threadfence(); x[1] = 2; } else x[0] = 1;"
+    assert run(kernel("int* x", body), np.zeros(2, "i4"), block=64)[0].tolist() == [1, 2]
 
 
 def test_a_block_can_wait_for_one_in_a_later_batch():

@@ -96,3 +96,9 @@ def test_interval_arithmetic(launch, rng):
     x = rng.random(100)
     low, high = launch(source, np.zeros((100, 2)), x, block=100)[0].T
     assert ((low < high) & (low <= np.sqrt(x * x / 3)) & (np.sqrt(x * x / 3) <= high) & (high - low < 1e-15)).all()
+
+
+@pytest.mark.parametrize(("options", "fused"), [((), True), (("-G",), False), (("-fmad=false",), False)])
+def test_product_is_fused_into_a_difference_as_on_the_gpu(launch, options, fused):
+    x = np.array([1 + 2**-12, 1 + 2**-12, 1 + 2**-11], "f4")
+    assert launch(kernel("float* x", "x[0] = x[0] * x[1] - x[2];"), x, options=options)[0][0] == fused * 2**-24

@@ -15,7 +15,7 @@ from launchbay.protocol.errors import CompileError, LaunchbayError
 
 VARIED = """// A comment with a { brace
 .version 8.3
-.target sm_80, debug
+.target sm_80, texmode_unified
 .address_size 64
 .file 1 "/a b/tiles.py", 1700000000, 42
 .const .align 4 .s16 grid[2][3] = {{1, -2}, {3, 4, 5}};
@@ -31,7 +31,7 @@ VARIED = """// A comment with a { brace
     lines */
     ld.param.u64 %rd0, [out]; mov.u32 %r0, %tid.x; mad.wide.u32 %rd0, %r0, 16, %rd0;
     ld.param.v2.u32 both, [pair];
-    call (%r1), plus, (both.y, 100);
+    mov.u32 %r1x, both.y; call (%r1), plus, (%r1x, 100);
     { .reg .b32 %r1; mov.b32 %r1, 0; AGAIN: add.u32 %r1, %r1, 2; setp.lt.u32 %p0, %r1, %r0; @%p0 bra AGAIN;
       mov.b32 %r2, %r1; }
     { bra AGAIN; trap; AGAIN: }
@@ -42,7 +42,8 @@ VARIED = """// A comment with a { brace
     .pragma "nounroll";
     st.global.v4.b32 [%rd0], {%r1, %r2, %r3, %r4};
 }
-.section .debug_abbrev { .b8 1, 17 $L__end: .b32 .debug_line }
+.section .debug_abbrev { .b8 1, 17
+$L__end: .b8 0 }
 """
 
 

@@ -5,6 +5,7 @@ others or have to wait.
 """
 
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 import numpy as np
 
@@ -42,6 +43,7 @@ class Batch:
         self._turns = 0
         self._changes_seen = -1
         frame = Frame(self, run.kernel.entry, threads, 0, None)
+        self._frames = WeakSet([frame])
         self.queue(frame, frame.whole.lanes, frame.routine.blocks[0])
 
     def advance(self) -> bool:
@@ -61,9 +63,19 @@ class Batch:
             self._execute(frame.group(lanes), frame.routine.blocks[order])
         if self.live and not self._polling:
             raise self.rendezvous.deadlock()
-        if not self.live:
-            del self.rendezvous  # which refers back to the batch, and would keep its memory until a collection
-        return not self.live
+        if self.live:
+            return False
+        self.close()
+        return True
+
+    def close(self) -> None:
+        """Break the cycles of references, so that the memory is freed at once."""
+        for frame in list(self._frames):
+            frame.close()
+        self._frames.clear()
+        self._ready.clear()
+        self._polling.clear()
+        vars(self).pop("rendezvous", None)
 
     def _execute(self, group: Group, block: Block) -> None:
         waiting = group.frame.waiting
@@ -110,6 +122,7 @@ class Batch:
     def call(self, routine: Routine, threads: Array, caller: Caller) -> Group:
         base = align_up(caller.frame.top, routine.function.frame_alignment)
         frame = Frame(self, routine, threads, base, caller)
+        self._frames.add(frame)
         self.make_room(frame)
         self.queue(frame, frame.whole.lanes, routine.blocks[0])
         return frame.whole
@@ -135,7 +148,7 @@ class Batch:
             frame = frame.caller.frame if frame.caller else None
 
     def fault(self, message: str, frame: Frame, thread: int, at: Instruction, address: int | None = None) -> Fault:
-        launch, files = self.run.launch, self.run.module.program.source.files
+        launch, files = self.run.launch, self.run.kernel.program.source.files
         block, rank = divmod(thread, self.shape.block_size)
         file, line = source_line(files, frame, at)
         where = coordinates(rank, launch.block), coordinates(self.first_block + block, launch.grid)

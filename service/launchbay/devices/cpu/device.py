@@ -50,7 +50,7 @@ class CpuDevice:
     def load(self, image: bytes) -> "CpuModule":
         if image.startswith(_MACHINE_CODE):
             raise Unsupported("the CPU device cannot run machine code. Send source or PTX, or use a GPU.")
-        return CpuModule(program_of(image), self._memory)
+        return CpuModule(image, self._memory)
 
     def allocate(self, size: int, *, protectable: bool = False) -> int:
         return self._memory.allocate(size).address
@@ -90,8 +90,9 @@ class CpuDevice:
 
 
 class CpuModule:
-    def __init__(self, program: Program, memory: Memory) -> None:
-        self.program = program
+    def __init__(self, image: bytes, memory: Memory) -> None:
+        self._image = image
+        program = self.program
         self._memory = memory
         self.heap = Heap(memory)
         self.base = memory.allocate(program.variable_bytes).address if program.offsets else 0
@@ -105,6 +106,10 @@ class CpuModule:
                 data[position : position + size] = encode(self._resolve(pointer), f"b{8 * size}").view(np.uint8)
             access: Access = "read" if variable.space == "const" else "write"
             self._regions.append(Region("global", start, start + variable.size, data, access))
+
+    @property
+    def program(self) -> Program:
+        return program_of(self._image)
 
     def _resolve(self, pointer: Pointer) -> int:
         source = self.program.source

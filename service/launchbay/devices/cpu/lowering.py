@@ -3,7 +3,6 @@
 from dataclasses import replace
 from itertools import pairwise
 
-from launchbay.devices.cpu.contraction import contract
 from launchbay.devices.cpu.flow import order_blocks
 from launchbay.devices.cpu.instructions import build
 from launchbay.devices.cpu.ptx.syntax import Function, Instruction, Label, Negated, Register
@@ -17,7 +16,7 @@ Built = list[tuple[Site, Step]]
 
 def lower(function: Function, body: list[Instruction | Label]) -> Routine:
     routine = Routine(function)
-    statements = _without_guards([*contract(body), Instruction("ret", [], None, 0, None)])
+    statements = _without_guards([*body, Instruction("ret", [], None, 0, None)])
     labelled: dict[Label, Block] = {}
     entry = block = Block()
     built: dict[Block, Built] = {block: []}

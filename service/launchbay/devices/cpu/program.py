@@ -1,10 +1,10 @@
 """A parsed module, and what each of its kernels needs. None of it changes as kernels run, so it is cached."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 
 from launchbay.devices.base import ALIGNMENT
+from launchbay.devices.cpu.contraction import contract
 from launchbay.devices.cpu.instructions.builtins import BUILTINS
 from launchbay.devices.cpu.lowering import lower
 from launchbay.devices.cpu.ptx.parser import parse
@@ -15,13 +15,16 @@ from launchbay.protocol.errors import InvalidLaunch, UnknownKernel, Unsupported
 _VARIABLE_GAP = 4096
 _RESERVED_SHARED_BYTES = 288
 _GROWTH_BYTES = 48 * 1024  # allowed for a stack whose depth is not known. The GPU's default is 1 KiB.
-_LARGE_IMAGE = 1 << 17
+_MAX_IMAGE_BYTES = 16 << 20
+_KEPT_IMAGE_BYTES = 4 << 20
+_MOST_KEPT = 256
 _MAX_PARAMETER_BYTES = 32764
 _CLUSTER_DIRECTIVES = (".explicitcluster", ".reqnctapercluster")
 
 
 @dataclass(eq=False)
 class Kernel:
+    program: "Program"
     entry: Routine
     routines: dict[int, Routine]  # all that it can reach, by function address
     params: list[Variable]
@@ -63,7 +66,8 @@ class Program:
         if function not in self._routines:
             if function.body is None:
                 raise Unsupported(f"the CPU device does not have the external function {function.name}. Use a GPU.")
-            self._routines[function] = lower(function, function.body)
+            body = function.body if self.source.debug else contract(function.body)
+            self._routines[function] = lower(function, body)
         return self._routines[function]
 
     def _reachable(self, entry: Function) -> list[Routine]:
@@ -111,7 +115,16 @@ class Program:
         thread_bytes = None if features & {"indirect", "alloca"} else _deepest(routines)
         thread_bytes = thread_bytes or sum(map(_call_bytes, routines)) + _GROWTH_BYTES
         return Kernel(
-            routines[0], by_address, params, offsets, param_bytes, static_bytes, dynamic_offset, features, thread_bytes
+            self,
+            routines[0],
+            by_address,
+            params,
+            offsets,
+            param_bytes,
+            static_bytes,
+            dynamic_offset,
+            features,
+            thread_bytes,
         )
 
 
@@ -141,9 +154,19 @@ def _deepest(routines: list[Routine]) -> int | None:
     return depths[routines[0].function]
 
 
-_small_programs = lru_cache(maxsize=64)(Program)
-_large_programs = lru_cache(maxsize=2)(Program)
+_recent: dict[bytes, Program] = {}
 
 
 def program_of(image: bytes) -> Program:
-    return (_large_programs if len(image) > _LARGE_IMAGE else _small_programs)(image)
+    """A program takes some fifty times the memory of its text, so only the most recently used are kept."""
+    if len(image) > _MAX_IMAGE_BYTES:
+        raise Unsupported(
+            f"the PTX has {len(image)} bytes, and the CPU device runs at most {_MAX_IMAGE_BYTES}. Use a GPU."
+        )
+    program = _recent.pop(image, None)
+    if program is None:
+        while _recent and (len(_recent) >= _MOST_KEPT or sum(map(len, _recent)) + len(image) > _KEPT_IMAGE_BYTES):
+            del _recent[next(iter(_recent))]
+        program = Program(image)
+    _recent[image] = program
+    return program

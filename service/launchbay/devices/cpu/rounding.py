@@ -8,6 +8,7 @@ import math
 from fractions import Fraction
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from launchbay.devices.cpu.ptx.syntax import Array
@@ -28,6 +29,7 @@ F16 = Format(11, 2.0**-14, 65504.0)
 E4M3 = Format(4, 2.0**-6, 448.0)
 E5M2 = Format(3, 2.0**-14, 57344.0)
 
+_DTYPES = {F16: np.float16, BF16: ml_dtypes.bfloat16}
 _SPLITTER = 2.0**27 + 1
 # Between these, the exact product of two float64 values is the sum of two others.
 _SAFE_LOW, _SAFE_HIGH = 2.0**-900, 2.0**990
@@ -45,7 +47,9 @@ def to_integer(x: Array, mode: str) -> Array:
 def narrow(x: Array, format: Format, mode: str) -> Array:
     """Round to a format of at most 32 bits. The result is float32, which holds them all."""
     if format is F32 and mode == "rn":
-        return x.astype(np.float32)
+        return x.astype(np.float32, copy=False)
+    if format in _DTYPES and mode == "rn" and x.itemsize == 4:
+        return x.astype(_DTYPES[format]).astype(np.float32)
     x = x.astype(np.float64, copy=False)
     _, exponent = np.frexp(np.maximum(np.abs(x), format.smallest_normal) if format.subnormals else x)
     unit = exponent - format.precision

@@ -76,13 +76,14 @@ class Run:
             regions.append(Region("global", _GRID_BARRIER, _GRID_BARRIER + 16, np.zeros(16, np.uint8)))
         self.addresses = AddressMap(regions)
 
+    @np.errstate(all="ignore")
     def execute(self, batches: Batches) -> None:
         """Run the batches in turn. When all that have started seem to wait for later blocks, start another."""
         total = math.prod(self.launch.grid)
         started = 0
         resident: list[Batch] = []
         stalled = False
-        with np.errstate(all="ignore"):
+        try:
             while resident or started < total:
                 if started < total and (not resident or (stalled and len(resident) < batches.resident)):
                     resident.append(Batch(self, started, min(batches.blocks, total - started), batches.stack_bytes))
@@ -90,12 +91,15 @@ class Run:
                 before = self.changes
                 resident = [batch for batch in resident if not batch.advance()]
                 stalled = self.changes == before or any(batch.impatient for batch in resident)
+        finally:
+            for batch in resident:
+                batch.close()
 
     def address_of(self, variable: Variable) -> int:
         """In the variable's own state space."""
         if variable in self.kernel.offsets:
             return self.kernel.offsets[variable]
-        return self.module.program.offsets[variable] + (self.module.base if variable.space == "global" else 0)
+        return self.kernel.program.offsets[variable] + (self.module.base if variable.space == "global" else 0)
 
     def print(self, text: bytes) -> None:
         rest = memoryview(text)[: self.output_left]

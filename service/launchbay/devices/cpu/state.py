@@ -90,9 +90,11 @@ class Frame:
     def leave(self, count: int) -> None:
         self.live -= count
         if not self.live:
-            # The two refer to each other, so their memory would otherwise stay until a collection.
-            self.whole.clear()
-            del self.whole
+            self.close()
+
+    def close(self) -> None:
+        """The frame and its whole group refer to each other, so their memory would stay until a collection."""
+        vars(self).pop("whole", None)
 
 
 class Group(dict[Register, Array]):

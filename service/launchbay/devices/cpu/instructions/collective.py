@@ -22,10 +22,15 @@ _REDUCTIONS: dict[str, np.ufunc] = {
 }
 
 
+def _slots(shape: Shape, threads: Array) -> Array | slice:
+    """The threads' places among all lanes of all warps."""
+    return slice(None) if threads is shape.threads and shape.block_size % WARP == 0 else shape.slots[threads]
+
+
 def _by_lane(shape: Shape, threads: Array, values: Array) -> Array:
     """A row for each warp. Lanes that do not take part hold zero."""
     table = np.zeros(shape.count * shape.warps_per_block * WARP, values.dtype)
-    table[slice(None) if threads is shape.threads and threads.size == table.size else shape.slots[threads]] = values
+    table[_slots(shape, threads)] = values
     return table.reshape(-1, WARP)
 
 
@@ -35,7 +40,9 @@ def _members(shape: Shape, threads: Array, mask: Array) -> Array:
 
 def _shuffle(op: Opcode, shape: Shape, threads: Array, operands: Sequence[Array]) -> list[Array]:
     _, values, selector, control = operands
-    lane = shape.lanes[threads].view(np.int32)
+    table, slots = _by_lane(shape, threads, values), _slots(shape, threads)
+    alike = selector.size == control.size == 1  # so that one warp's pattern serves for all
+    lane = np.arange(WARP) if alike else shape.lanes[threads].view(np.int32)
     selector, segment = selector & 31, control >> 8 & 31
     first = lane & segment
     bound = first | (control & 31 & ~segment)
@@ -46,8 +53,10 @@ def _shuffle(op: Opcode, shape: Shape, threads: Array, operands: Sequence[Array]
     else:
         source = lane ^ selector if "bfly" in op.flags else first | (selector & ~segment)
     inside = source >= bound if "up" in op.flags else source <= bound
-    slots = shape.slots[threads] + (source - lane) * inside
-    return [_by_lane(shape, threads, values).take(slots), inside]
+    source = np.where(inside, source, lane)
+    if alike:
+        return [table.take(source, axis=1).reshape(-1)[slots], np.tile(inside, len(table))[slots]]
+    return [table[shape.warps[threads], source], inside]
 
 
 def _vote(op: Opcode, shape: Shape, threads: Array, operands: Sequence[Array]) -> list[Array]:

@@ -5,9 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from launchbay.devices.cpu.instructions.floats import arithmetic
+from launchbay.devices.cpu.instructions.integer import unsigned
 from launchbay.devices.cpu.instructions.table import Compute, computes
 from launchbay.devices.cpu.ptx.syntax import Array
-from launchbay.devices.cpu.rounding import F32, F64, Format, flush, fused, narrow, quotient, square_root
+from launchbay.devices.cpu.rounding import F64, Format, flush, fused, narrow, quotient, square_root
 from launchbay.devices.cpu.site import Opcode
 
 ROUNDING = "{.rn,.rz,.rm,.rp}"
@@ -35,26 +36,35 @@ def _in_every_format(name: str) -> Callable[[Compute], Compute]:
 
 
 def _is_native(op: Opcode, format: Format) -> bool:
-    return op.rounding == "rn" and (format is F32 or format is F64)
+    """float32 has over twice the precision of the 16-bit formats, so rounding its sums and products again is safe."""
+    return op.rounding == "rn" and format.subnormals
+
+
+def _nearest(result: Array, format: Format) -> Array:
+    return result if format is F64 else narrow(result, format, "rn")
 
 
 @_in_every_format("add")
 @arithmetic
 def add(op: Opcode, format: Format, a: Array, b: Array) -> Array:
-    return a + b if _is_native(op, format) else fused(a, np.ones(1, a.dtype), b, format, op.rounding)
+    if _is_native(op, format):
+        return _nearest(a + b, format)
+    return fused(a, np.ones(1, a.dtype), b, format, op.rounding)
 
 
 @_in_every_format("sub")
 @arithmetic
 def _subtract(op: Opcode, format: Format, a: Array, b: Array) -> Array:
-    return a - b if _is_native(op, format) else fused(a, np.ones(1, a.dtype), -b, format, op.rounding)
+    if _is_native(op, format):
+        return _nearest(a - b, format)
+    return fused(a, np.ones(1, a.dtype), -b, format, op.rounding)
 
 
 @_in_every_format("mul")
 @arithmetic
 def _multiply(op: Opcode, format: Format, a: Array, b: Array) -> Array:
     if _is_native(op, format):
-        return a * b
+        return _nearest(a * b, format)
     keeps_sign = np.array([0.0 if op.rounding == "rm" else -0.0], a.dtype)
     return fused(a, b, keeps_sign, format, op.rounding)
 
@@ -102,8 +112,7 @@ def _square_root(op: Opcode, format: Format, a: Array) -> Array:
 @computes("rsqrt.approx.f64", "T = T")
 @arithmetic
 def _approximate(op: Opcode, format: Format, a: Array) -> Array:
-    result = _APPROXIMATIONS[op.name](a.astype(np.float64))
-    return result if format is F64 else narrow(result, format, "rn")
+    return _nearest(_APPROXIMATIONS[op.name](a.astype(np.float64)), format)
 
 
 @computes("{rcp,rsqrt}.approx.ftz.f64", "T = T")
@@ -132,7 +141,9 @@ def _copy_sign(op: Opcode, sign: Array, a: Array) -> Array:
 @arithmetic
 def _extreme(op: Opcode, format: Format, a: Array, b: Array) -> Array:
     x, y = (np.abs(a), np.abs(b)) if "abs" in op.flags else (a, b)
-    # Negative zero is the smaller one.
-    wins = (x < y) | ((x == y) & np.signbit(x)) if op.name == "min" else (x > y) | ((x == y) & np.signbit(y))
-    result = np.where(wins | np.isnan(x if "NaN" in op.flags else y), x, y)
+    # The sign is worked out apart, because negative zero is the smaller one.
+    signs = unsigned(x) | unsigned(y) if op.name == "min" else unsigned(x) & unsigned(y)
+    result = np.copysign(np.minimum(x, y) if op.name == "min" else np.maximum(x, y), signs.view(x.dtype))
+    if "NaN" not in op.flags and np.isnan(result).any():
+        result = np.where(np.isnan(x), y, np.where(np.isnan(y), x, result))
     return np.where(np.signbit(a) ^ np.signbit(b), -result, result) if "xorsign" in op.flags else result

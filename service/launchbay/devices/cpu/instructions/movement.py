@@ -147,20 +147,21 @@ def _is_in_space(site: Site) -> Step:
         if space == "global":
             write(group, (address - WINDOWS["shared"] >= WINDOW_BYTES) & (address - WINDOWS["local"] >= WINDOW_BYTES))
         else:
-            size = group.batch.run.module.program.constant_bytes if space == "const" else WINDOW_BYTES
+            size = group.batch.run.kernel.program.constant_bytes if space == "const" else WINDOW_BYTES
             write(group, address - window(group, space) < size)
 
     return test
 
 
-@builds("membar", "fence", "prefetch", "prefetchu", "applypriority", "discard", "pmevent")
+@builds("prefetch", "prefetchu", "applypriority", "discard", "pmevent")
 def nothing(site: Site) -> Step:
     """Every access takes effect at once and in order, and there is no cache."""
     return lambda group: None
 
 
-@builds("nanosleep")
-def _sleep(site: Site) -> Step:
+@builds("nanosleep", "membar", "fence")
+def _pause(site: Site) -> Step:
+    """These do nothing either, but a loop that has one may be waiting for another thread."""
     site.polls()
     return nothing(site)
 

@@ -57,7 +57,7 @@ class _Parser:
         if tokens.accept(".target"):
             tokens.name()
             while tokens.accept(","):
-                tokens.name()
+                self.source.debug |= tokens.name() == "debug"
         elif tokens.accept(".address_size"):
             if tokens.count() != 64:
                 raise Unsupported("the CPU device runs only PTX with .address_size 64")

@@ -146,3 +146,4 @@ class Source:
     functions: dict[str, Function] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)
+    debug: bool = False  # built with -G
