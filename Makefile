@@ -1,4 +1,4 @@
-# CUDA=13 installs the CUDA 13 stack in place of CUDA 12.
+# CUDA=13 installs the CUDA 13 stack in place of CUDA 12, whose versions are the ones in constraints.txt.
 CUDA ?= 12
 PYTHON ?= python3
 BIN := .venv/bin
@@ -9,12 +9,13 @@ install: .venv/installed-cuda$(CUDA)
 
 .venv/installed-cuda%: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[cuda$*,dev]'
+	grep -vE '$(if $(filter 12,$*),^$$,^(cuda|cupy|nvidia|nvmath)-)' constraints.txt > .venv/constraints.txt
+	$(BIN)/pip install --quiet --constraint .venv/constraints.txt --editable '.[cuda$*,dev]'
 	touch $@
 
 run: install
 	$(BIN)/launchbay run kernels/vector_add/add.cu --threads 50000 \
-		a=random:50000 b=random:50000 c=zeros:50000 n=50000 --reference kernels/vector_add/reference.cu
+		a=range:50000 b=range:50000:step=2 c=zeros:50000 n=50000 --expect c=range:50000:step=3
 
 serve: install
 	$(BIN)/launchbay serve
