@@ -172,6 +172,8 @@ def test_errors_show_what_the_user_needs(gpu):
             gpu.launch(**{"threads": 1, "args": [random(1)]} | request)
         assert "3 |     x[0] = missing;" in error.value.__notes__[0]
     assert pickle.loads(pickle.dumps(error.value)).diagnostics[0]["line"] == 3
+    with pytest.raises(launchbay.CompileError, match=r"source=Path\('add.cu'\)"):
+        gpu.compile(source="add.cu")
     with pytest.raises(launchbay.VerificationFailed) as error:
         gpu.launch(**WRONG, strict=True)
     assert "expected" in error.value.__notes__[0]

@@ -23,7 +23,7 @@ def main(options: Namespace) -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the folder is removed
     threading.Thread(target=_exit_with_parent, args=(options.embedded_in,), daemon=True).start()
     with tempfile.TemporaryDirectory(prefix="launchbay-", ignore_cleanup_errors=True) as folder:
-        _serve({"data_dir": folder} | flags)
+        _serve({"data_dir": folder, "drain_seconds": 0.1} | flags)
     return 0
 
 

@@ -18,7 +18,7 @@ _DLPACK_CPU = 1
 
 def zeros(shape: Shape, dtype: Any = None) -> dict[str, Any]:
     """An array of zeros, the usual way to declare an output. `dtype` defaults to what the parameter points to."""
-    lengths = shape if isinstance(shape, Iterable) else [shape]
+    lengths: Any = [shape] if isinstance(shape, int) or not isinstance(shape, Iterable) else shape
     try:
         array: dict[str, Any] = {"shape": [operator.index(length) for length in lengths]}
     except TypeError:
@@ -96,7 +96,7 @@ def _view(value: Any) -> Array:
         return _export(value)
     except (TypeError, ValueError, BufferError, RuntimeError) as error:
         raise InvalidRequest(
-            f"a {type(value).__name__} cannot be sent: {error}. Send a number, a list or a NumPy array."
+            f"this {type(value).__name__} cannot be sent: {error}. Send a number, a list or a NumPy array."
         ) from error
 
 

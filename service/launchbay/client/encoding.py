@@ -62,7 +62,7 @@ class Encoder:
             request[name] = _each(self._argument, value)
         elif name in _ARRAY_FIELDS:
             request[name] = _each(self._array, value)
-        elif isinstance(value, Module | Kernel) and name in ("module", "kernel"):
+        elif name in ("module", "kernel") and isinstance(value, Module | Kernel):
             self._handle(request, value)
         elif name == "reference":
             request[name] = self._nested(value)
@@ -79,7 +79,7 @@ class Encoder:
         if isinstance(value, Kernel | Module):
             value = {"kernel": value}
         if not isinstance(value, Mapping):
-            raise InvalidRequest(f"a {type(value).__name__} is not a dict of launch fields.")
+            raise InvalidRequest(f"give a dict of launch fields, not {type(value).__name__}.")
         return self.launch(value)
 
     def _variant(self, value: Any) -> dict[str, Any]:
@@ -112,7 +112,7 @@ class Encoder:
     def _value(self, value: Any) -> Any:
         if type(value) is np.ndarray:
             return self._part(value)
-        if type(value) in _AS_IS:
+        if type(value) in _AS_IS or (type(value) is float and isfinite(value)):
             return value
         if isinstance(value, dict):
             return self._object(value)
@@ -154,7 +154,7 @@ def array_body(value: Any) -> Body:
 
 def plain(value: Any) -> Any:
     """A value as JSON can hold it. An array becomes a list."""
-    if type(value) in _AS_IS:
+    if type(value) in _AS_IS or (type(value) is float and isfinite(value)):
         return value
     if isinstance(value, (list, tuple, range, set)):
         return [plain(item) for item in value]
@@ -178,7 +178,7 @@ def plain(value: Any) -> Any:
 def _each(encode: Callable[[Any], Any], values: Any) -> dict[str, Any] | list[Any]:
     named = type(values) is dict or isinstance(values, Mapping)
     if not named and not isinstance(values, list | tuple):
-        raise InvalidRequest(f"a {type(values).__name__} is not a dict or a list.")
+        raise InvalidRequest(f"give a dict by name or a list, not {type(values).__name__}.")
     encoded: dict[Any, Any] = {}
     for name, value in values.items() if named else enumerate(values):
         try:

@@ -33,7 +33,7 @@ def text(code: str | bytes | os.PathLike[str]) -> str:
     if isinstance(code, bytes):
         return code.decode("utf-8-sig", errors="replace")
     if not isinstance(code, str):
-        raise InvalidRequest(f"a {type(code).__name__} is not text or a Path.")
+        raise InvalidRequest(f"give text or a Path, not {type(code).__name__}.")
     return code
 
 

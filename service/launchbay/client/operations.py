@@ -23,6 +23,7 @@ from launchbay.protocol.results import BufferInfo, Buffers, Devices, LaunchResul
 T = TypeVar("T")
 
 _NDJSON = "application/x-ndjson"
+_FILE_SUFFIXES = (".cu", ".cuh", ".ptx", ".cubin", ".fatbin")
 
 
 def devices(session: Session) -> Flow[DeviceList]:
@@ -55,7 +56,7 @@ def launch(session: Session, /, **fields: Any) -> Flow[Result]:
 
 def tune(session: Session, /, *, on_variant: Callable[[Variant], object] | None = None, **fields: Any) -> Flow[Tuning]:
     """Rank the `variants` of a launch. `on_variant` is called with each as it finishes."""
-    variants = fields["variants"] = list(fields.get("variants", ()))
+    variants = fields["variants"] = list(fields.get("variants") or ())
     endings: list[Tuning] = []
 
     def as_written(variant: Variant) -> Variant:
@@ -160,6 +161,9 @@ def _explain(error: LaunchbayError, request: Mapping[str, Any]) -> None:
     blocks = reports.error(error, request, {})
     if blocks:
         error.add_note(as_text(blocks))
+    for field in ("source", "ptx", "binary"):
+        if isinstance(code := request.get(field), str) and code.endswith(_FILE_SUFFIXES) and "\n" not in code:
+            error.add_note(f"A string is the code itself. For a file, pass {field}=Path({code!r}).")
 
 
 def _pass_on(notices: list[Notice]) -> None:
