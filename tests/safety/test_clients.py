@@ -89,6 +89,16 @@ def test_vanishing_at_any_moment_leaves_no_file_open(shared):
     assert not any((shared.data_dir / "partial").iterdir())
 
 
+def test_a_reset_just_as_the_reply_leaves(shared):
+    shared.launch(**add())
+    for delay in range(300):
+        wire = Wire(shared, message(add(), headers={"Expect": "100-continue"}) if delay % 2 else message(b"{}"))
+        time.sleep(delay / 100_000)
+        wire.close(reset=True)
+    settled(shared)
+    assert "request_failed" not in shared.log
+
+
 def test_vanishing_while_queued_or_running(shared):
     running, worker = occupy(shared)
     with Wire(shared, message(spin(40), key="bob")):
@@ -134,12 +144,12 @@ def test_a_stalled_download_is_dropped(impatient):
 def test_a_client_that_waits_for_the_server_is_not_stalled(impatient):
     body, expected = doubling(10 << 20)
     running, _ = occupy(impatient, 2)
-    with running, Wire(impatient, message(body, headers=TENSORS)) as first:
-        with Wire(impatient, message(body, headers=TENSORS)[:100_000]) as second:  # no memory is left for this one
-            assert running.reply().status_code == 200
-            assert first.reply().content.endswith(expected)
-            second.send(message(body, headers=TENSORS)[100_000:])
-            assert second.reply().content.endswith(expected)
+    data = message(body, headers=TENSORS)
+    with running, Wire(impatient, data) as first, Wire(impatient, data[:100_000]) as waits_for_memory:
+        assert running.reply().status_code == 200
+        assert first.reply().content.endswith(expected)
+        waits_for_memory.send(data[100_000:])
+        assert waits_for_memory.reply().content.endswith(expected)
 
 
 @pytest.mark.parametrize("half_closed", [False, True])

@@ -62,7 +62,7 @@ class Body:
     async def _wait(self) -> None:
         if self.cycle.waiting_for_100_continue:
             self.cycle.waiting_for_100_continue = False
-            self.connection.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self.cycle.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         self.connection.flow.resume_reading()
         self.waiter = self.connection.loop.create_future()
         try:
@@ -181,9 +181,13 @@ class _Outlet:
     """The transport as a reply sees it, so that the connection decides how it is closed."""
 
     def __init__(self, transport: asyncio.Transport, close: Callable[[], None]) -> None:
-        self.write = transport.write
+        self._transport = transport
         self.is_closing = transport.is_closing
         self.close = close
+
+    def write(self, data: bytes) -> None:
+        if not self.is_closing():  # a reset closes the transport a moment before the request is cancelled
+            self._transport.write(data)
 
 
 async def _send_unchunked(cycle: RequestResponseCycle, message: Any) -> None:

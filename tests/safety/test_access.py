@@ -1,0 +1,112 @@
+"""Who may call the service, and what it says about them."""
+
+import json
+import re
+import stat
+import subprocess
+import uuid
+
+import httpx
+import pytest
+
+from harness import Server, problem, wait_for
+from launchbay.api.routes import ROUTES
+from safety.safety_kit import settings
+from samples import add, one
+
+WORK = [(route.method, re.sub(r"{\w+}", "0" * 32, route.path)) for route in ROUTES if route.kind == "work"]
+PROBES = ["/healthz", "/readyz", "/metrics"]
+FOREIGN = [
+    {"Host": "gpu-box"},
+    {"Host": "localhost.example"},
+    {"Host": "127.0.0.1.example:8000"},
+    {"Origin": "http://site.example"},
+    {"Origin": "http://localhost:1"},
+    {"Origin": "null"},
+    {"Forwarded": "for=192.0.2.1"},
+    {"X-Forwarded-For": "192.0.2.1"},
+    {"X-Real-IP": "192.0.2.1"},
+    {"Via": "1.1 proxy"},
+]
+
+
+@pytest.mark.parametrize("headers", FOREIGN, ids=str)
+def test_without_keys_only_this_machine_may_call(cpu_server, shared, headers):
+    for method, path in [*WORK, ("GET", "/"), ("GET", "/openapi.json")]:
+        problem(cpu_server.http.request(method, path, headers=headers), "forbidden")
+    assert [cpu_server.http.get(path, headers=headers).status_code for path in PROBES] == [200] * 3
+    assert shared.http.get("/devices", headers=headers).status_code == 200
+
+
+@pytest.mark.parametrize("host", ["localhost:8000", "127.0.0.1", "[::1]:80"])
+def test_without_keys_the_services_own_page_may_call(cpu_server, host):
+    assert cpu_server.http.get("/devices", headers={"Host": host, "Origin": f"http://{host}"}).status_code == 200
+
+
+@pytest.mark.parametrize("value", [None, "", "Bearer", "Bearer an", "Bearer ann,bob", "Basic ann", "ann"])
+def test_every_route_but_the_probes_needs_a_key(shared, value):
+    headers = {} if value is None else {"Authorization": value}
+    with httpx.Client(base_url=shared.url, headers=headers, trust_env=False) as http:
+        for method, path in WORK:
+            reply = http.request(method, path)
+            problem(reply, "unauthorized")
+            assert reply.headers["www-authenticate"] == "Bearer"
+        assert [http.get(path).status_code for path in PROBES] == [200] * 3
+
+
+def test_listening_widely_makes_a_key_and_keeps_it(tmp_path):
+    keys = []
+    for _ in range(2):
+        with Server("--host", "0.0.0.0", env=settings(data_dir=tmp_path, linger_seconds=0)) as server:
+            printed = server.process.stdout.readline() + server.process.stdout.readline()
+            keys.append(key := (tmp_path / "key").read_text().strip())
+            assert f'curl -H "Authorization: Bearer {key}" {server.url}/devices' in printed
+            assert server.url.startswith("http://127.0.0.1:")
+            problem(server.http.get("/devices"), "unauthorized")
+            assert server.caller(key).http.get("/devices").status_code == 200
+            assert key not in server.log
+    assert keys[0] == keys[1] and len(keys[0]) >= 32
+    assert stat.S_IMODE((tmp_path / "key").stat().st_mode) == 0o600
+
+
+def test_a_port_in_use_is_a_clear_error(shared):
+    second = Server("--port", httpx.URL(shared.url).port)
+    run = subprocess.run(second._command, env=second.env, capture_output=True, text=True, timeout=60)
+    assert run.returncode == 2
+    assert "cannot listen" in run.stderr and "Traceback" not in run.stderr
+
+
+def test_logs_and_metrics_have_request_ids_and_nothing_of_a_users(shared):
+    word, number = f"secret_{uuid.uuid4().hex}", 918273645
+    args = {word: [number]}
+    requests = [
+        one(f'printf("{word} %d", {word}[0]);', f"int* {word}", args=args),
+        one(f"assert({word}[0] == 0);", f"int* {word}", args=args),
+        one(f"{word}[1] = 0;", f"int* {word}", args=args),
+        one(word),
+        add(**{word: number}),
+        add(device=word),
+    ]
+    replies = [shared.http.post("/launch", json=request) for request in requests]
+    replies += [shared.http.get(path) for path in (f"/{word}", f"/buffers/{word}", f"/devices?{word}")]
+    replies.append(shared.http.get("/devices", headers={"Authorization": f"Bearer {word}"}))
+    replies.append(shared.http.get("/devices", headers={"X-Request-Id": f'"{word} '.strip()}))
+    replies.append(shared.http.get("/devices", headers={"X-Request-Id": "chosen-by.the_client"}))
+    wait_for(lambda: "chosen-by.the_client" in shared.log)
+
+    lines = {line.get("id"): line for line in map(json.loads, shared.log.splitlines())}
+    for reply in replies:
+        assert lines[reply.headers["x-request-id"]]["status"] == reply.status_code
+    for text in (shared.log, shared.http.get("/metrics").text):
+        assert word not in text and str(number) not in text and not re.search(r"\b(ann|bob)\b", text)
+
+
+def test_metrics_count_requests_by_route_and_code(shared):
+    series = 'launchbay_requests_total{code="%s",route="/launch"}'
+    before = [shared.metric(series % code) for code in ("ok", "invalid_request")]
+    shared.launch(**add())
+    for _ in range(2):
+        shared.refused("invalid_request")
+    assert [shared.metric(series % code) for code in ("ok", "invalid_request")] == [before[0] + 1, before[1] + 2]
+    assert shared.metric("launchbay_device_ready") == 1
+    assert shared.metric("launchbay_device_busy_seconds_total") > 0
