@@ -29,7 +29,6 @@ class Nodes(contextlib.ExitStack):
         self._env |= {"LAUNCHBAY_DATA_DIR": str(folder), "LAUNCHBAY_KEYS": key or ""}
         self._key = key
         self.ports = [port_of(self.enter_context(reserve_port())) for _ in range(count)]
-        self.ever = []
 
     def __enter__(self):
         with contextlib.ExitStack() as on_failure, ThreadPoolExecutor() as pool:
@@ -39,9 +38,7 @@ class Nodes(contextlib.ExitStack):
         return self
 
     def _start(self, port):
-        server = self.enter_context(Server("--port", port, env=self._env, key=self._key))
-        self.ever.append(server)
-        return server
+        return self.enter_context(Server("--port", port, env=self._env, key=self._key))
 
     def replace(self, index):
         self.current[index] = self._start(self.ports[index])

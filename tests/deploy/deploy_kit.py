@@ -1,10 +1,12 @@
 """What the deployment tests share: programs, ports, and a launch whose result is known."""
 
+import http.client
 import json
 import os
 import shutil
 import socket
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -40,6 +42,18 @@ def add(a, b, n, **code):
 
 def store(caller, values):
     return caller.post("/buffers", dtype="int32", data=values)["id"]
+
+
+def begin(caller, path, start, length=None):
+    """The connection of a request that has not been answered. With `length`, its body goes on after `start`."""
+    connection = http.client.HTTPConnection(urlsplit(caller.url).netloc, timeout=60)
+    headers = {"Authorization": f"Bearer {KEY}", "Content-Length": str(length or len(start))}
+    connection.request("POST", path, start, headers)
+    return connection
+
+
+def begin_launch(caller, **request):
+    return begin(caller, "/launch", json.dumps(request).encode())
 
 
 def events(server, name):

@@ -1,18 +1,32 @@
 """The committed HAProxy configuration before three nodes."""
 
-import http.client
 import io
 import json
+import re
 import signal
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
 
 from deploy.cluster import Balancer, Load, Nodes
-from deploy.deploy_kit import ADD, KEY, SPIN, add, events, port_of, program, reserve_port, store
+from deploy.deploy_kit import (
+    ADD,
+    KEY,
+    ROOT,
+    SPIN,
+    add,
+    begin,
+    begin_launch,
+    events,
+    port_of,
+    program,
+    reserve_port,
+    store,
+)
 from harness import problem, wait_for
 from launchbay import Client, ConnectionFailed, zeros
 from launchbay.protocol import npy
@@ -32,13 +46,18 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 def nodes(cluster):
-    return cluster[0]
+    nodes, _ = cluster
+    for index, node in enumerate(nodes.current):
+        if node.process.poll() is not None:
+            nodes.replace(index)
+    return nodes
 
 
 @pytest.fixture
-def balancer(cluster):
-    cluster[1].wait_until_up()
-    return cluster[1]
+def balancer(cluster, nodes):
+    _, balancer = cluster
+    balancer.wait_until_up()
+    return balancer
 
 
 class Work:
@@ -65,13 +84,6 @@ def launches(node):
     return [each for each in events(node, "request") if each["route"] == "/launch"]
 
 
-def begin(balancer, path, length):
-    """A request whose body is the caller's to send."""
-    connection = http.client.HTTPConnection(urlsplit(balancer.url).netloc, timeout=60)
-    connection.request("POST", path, headers={"Authorization": f"Bearer {KEY}", "Content-Length": str(length)})
-    return connection
-
-
 def busy_nodes(nodes):
     return [node for node in nodes.current if node.metric("launchbay_requests_in_progress")]
 
@@ -86,10 +98,10 @@ def test_what_one_node_compiled_and_stored_is_used_on_the_others(nodes, balancer
 
 
 def test_a_busy_node_is_passed_over_and_stops_when_its_client_leaves(nodes, balancer):
-    body = json.dumps(SPIN | {"timeout": 100}).encode()
-    spinning = begin(balancer, "/launch", len(body))
-    spinning.send(body)
+    body = json.dumps(SPIN | {"timeout": 20}).encode()
+    spinning = begin(balancer, "/launch", body[:1], len(body))
     (busy,) = wait_for(lambda: busy_nodes(nodes))
+    spinning.send(body[1:])  # a body that comes after its head takes another path through HAProxy
     before = len(launches(busy))
     for number in range(6):
         assert balancer.output("c", **add([1], number, 1)) == [1 + number]
@@ -102,8 +114,7 @@ def test_a_busy_node_is_passed_over_and_stops_when_its_client_leaves(nodes, bala
 def test_a_body_reaches_the_node_before_it_has_all_been_sent(nodes, balancer):
     values = np.arange(4 << 20, dtype=np.int32)
     body = npy.encode_header("int32", values.shape) + values.tobytes()
-    upload = begin(balancer, "/buffers", len(body))
-    upload.send(body[:8192])
+    upload = begin(balancer, "/buffers", body[:8192], len(body))
     wait_for(lambda: busy_nodes(nodes))
     upload.send(body[8192:])
     id = json.load(upload.getresponse())["id"]
@@ -161,13 +172,10 @@ def test_a_launch_that_may_have_run_is_sent_nowhere_else(nodes, balancer, warm):
     with Client(balancer.url, KEY) as gpu, ThreadPoolExecutor() as pool:
         for _ in range(3 if warm else 0):
             gpu.devices()
-        launch = pool.submit(gpu.launch, **SPIN, timeout=5)
+        launch = pool.submit(gpu.launch, **SPIN, timeout=20)
         (victim,) = wait_for(lambda: busy_nodes(nodes))
         victim.stop(signal.SIGKILL)
-        try:
-            assert isinstance(launch.exception(), ConnectionFailed)
-        finally:
-            nodes.replace(nodes.current.index(victim))
+        assert isinstance(launch.exception(), ConnectionFailed)
 
 
 def test_a_node_without_keys_is_not_published(tmp_path):
@@ -181,3 +189,10 @@ def test_with_no_node_a_client_is_told_to_send_again():
         reply = balancer.http.post("/launch", json=add([1], 1, 1))
     assert problem(reply, "unavailable")["status"] == reply.status_code == 503
     assert reply.headers["retry-after"] == "1"
+
+
+def test_the_benchmark_runs():
+    program("haproxy")
+    command = [sys.executable, "-m", "benchmarks.balancer", "--devices", "cpu", "--seconds", "0", "--sizes", "1024"]
+    row = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()[-1]
+    assert re.fullmatch(r"\| 1,024 (\| -?[\d.]+ ){3}\| 5 \|", row)
