@@ -81,7 +81,11 @@ class Server(Caller):
         self.http.close()
         self.stop()
         self.process.stdout.close()
-        unexpected = [line for line in self.log.splitlines() if "request_failed" in line or "Traceback" in line]
+        unexpected = [
+            line
+            for line in self.log.splitlines()
+            if "request_failed" in line or "worker_failed" in line or "Traceback" in line
+        ]
         log = self.log
         self._folder.cleanup()
         assert not unexpected, "\n".join(line for line in log.splitlines() if '"event":"request"' not in line)[-6000:]

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import sys
 import time
 
 import msgspec
@@ -15,7 +16,10 @@ _logger = logging.getLogger("launchbay")
 def log(level: str, event: str, **fields: object) -> None:
     if _logger.isEnabledFor(_LEVELS[level]):
         with contextlib.suppress(OSError):  # a full disk or a closed pipe must not fail a request
-            os.write(2, _encode({"time": round(time.time(), 3), "level": level, "event": event, **fields}) + b"\n")
+            os.write(
+                sys.stderr.fileno(),
+                _encode({"time": round(time.time(), 3), "level": level, "event": event, **fields}) + b"\n",
+            )
 
 
 class _LibraryHandler(logging.Handler):

@@ -13,7 +13,7 @@ from launchbay.binding.inputs import Part
 from launchbay.protocol import npy, safetensors
 from launchbay.protocol.dtypes import NAMES
 from launchbay.protocol.errors import InvalidRequest, TooLarge
-from launchbay.protocol.requests import MAX_ARRAYS, brief
+from launchbay.protocol.requests import MAX_ARRAYS, M, brief, validate
 
 UNMETERED_BYTES = 64 << 10
 _LARGEST_INLINE_BYTES = 1 << 20
@@ -31,6 +31,9 @@ class Received:
     parts: dict[str, Part] = field(default_factory=dict)
     pending: list[safetensors.Tensor] = field(default_factory=list)
     heavy: bool = False  # converting its arrays would stall the event loop
+
+    async def validate(self, model: type[M]) -> M:
+        return await asyncio.to_thread(validate, model, self.fields) if self.heavy else validate(model, self.fields)
 
 
 def media_type(exchange: Exchange) -> str:

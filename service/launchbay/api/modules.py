@@ -8,7 +8,7 @@ from launchbay.binding.outline import code_of
 from launchbay.compiler.code import Code
 from launchbay.compiler.service import describe
 from launchbay.protocol.errors import InvalidRequest, Unsupported
-from launchbay.protocol.requests import CompileRequest, brief, validate
+from launchbay.protocol.requests import CompileRequest, brief
 from launchbay.protocol.signatures import Artifact
 
 TEXT = "text/plain; charset=utf-8"
@@ -26,7 +26,7 @@ async def compile_module(exchange: Exchange) -> Answer:
     received = await read_request(exchange)
     if received.parts:
         raise InvalidRequest(f"the part {brief(min(received.parts))} is an array, and compiling takes only code.")
-    request = validate(CompileRequest, received.fields)
+    request = await received.validate(CompileRequest)
     artifact, cached = await _build(exchange, code_of(request), request.device)
     await exchange.service.compiler.flush(exchange.owner, artifact.module)
     return json_answer(describe(artifact, cached))

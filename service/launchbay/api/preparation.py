@@ -24,6 +24,7 @@ from launchbay.protocol.signatures import Artifact
 from launchbay.scheduler.lane import Lane
 
 T = TypeVar("T")
+_MOST_INLINE_CALLS = 16
 
 
 @dataclass(slots=True)
@@ -103,7 +104,10 @@ class Preparation:
     async def bind(self, request: Judged, built: Built) -> Recipe:
         """One call at a time, and each recipe is staged before the next is made."""
         arguments = request, self.request, self.inputs, self.device, built, self._reference
-        bound = await asyncio.to_thread(bind, *arguments) if self._heavy else bind(*arguments)
+        calls = sum(len(each[0].calls) for each in (built, self._reference) if each)
+        bound = (
+            await asyncio.to_thread(bind, *arguments) if self._heavy or calls > _MOST_INLINE_CALLS else bind(*arguments)
+        )
         cpu = self.device.backend == "cpu"
         images = {each.id: (each.ptx or "").encode() if cpu else each.image or b"" for each in bound.artifacts}
         uploads, self._uploads = self._uploads, []

@@ -7,7 +7,7 @@ from launchbay.api.bodies import read_request
 from launchbay.api.exchange import Exchange
 from launchbay.api.preparation import Preparation, Recipe
 from launchbay.protocol import safetensors
-from launchbay.protocol.requests import LaunchRequest, validate
+from launchbay.protocol.requests import LaunchRequest
 
 _MOST_RECIPES = 128
 _LONGEST_TEXT = 16 << 10
@@ -34,7 +34,7 @@ async def _short_text(exchange: Exchange, form: bytes | None, length: int) -> by
 
 async def _prepare(exchange: Exchange) -> Prepared:
     received = await read_request(exchange)
-    request = validate(LaunchRequest, received.fields)
+    request = await received.validate(LaunchRequest)
     work = Preparation(exchange.service, exchange.owner, received, request)
     return Prepared(request, work, await work.bind(request, await work.build(request)))
 

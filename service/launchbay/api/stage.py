@@ -29,7 +29,9 @@ class Stage:
     async def fill(self, recipe: Recipe) -> None:
         """Reserve room for the recipe's inputs and outputs, and put the inputs there."""
         if recipe.areas:
-            self._segments += await self._exchange.service.staging.lease(self._exchange.owner, recipe.areas)
+            self._segments += await self._exchange.service.staging.lease(
+                self._exchange.owner, recipe.areas, self._segments
+            )
         for area in recipe.areas:
             view = self._segments[area.number].view
             for offset, content in area.contents:

@@ -14,7 +14,7 @@ from launchbay.api.stage import Stage
 from launchbay.api.timings import summarise
 from launchbay.binding.variants import apply_variant
 from launchbay.protocol.errors import InvalidRequest, LaunchbayError
-from launchbay.protocol.requests import BenchmarkSettings, TuneRequest, validate
+from launchbay.protocol.requests import BenchmarkSettings, TuneRequest
 from launchbay.protocol.results import Notice, TuneResult, Variant
 from launchbay.worker.messages import Forget
 
@@ -33,11 +33,11 @@ class Tuning:
         self._warnings: dict[str, Notice] = {}
         self._results: list[Variant] = []
         service = exchange.service
-        self._compiling = asyncio.Semaphore(service.settings.compilers + 1)
+        self._under_way = asyncio.Semaphore(2 * (service.settings.compilers + len(service.fleet.lanes)))
         self._binding = asyncio.Lock()
         self._running = asyncio.Semaphore(2 * len(service.fleet.lanes))  # leaves the key's other launches a turn
         exchange.on_close(service.fleet.forget, exchange.owner, Forget(sessions=[self._session]))
-        self._tasks = [asyncio.create_task(self._judge(index)) for index in range(len(settings))]
+        self._tasks = [asyncio.create_task(self._judge_in_turn(index)) for index in range(len(settings))]
         exchange.on_close(self._cancel)
 
     def _cancel(self) -> None:
@@ -47,13 +47,17 @@ class Tuning:
             elif not task.cancelled():
                 task.exception()  # only the first error is reported
 
+    async def _judge_in_turn(self, index: int) -> Variant:
+        async with self._under_way:
+            await asyncio.sleep(0)  # a variant that waits for nothing must still let other requests run
+            return await self._judge(index)
+
     async def _judge(self, index: int) -> Variant:
         work = self._work
         result = Variant(index, self._settings[index], "ok", None)
         try:
             request = apply_variant(self._request, self._request.variants[index])
-            async with self._compiling:
-                built = await work.build(request)
+            built = await work.build(request)
             async with self._binding:
                 recipe = await work.bind(request, built)
                 await self._stage.fill(recipe)
@@ -103,7 +107,7 @@ class Tuning:
 async def tune(exchange: Exchange) -> Answer:
     """Try variants of one launch, and rank the correct ones by their time."""
     received = await read_request(exchange)
-    request = validate(TuneRequest, received.fields)
+    request = await received.validate(TuneRequest)
     if request.expect is None and request.reference is None:
         raise InvalidRequest('tuning needs "expect" or "reference", so that only correct variants are ranked.')
     request = request.model_copy(update={"benchmark": request.benchmark or BenchmarkSettings()})

@@ -87,6 +87,7 @@ class Outline:
         self.origin = origin
         self.needs: list[Need] = []
         self.calls: list[Call] = []
+        self._codes: dict[tuple[int, ...], Code | str] = {}  # so that inherited code is decoded once
         try:
             self.sequence = self._walk(program, None)
         except LaunchbayError as error:
@@ -106,8 +107,11 @@ class Outline:
         return Sequence(body, step.repeat)
 
     def _call(self, step: Step, brought_code: int | None) -> Call:
-        code = code_of(step)
-        module = next((index for index, need in enumerate(self.needs) if need.code == code), len(self.needs))
+        written = tuple(id(getattr(step, name)) for name in (*CODE_FIELDS, *_SOURCE_SETTINGS))
+        code = self._codes[written] = self._codes.get(written) or code_of(step)
+        module = next(
+            (index for index, need in enumerate(self.needs) if need.code is code or need.code == code), len(self.needs)
+        )
         if module == MAX_MODULES or len(self.calls) == MAX_STEPS:
             raise InvalidRequest(f"a launch has at most {MAX_STEPS} steps, in at most {MAX_MODULES} modules.")
         if module == len(self.needs):

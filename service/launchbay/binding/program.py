@@ -33,8 +33,9 @@ def assign(kernel: Kernel, names: list[str], args: Args, named: Mapping[str, Val
             raise refuse(missing, f"{kernel.signature} takes {len(names)} arguments, but {len(args)} were given.")
         return args
     args = args or {}
+    known = set(names)
     for name in args:
-        if name not in names:
+        if name not in known:
             raise refuse(
                 name, f"{kernel.signature} has no parameter for the argument {brief(name)}. {suggest(name, names)}"
             )

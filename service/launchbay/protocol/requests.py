@@ -22,6 +22,7 @@ from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.safetensors import MAX_RANK
 
 MAX_ARRAYS = 512
+MAX_ARGUMENTS = 4096
 MAX_STEPS = 1024
 MAX_VARIANTS = 1024
 CODE_FIELDS = ("source", "ptx", "binary", "module")
@@ -175,8 +176,9 @@ _Bare = list[Any] | float | bool | Literal["nan", "inf", "-inf"]
 Array = Annotated[Value, BeforeValidator(_as_object, json_schema_input_type=Value | _Bare)]
 Argument = Annotated[Value | None, BeforeValidator(_as_object, json_schema_input_type=Value | _Bare | None)]
 Arrays = Annotated[dict[Name, Array], Field(max_length=MAX_ARRAYS)]
+_FEW = Field(max_length=MAX_ARGUMENTS)
 Arguments = Annotated[
-    Annotated[dict[Name, Argument], Tag("<object>")] | Annotated[list[Argument], Tag("<list>")],
+    Annotated[dict[Name, Argument], _FEW, Tag("<object>")] | Annotated[list[Argument], _FEW, Tag("<list>")],
     Discriminator(lambda value: "<list>" if isinstance(value, list) else "<object>"),
 ]
 Value.model_rebuild()

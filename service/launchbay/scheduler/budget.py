@@ -21,14 +21,17 @@ class Budget:
     def _fits(self, owner: str, size: int) -> bool:
         return self.used + size <= self.total and self._held[owner] + size <= self.share
 
-    async def acquire(self, owner: str, size: int) -> None:
+    def check(self, size: int) -> None:
         if size > self.share:
             raise TooLarge(
                 f"the request needs {size} bytes for {self._what}, and the limit is {self.share}. Generate arrays on "
                 'the device, store them with POST /buffers, or return fewer "outputs".',
                 limit=self.share,
             )
+
+    async def acquire(self, owner: str, size: int) -> None:
         if not self._fits(owner, size):
+            self.check(size)
             try:
                 async with asyncio.timeout(self._patience):
                     while not self._fits(owner, size):

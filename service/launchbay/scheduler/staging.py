@@ -47,9 +47,10 @@ class Staging:
         self._on_close = on_close
         self._idle: list[Segment] = []  # the most recently used last
 
-    async def lease(self, owner: str, areas: Sequence[Area]) -> list[Segment]:
+    async def lease(self, owner: str, areas: Sequence[Area], held: Sequence[Segment]) -> list[Segment]:
         """A segment for each area, reserved together so that no two requests wait for each other."""
         sizes = [_size_class(area.size) for area in areas]
+        self.budget.check(sum(sizes) + sum(segment.size for segment in held))  # or the request would wait for itself
         await self.budget.acquire(owner, sum(sizes))
         segments: list[Segment] = []
         try:

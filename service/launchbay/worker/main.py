@@ -8,6 +8,7 @@ import traceback
 from typing import NoReturn
 
 from launchbay.devices.base import Device, Fault
+from launchbay.log import log
 from launchbay.protocol.errors import KernelFault, LaunchbayError, OutOfMemory, Unavailable, blame
 from launchbay.worker import messages
 from launchbay.worker.confinement import confine_tool, confine_worker
@@ -150,8 +151,9 @@ def work(sock: socket.socket, device_id: str, *, sandbox: bool, guarded: bool) -
         Worker(link, resources).serve()
     except (EOFError, ConnectionError):
         pass
-    except Exception:
-        traceback.print_exc()
+    except Exception as error:
+        frames = traceback.format_tb(error.__traceback__)  # its text may quote a request
+        log("error", "worker_failed", type=type(error).__name__, frames=frames)
         failure = LaunchbayError("the worker failed unexpectedly. The server's log has the reason.")
         link.send(messages.Failed(failure.problem(), fatal=True))
 

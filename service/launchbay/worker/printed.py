@@ -31,6 +31,6 @@ class Printed:
     """Device printf arrives on descriptor 1, and a failed assert's message on 2."""
 
     def __init__(self) -> None:
-        sys.stderr = os.fdopen(os.dup(2), "w", buffering=1)
+        sys.stderr = os.fdopen(os.dup(2), "w", buffering=1)  # Python's own messages still go to the log
         self.output = Stream(1)
         self.errors = Stream(2)

@@ -206,6 +206,7 @@ class Run:
 def whereabouts(fault: Fault | None) -> dict[str, object]:
     """What the device knows of where a fault happened."""
     known = {name: getattr(fault, name, None) for name in ("file", "line", "thread", "block")}
+    known["file"] = fault and fault.file and fault.file.removeprefix("/")  # as diagnostics name it
     return {name: value for name, value in known.items() if value is not None}
 
 
