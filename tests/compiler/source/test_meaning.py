@@ -182,6 +182,10 @@ DOUBTS = {
         "a::N",
         "cl_l",
     ),
+    "broken inner constant from a macro": (
+        "const int N = 1;\n#define SET(name) const int name = atoi(0)\nnamespace a {\nSET(N);\nconst int M = N; }",
+        *("a::M", "atoi"),
+    ),
     "failed assertion": ('const int N = 3;\nstatic_assert(N % 2 == 0, "N must be even");', "1", "N must be even"),
     "error directive": ("void f() {\n#error not today\n}", "1", "not today"),
     "limits of half": ("#include <cuda_fp16.h>", "float(std::numeric_limits<__half>::max())", "max"),

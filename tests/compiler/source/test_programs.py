@@ -75,6 +75,9 @@ PROGRAMS = {
         #define ENTRY extern "C" __global__ __launch_bounds__(128)
         HD int one() { return 1; }
         ENTRY void k(int* out) { *out = one(); }""",
+    "host variables from a macro": """#define LOAD(name) Function name = (Function)load((const char*)#name)
+        namespace gl { LOAD(glFlush); }
+        KERNEL""",
     "local class": "__global__ void k(int* out) { struct L { int get() { return 1; } }; *out = L().get(); }",
     "definition without its space": "__device__ int f();\nint f() { return 1; }\n__global__ void k(int* x) { *x = f(); }",
     "own integer types": "typedef unsigned long long uint64_t;\n__global__ void k(uint64_t* out, uint8_t, uint) {}",
@@ -138,6 +141,7 @@ def test_files_as_saved(build, refusal, saved, newline):
         (KERNEL.replace("= 1", "=\u00a01"), "U+00A0 NO-BREAK SPACE"),
         (KERNEL.replace("1", "\u22121"), "U+2212 MINUS SIGN"),
         (f"```cuda\n{KERNEL}```", "Markdown fence"),
+        ("__global__ void k(flaot* x) {}", 'line 1: identifier "flaot" is undefined'),
         ("this is not C++", "line 1"),
         (f"void f() {{\n{KERNEL}", "line"),
         (f"struct S {{}}\n{KERNEL}", "line"),

@@ -205,8 +205,7 @@ class Reader:
         declares = found.constexpr or not self._type_makers.isdisjoint(found.specifiers)
         if not declares and (span.function or not self._host.isdisjoint(used)):
             found.kind = Kind.HOST_ONLY
-        elif not found.constexpr and not (span.scope and (declares or self._const & found.specifiers)):
-            # In a namespace, an outer name might take the place of one that it declares.
+        elif not found.constexpr:
             found.kind = Kind.MACRO
         return found
 

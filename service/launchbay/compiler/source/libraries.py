@@ -35,7 +35,7 @@ _HOST_LIBRARIES = {
     r"opencv2?/.*": r"CV_.*",
     r"(gtest|gmock|gflags|glog|catch2|benchmark|fmt|spdlog|nlohmann|boost|tbb)/.*": r"(BOOST|FMT|TBB|GTEST)_.*",
     r"(cblas|lapacke|mkl|fftw3|hdf5|zlib|png|jpeglib|numa|stb_image\w*|[a-z]*mmintrin|x86intrin|arm_neon)\.h": "",
-    r"(?i:windows|winsock2|conio|direct|io|process|tchar|intrin|crtdbg)\.h": "",
+    r"(?i:windows|winsock2|conio|direct|io|process|tchar|intrin|crtdbg|d3d\w+|dxgi\w*|wrl)\.h": "",
     r"helper_(cuda|cuda_drvapi|functions|timer|string|image|gl)\.h": "",
     r"cub/device/.*|cub/util_allocator\.cuh": "",
     r"thrust/(?!(functional|pair|tuple|swap|version)\.h).*": "",

@@ -10,6 +10,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
+from functools import cached_property
 
 from launchbay.compiler.source import syntax
 from launchbay.compiler.source.declarations import Declaration, Kind
@@ -183,7 +184,16 @@ class Pruning:
         if kind is Kind.SHARED and (declaration.specialisation or _is_qualified(declaration)):
             unused = not needed and declaration.names <= self.declared
             return Action.DROP if unused or _LIBRARY_TYPES.search(declaration.span.head) else None
+        if kind is Kind.MACRO and declaration.span.scope:
+            # What it declares is unknown and cannot be blocked, so it must not mention a name that it could be hiding.
+            text = declaration.file.code[declaration.span.start : declaration.span.end]
+            return Action.DROP if self._hideable.isdisjoint(words(text)) else None
         return Action.BLOCK if kind in (Kind.SHARED, Kind.MACRO, Kind.HOST_VARIABLE) else None
+
+    @cached_property
+    def _hideable(self) -> set[str]:
+        compiled = (found for found in self.actions if found.kind is not Kind.HOST_FUNCTION and not found.member)
+        return self._program.macros.leading_to(name for found in compiled for name in found.names)
 
     def _close(self) -> None:
         self._spread()
