@@ -142,6 +142,7 @@ def test_files_as_saved(build, refusal, saved, newline):
         (KERNEL.replace("1", "\u22121"), "U+2212 MINUS SIGN"),
         (f"```cuda\n{KERNEL}```", "Markdown fence"),
         ("__global__ void k(flaot* x) {}", 'line 1: identifier "flaot" is undefined'),
+        ("__global__ void k() { struct L { void f() {} };\ntypo(); }", 'line 2: identifier "typo"'),
         ("this is not C++", "line 1"),
         (f"void f() {{\n{KERNEL}", "line"),
         (f"struct S {{}}\n{KERNEL}", "line"),

@@ -10,7 +10,7 @@ from launchbay.compiler.code import Code
 from launchbay.compiler.cubin import inspect_cubin
 from launchbay.compiler.source import diagnostics, interface, libraries, nvrtc, precompiled, standins
 from launchbay.compiler.source.declarations import Declaration
-from launchbay.compiler.source.explanations import ONLY_DECLARED, UNDEFINED_FUNCTION, Explainer
+from launchbay.compiler.source.explanations import ONLY_DECLARED, UNANNOTATED, UNDEFINED_FUNCTION, Explainer
 from launchbay.compiler.source.program import Program
 from launchbay.compiler.source.pruning import Pruning
 from launchbay.compiler.source.text import words
@@ -23,12 +23,11 @@ _DEFAULT_DEVICE, _DEBUG = "--device-as-default-execution-space", "--device-debug
 _NO_IMPLIED_ZEROS = "--diag-error=20044"  # NVRTC takes a constant that is only declared for a zero
 _ERROR_LIMIT = "limit reached"
 _NAME_MAP = "__nv_name_map"
-_UNANNOTATED = "A function without execution space annotations"
 _BAD_EXPRESSION = re.compile(r'Input name expression was: "(.*)"')
 _UNDEFINED = re.compile(
     r'(?:identifier|name) "(\w+)" is undefined|"(\w+)[\w:]*" has no member|must be a class or namespace name'
 )
-_FINAL = re.compile(f"{_UNANNOTATED}|static assertion failed|#error directive|open source file")
+_FINAL = re.compile(f"{UNANNOTATED}|static assertion failed|#error directive|open source file")
 _WARM_UP = """#include <cuda_fp16.h>
 struct Pair { int first; float second[2]; };
 __constant__ Pair pair;
@@ -159,7 +158,7 @@ class _Build:
 
     def _relax(self, errors: list[Diagnostic]) -> bool:
         """Switches off a check once all that it objects to is harmless."""
-        if _DEFAULT_DEVICE not in self._fixed and all(_UNANNOTATED in error.message for error in errors):
+        if _DEFAULT_DEVICE not in self._fixed and all(UNANNOTATED in error.message for error in errors):
             # These are methods of local classes, or come from macros. No host variable is left for the flag to adopt.
             self._fixed.append(_DEFAULT_DEVICE)
             return True

@@ -19,10 +19,11 @@ UNDEFINED_FUNCTION = re.compile(
     r"Unresolved extern function '(.+)'|function \"(.+?)\".* was referenced but not defined"
 )
 ONLY_DECLARED = "is treated as a static definition"
+UNANNOTATED = "A function without execution space annotations"
 _MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "(.+?)"')
 _RUNTIME_CALL = re.compile(r'device-side kernel launch|"cuda(Malloc|Free|Mem|Stream|Event|Device|Graph)\w*" is undef')
 _DOUBTED = re.compile(rf"{DOUBT}(\w+)")
-_MISREAD = re.compile(r'attribute "__global__" does not apply here|incomplete type ("void" )?is not allowed')
+_MISREAD = re.compile(r'"__global__" does not apply here|incomplete type ("void" )?is not|A namespace scope variable')
 _QUOTED = re.compile(r'"([^"]*)"')
 _NOT_ASCII = re.compile(r"[^\0-\x7f]")
 
@@ -50,6 +51,8 @@ class Explainer:
         # A kernel whose first parameter has an unknown type is read as a variable, and the real error comes last.
         undefined = {(error.file, error.line) for error in errors if "is undefined" in error.message}
         found = [one for one in found if (one.file, one.line) not in undefined or not _MISREAD.search(one.message)]
+        if not all(UNANNOTATED in error.message for error in errors):  # those go away once the others are mended
+            found = [one for one in found if UNANNOTATED not in one.message]
         unique = {(one.file, one.line, one.message): one for one in earlier + found}
         return [self._reworded(one) if one.severity == "error" else one for one in unique.values()]
 
