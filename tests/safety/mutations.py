@@ -3,6 +3,7 @@
 import base64
 import copy
 import json
+import os
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from launchbay.protocol import requests
 from launchbay.protocol.dtypes import DTYPES
 from safety.safety_kit import npy, tensors
 
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 300))
+SEED = int(os.environ.get("FUZZ_SEED", 1))
 SOURCE = """
 struct View { float* data; int n; short pad[2]; };
 __constant__ float weights[4];

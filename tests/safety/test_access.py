@@ -7,11 +7,12 @@ import subprocess
 import uuid
 
 import httpx
+import numpy as np
 import pytest
 
 from harness import Server, problem, wait_for
 from launchbay.api.routes import ROUTES
-from safety.safety_kit import settings
+from safety.safety_kit import npy, settings
 from samples import add, one
 
 WORK = [(route.method, re.sub(r"{\w+}", "0" * 32, route.path)) for route in ROUTES if route.kind == "work"]
@@ -88,9 +89,10 @@ def test_logs_and_metrics_have_request_ids_and_nothing_of_a_users(shared):
         add(device=word),
     ]
     replies = [shared.http.post("/launch", json=request) for request in requests]
+    replies.append(shared.http.post("/buffers", content=npy(np.ones(1)).replace(b"(1,), }", b"(1L,),}")))
     replies += [shared.http.get(path) for path in (f"/{word}", f"/buffers/{word}", f"/devices?{word}")]
     replies.append(shared.http.get("/devices", headers={"Authorization": f"Bearer {word}"}))
-    replies.append(shared.http.get("/devices", headers={"X-Request-Id": f'"{word} '.strip()}))
+    replies.append(shared.http.get("/devices", headers={"X-Request-Id": f'"{word}'}))
     replies.append(shared.http.get("/devices", headers={"X-Request-Id": "chosen-by.the_client"}))
     wait_for(lambda: "chosen-by.the_client" in shared.log)
 

@@ -9,11 +9,8 @@ from collections import Counter
 import pytest
 
 from harness import Server
-from safety.mutations import BUFFERS, LAUNCHES, MUTATORS, TUNES
+from safety.mutations import BUFFERS, LAUNCHES, MUTATORS, ROUNDS, SEED, TUNES
 from safety.safety_kit import settings, settled
-
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 300))
-SEED = int(os.environ.get("FUZZ_SEED", 1))
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """Every legal way to frame a request gets the same answer, and the illegal ones get a quick refusal."""
 
+import contextlib
 import json
 import random
 import urllib.error
@@ -8,8 +9,22 @@ import urllib.request
 import numpy as np
 import pytest
 
-from harness import problem
-from safety.safety_kit import TENSORS, Wire, chunked, doubling, head, message, npy, occupy, reserved, settled, tensors
+from harness import problem, wait_for
+from safety.mutations import ROUNDS, SEED, mutate_bytes
+from safety.safety_kit import (
+    TENSORS,
+    Wire,
+    chunked,
+    doubling,
+    head,
+    message,
+    npy,
+    occupy,
+    queued,
+    reserved,
+    settled,
+    tensors,
+)
 from samples import UNTOUCHED, add
 
 ADD = json.dumps(add()).encode()
@@ -64,14 +79,14 @@ def test_a_chunked_body_of_the_wrong_length_is_refused(shared, change):
         assert added(wire)
 
 
-def test_a_small_chunked_body_reserves_no_memory(shared):
+@pytest.mark.parametrize("size", [1000, 500_000])
+def test_a_chunked_body_holds_memory_by_its_size_and_not_by_the_limit(shared, size):
     running, _ = occupy(shared, key="bob")
-    before = reserved(shared)
-    with running, Wire(shared, head(None) + chunked(json.dumps(add(args={"n": 2})).encode(), 50)) as wire:
-        shared.http.get("/devices")
-        assert reserved(shared) - before < 1 << 20
+    with running, Wire(shared, head(None) + chunked(ADD.ljust(size), 5000)) as wire:
+        wait_for(lambda: queued(shared))
+        assert reserved(shared) < 5 << 20
         running.close()
-        assert wire.reply().status_code == 200
+        assert added(wire)
 
 
 def test_continue_is_sent_only_to_a_request_that_may_go_on(shared):
@@ -168,3 +183,27 @@ def test_garbage_behind_a_request_never_lands_inside_its_reply(shared):
         wire.send(b"\x00garbage")
         assert expected.startswith(wire.rest())
     settled(shared)
+
+
+def test_damaged_and_abandoned_streams_leave_nothing_behind(shared):
+    chance, body = random.Random(SEED), doubling(100_000)[0]
+    messages = [
+        PROBE,
+        message(ADD, headers=H2C),
+        message(ADD, version="1.0"),
+        message(ADD, headers={"Connection": "close"}),
+        head(None) + chunked(ADD, 50),
+        head(None, headers=TENSORS, key="nobody") + chunked(body, 50_000),
+        message(body, headers=TENSORS | {"Expect": "100-continue"}),
+        message(body, headers=TENSORS),
+    ]
+    for _ in range(ROUNDS):
+        chosen = chance.choices(messages, k=chance.randint(1, 4))
+        data = b"".join(mutate_bytes(m[:200], chance) + m[200:] if chance.random() < 0.3 else m for m in chosen)
+        with Wire(shared) as wire, contextlib.suppress(ConnectionError, TimeoutError):
+            wire.socket.settimeout(0.01)
+            wire.send(data[: chance.choice([None, chance.randint(0, len(data))])])
+            wire.file.read(chance.choice([0, 1, 1 << 20]))
+            wire.close(reset=chance.random() < 0.5)
+    settled(shared)
+    assert "request_failed" not in shared.log and "Traceback" not in shared.log

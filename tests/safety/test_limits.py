@@ -117,6 +117,7 @@ def test_variants_trials_repeats_and_modules(small):
     assert "1024" in small.refused("invalid_request", "/tune", **checked, variants=[{}] * 1025)["detail"]
     assert "1000" in small.refused("invalid_request", **checked, trials=1001)["detail"]
     assert "10000000" in small.refused("invalid_request", **add(repeat=10_000_001))["detail"]
+    assert "4096" in small.refused("invalid_request", **NOTHING | {"args": [0] * 4097})["detail"]
     steps = [{"source": source_of(size), "args": [None]} for size in range(100, 165)]
     assert "64 modules" in small.refused("invalid_request", threads=1, steps=steps)["detail"]
 

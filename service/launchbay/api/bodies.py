@@ -47,35 +47,57 @@ def _check_size(what: str, size: int, limit: int) -> None:
         )
 
 
-async def hold_memory(exchange: Exchange, size: int) -> None:
-    """Count `size` bytes of ordinary memory against the key until the request ends. Call it once for a request."""
-    if size > UNMETERED_BYTES:
-        bodies = exchange.service.bodies
-        size = min(size, bodies.share)
-        await bodies.acquire(exchange.owner, size)
-        exchange.on_close(bodies.release, exchange.owner, size)
+class Room:
+    """Ordinary memory that counts against the key until the request ends.
 
+    A request takes one, because one that waited for a second could be waiting for itself.
+    """
 
-async def _reserve(exchange: Exchange, size: int | None, limit: int, what: str) -> int:
-    """Returns the limit that holds. A body of unknown length is counted at that, unless it soon ends."""
-    body, service = exchange.body, exchange.service
-    limit = min(limit, service.bodies.share)
-    if size is None:
-        await body.gather(UNMETERED_BYTES)
-        size = body.arrived if body.complete else limit
-    _check_size(what, size, limit)
-    if size > UNMETERED_BYTES:
-        await hold_memory(exchange, size + (_JSON_GROWTH - 1) * min(size, service.settings.max_json_bytes))
-    return limit
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self._budget = exchange.service.bodies
+        self._held = 0
+
+    async def take(self, size: int) -> None:
+        if size > UNMETERED_BYTES:
+            size = min(size, self._budget.share)
+            await self._budget.acquire(self._exchange.owner, size)
+            self._held = size
+            self._exchange.on_close(self._shrink, 0)
+
+    def _shrink(self, size: int) -> None:
+        if size < self._held:
+            self._budget.release(self._exchange.owner, self._held - size)
+            self._held = size
+
+    def _cost(self, size: int) -> int:
+        return size + (_JSON_GROWTH - 1) * min(size, self._exchange.service.settings.max_json_bytes)
+
+    async def admit(self, size: int | None, limit: int, what: str) -> int:
+        """Returns the limit that holds. A long body of unknown length is counted at that until `settle`."""
+        body, limit = self._exchange.body, min(limit, self._budget.share)
+        if size is None:
+            await body.gather(UNMETERED_BYTES)
+            size = body.arrived if body.complete else limit
+        _check_size(what, size, limit)
+        if size > UNMETERED_BYTES:
+            await self.take(self._cost(size))
+        return limit
+
+    def settle(self) -> None:
+        if self._held:
+            self._shrink(self._cost(self._exchange.body.arrived))
 
 
 async def read_whole(exchange: Exchange, limit: int, what: str) -> bytes:
-    limit = await _reserve(exchange, exchange.body.length, limit, what)
+    room = Room(exchange)
+    limit = await room.admit(exchange.body.length, limit, what)
     chunks, size = [], 0
     while chunk := await exchange.body.next():
         size += len(chunk)
         _check_size(what, size, limit)
         chunks.append(bytes(chunk))
+    room.settle()
     return b"".join(chunks) if size < 8 * _LARGEST_INLINE_BYTES else await asyncio.to_thread(b"".join, chunks)
 
 
@@ -84,7 +106,7 @@ async def read_tensor_header(exchange: Exchange, limit: int) -> tuple[list[safet
     size = safetensors.header_length(await body.read(safetensors.PREFIX_BYTES))
     if body.length is not None and size > body.length - safetensors.PREFIX_BYTES:
         raise InvalidRequest(f"the body is not safetensors: its first 8 bytes give a header of {size} bytes.")
-    await _reserve(exchange, size, limit, "the safetensors header")
+    await Room(exchange).admit(size, limit, "the safetensors header")
     header = bytes(await body.read(size))
     if size > _MOST_HEADER_QUOTES and header.count(b'"') - header.count(b'\\"') > _MOST_HEADER_QUOTES:
         raise InvalidRequest(f"the safetensors header has more entries than {safetensors.MAX_TENSORS} tensors need.")
@@ -113,7 +135,8 @@ async def _read_safetensors(exchange: Exchange) -> Received:
 
 
 async def _read_form(exchange: Exchange) -> list[tuple[multipart.MultipartSegment, bytearray]]:
-    limit = await _reserve(exchange, exchange.body.length, exchange.service.bodies.share, "the multipart body")
+    room = Room(exchange)
+    limit = await room.admit(exchange.body.length, exchange.service.bodies.share, "the multipart body")
     boundary = multipart.parse_options_header(exchange.header(b"content-type"))[1].get("boundary", "")
     segments: list[tuple[multipart.MultipartSegment, bytearray]] = []
     try:
@@ -127,6 +150,7 @@ async def _read_form(exchange: Exchange) -> list[tuple[multipart.MultipartSegmen
                         segments[-1][1].extend(event)
     except multipart.MultipartError as error:
         raise InvalidRequest(f"the multipart body is malformed: {error}.") from None
+    room.settle()
     return segments
 
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from launchbay.api.bodies import (
     UNMETERED_BYTES,
-    hold_memory,
+    Room,
     media_type,
     parse_json,
     read_request,
@@ -49,7 +49,7 @@ async def _stream(exchange: Exchange, dtype: str, shape: tuple[int, ...]) -> Buf
     """Store the rest of the body, receiving each chunk while the one before it is written."""
     size = prod(shape) * SIZES[dtype]
     chunk_bytes = max(1, min(size, _CHUNK_BYTES))
-    await hold_memory(exchange, 2 * chunk_bytes)
+    await Room(exchange).take(2 * chunk_bytes)
     writer = await _open(exchange, exchange.service.store.buffers.writer, dtype, shape)
     loop = asyncio.get_running_loop()
     spare, current = (memoryview(bytearray(chunk_bytes)) for _ in range(2))
@@ -139,7 +139,7 @@ async def _file_chunks(header: bytes, buffer: StoredBuffer) -> AsyncIterator[byt
 async def fetch_buffer(exchange: Exchange, id: str) -> Answer:
     """A stored array as .npy, or as safetensors if `Accept` asks for that."""
     buffer = await _open(exchange, exchange.service.store.buffers.open, id)
-    await hold_memory(exchange, min(buffer.size, _CHUNK_BYTES))
+    await Room(exchange).take(min(buffer.size, _CHUNK_BYTES))
     info = buffer.info
     if wants_safetensors(exchange, default=False):
         form = safetensors.MEDIA_TYPE

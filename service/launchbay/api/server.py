@@ -7,6 +7,7 @@ import resource
 import signal
 import socket
 import time
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import cast
@@ -141,6 +142,7 @@ def serve(settings: Settings) -> None:
             "Pass --no-sandbox only if you trust every client."
         )
     logs.configure(settings.log_level)
+    warnings.simplefilter("ignore")  # NumPy warns about odd uploads, in text that is not JSON and may quote them
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     try:
