@@ -20,7 +20,6 @@ from deploy.deploy_kit import (
     SPIN,
     add,
     begin,
-    begin_launch,
     events,
     port_of,
     program,
@@ -140,6 +139,7 @@ def test_a_rolling_restart_fails_no_request(nodes, balancer):
         load.run_on()
         for index in range(3):
             assert nodes.current[index].stop() == 0
+            assert events(nodes.current[index], "uvicorn.error") == [], "the drain ran out of time"
             nodes.replace(index)
             balancer.wait_until_up()
             wait_for(lambda index=index: launches(nodes.current[index]))
