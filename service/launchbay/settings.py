@@ -54,6 +54,7 @@ class Settings(BaseSettings):
     max_timeout: PositiveFloat = 300
     max_queue: PositiveInt = 256
     queue_seconds: PositiveFloat = 300
+    busy_poll: bool = Field(default_factory=lambda: len(os.sched_getaffinity(0)) >= 8)
     max_workers: PositiveInt = 8
     idle_seconds: PositiveFloat = 300
     stall_seconds: PositiveFloat = 30

@@ -1,9 +1,9 @@
 """POST /launch."""
 
 import time
-from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from launchbay.api.bodies import media_type
 from launchbay.api.exchange import Answer, Exchange
@@ -15,25 +15,19 @@ from launchbay.api.timings import summarise
 from launchbay.binding.binder import Bound
 from launchbay.protocol import safetensors
 from launchbay.protocol.errors import VerificationFailed
-from launchbay.protocol.requests import LaunchRequest
 from launchbay.protocol.results import LaunchResult, Timing, Verification
-from launchbay.scheduler.lane import Lane
+from launchbay.scheduler.ticket import Ticket
 
 _TOOL_SLOWDOWN, _TOOL_START_SECONDS = 10, 10
 
 
-async def _inspect(exchange: Exchange, stage: Stage, request: LaunchRequest, recipe: Recipe, lane: Lane) -> Any:
-    """Run the kernel alone under a tool. Outputs and the verdict then come from an ordinary run."""
-    service = exchange.service
-    timeout = min(request.timeout * _TOOL_SLOWDOWN + _TOOL_START_SECONDS, service.settings.max_timeout)
-    plan = msgspec.structs.replace(
-        recipe.bound.plan, reference=None, checks=(), trials=1, downloads=(), timeout=timeout
-    )
-    ticket = stage.ticket(recipe, plan)
+def _tool_ticket(exchange: Exchange, stage: Stage, recipe: Recipe) -> Ticket:
+    """The kernel alone, for a debugging tool. Outputs and the verdict come from an ordinary run."""
+    plan = recipe.bound.plan
+    timeout = min(plan.timeout * _TOOL_SLOWDOWN + _TOOL_START_SECONDS, exchange.service.settings.max_timeout)
+    ticket = stage.ticket(recipe, replace(plan, reference=None, checks=(), trials=1, downloads=(), timeout=timeout))
     ticket.borrow = False
-    if request.sanitize:
-        return await service.inspector.sanitize(lane, ticket, request.sanitize)
-    return await service.inspector.profile(lane, ticket)
+    return ticket
 
 
 def _refuse(verification: Verification, seeds: dict[str, int] | None) -> VerificationFailed:
@@ -63,9 +57,12 @@ async def launch(exchange: Exchange) -> Answer:
     stage = Stage(exchange)
     await stage.fill(recipe)
     lane = work.lane()
-    profile = await _inspect(exchange, stage, request, recipe, lane) if request.sanitize or request.profile else None
+    inspector = exchange.service.inspector
+    if request.sanitize:
+        await inspector.sanitize(lane, _tool_ticket(exchange, stage, recipe), request.sanitize)
     ticket = stage.ticket(recipe, bound.plan)
     done = await lane.run(ticket)
+    profile = await inspector.profile(lane, _tool_ticket(exchange, stage, recipe)) if request.profile else None
 
     seeds = work.seeds(done.trial)
     if request.strict and done.verification is not None and not done.verification.passed:

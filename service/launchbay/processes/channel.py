@@ -43,6 +43,11 @@ class ChildChannel(Generic[T]):
     def send(self, message: object) -> None:
         self.socket.sendall(_frame(message))
 
+    @property
+    def drained(self) -> bool:
+        """Nothing has been read that `receive` has not returned."""
+        return not self._pending
+
     def receive(self) -> T:
         """The next message. Raises EOFError once the parent has closed its end."""
         while (payload := _unframe(self._pending)) is None:

@@ -64,7 +64,9 @@ class Crew:
         worker = WorkerProcess(self._tools, self._on_outcome, self._gone)
         self._everyone.add(worker)
         try:
-            free = await worker.start(self._forks, [self.id, self._settings.sandbox, tool or [], folder])
+            free = await worker.start(
+                self._forks, [self.id, self._settings.sandbox, self._settings.busy_poll, tool or [], folder]
+            )
         except BaseException:
             self._everyone.discard(worker)
             raise

@@ -5,6 +5,7 @@ import contextlib
 import os
 import shutil
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,6 @@ _SANITIZER_TOOLS = {"memory": "memcheck", "race": "racecheck", "sync": "syncchec
 _SECTIONS = ("SpeedOfLight", "Occupancy", "MemoryWorkloadAnalysis", "LaunchStats")
 _MOST_FINDINGS = 20
 _MOST_PROFILED_LAUNCHES = 16
-_MOST_AT_ONCE = 2
 _EXIT_SECONDS = 30
 _REPORT = "report.txt"
 _MOST_REPORT_BYTES = 4 << 20
@@ -37,12 +37,14 @@ def _find(program: str, package: str) -> str:
 
 class Inspector:
     def __init__(self) -> None:
-        self._turns = asyncio.Semaphore(_MOST_AT_ONCE)
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(
+            asyncio.Lock
+        )  # two profilers cannot share a card's counters
 
     async def _run(self, lane: Lane, ticket: Ticket, command: list[str]) -> tuple[str, LaunchbayError | None]:
         """The report, and the kernel's fault if it had one."""
         fault = None
-        async with self._turns:
+        async with self._turns[lane.id]:
             with tempfile.TemporaryDirectory(prefix="launchbay-", ignore_cleanup_errors=True) as folder:
                 report = Path(folder, _REPORT)
                 report.touch()
@@ -84,13 +86,13 @@ class Inspector:
             raise Unsupported(f"compute-sanitizer did not check the launch on {lane.id}: {report[-1000:].strip()}")
 
     async def profile(self, lane: Lane, ticket: Ticket) -> dict[str, Any]:
+        """For a ticket that has already run without a fault."""
         command = [_find("ncu", "cuda-nsight-compute"), "--csv", "--page", "raw", "--print-units", "base"]
         command += ["--clock-control", "none", "--launch-count", str(_MOST_PROFILED_LAUNCHES)]
         command += ["--kernel-name", f"regex:^(?!{TOOL_PREFIX})"]
         command += [word for section in _SECTIONS for word in ("--section", section)]
-        report, fault = await self._run(lane, ticket, command)
-        if fault is not None:
-            raise fault
+        report, _ = await self._run(lane, ticket, command)  # a launch that it cannot profile fails like a fault
         if not (launches := reports.profiled_launches(report)):
-            raise Unsupported(f"Nsight Compute could not profile on {lane.id}: {report[-1000:].strip()}")
+            refusal = Unavailable if "resource was unavailable" in report else Unsupported
+            raise refusal(f"Nsight Compute could not profile on {lane.id}: {report[-1000:].strip()}")
         return launches[0] | ({"launches": launches} if len(launches) > 1 else {})

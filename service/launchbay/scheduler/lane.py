@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from launchbay.processes.forkserver import ForkServer
+from launchbay.processes.polling import LoopPoller
 from launchbay.protocol.errors import Busy, Unavailable, from_problem
 from launchbay.protocol.results import DeviceInfo
 from launchbay.scheduler.crew import Crew
@@ -28,6 +29,7 @@ class Lane:
         self.crew = Crew(device_id, settings, forks, tools, self._on_outcome, self._dispatch)
         self.queue = FairQueue()
         self.busy_seconds = 0.0
+        self._poller = LoopPoller() if settings.busy_poll else None
         self._patience = settings.queue_seconds
         self._running: tuple[Ticket, WorkerProcess] | None = None
         self._own_workers: dict[Ticket, WorkerProcess] = {}
@@ -65,6 +67,8 @@ class Lane:
             self._own_workers.pop(ticket, None)
 
     def _dispatch(self) -> None:
+        if self._poller is not None:
+            self._poller.note_event()
         while self._running is None:
             for ticket in self.queue.heads():
                 if ticket.owner in self._resting:

@@ -29,4 +29,5 @@ def confine_tool(program: str, folder: str) -> None:
     """For compute-sanitizer or Nsight Compute and the worker under it, whose own folder in /proc does not exist yet."""
     installation = str(Path(program).resolve().parent.parent)
     readable = [*_readable(), sys.prefix, sys.base_prefix, installation, "/opt/nvidia", "/bin", "/etc/passwd"]
+    readable += glob.glob("/etc/python3*")
     confine(readable, [*_devices(), folder, "/dev/shm", "/proc"], local_sockets=True)

@@ -6,12 +6,14 @@ from collections import deque
 from typing import Literal
 
 from launchbay.processes.channel import ChildChannel
+from launchbay.processes.polling import SocketPoller
 from launchbay.protocol.errors import from_problem
 from launchbay.worker import messages
 
 
 class Link:
-    def __init__(self, sock: socket.socket) -> None:
+    def __init__(self, sock: socket.socket, *, busy_poll: bool) -> None:
+        self._poller = SocketPoller(sock) if busy_poll else None
         self._channel = ChildChannel[messages.ToWorker](sock, messages.ToWorker)
         self._deferred: deque[messages.ToWorker] = deque()
         self.send = self._channel.send
@@ -19,7 +21,11 @@ class Link:
         self.status_fd = self._channel.fds.popleft()
 
     def receive(self) -> messages.ToWorker:
-        return self._deferred.popleft() if self._deferred else self._channel.receive()
+        if self._deferred:
+            return self._deferred.popleft()
+        if self._poller is not None and self._channel.drained:
+            self._poller.wait()
+        return self._channel.receive()
 
     def _ask(self, need: messages.Need) -> messages.Image | messages.Memory:
         self.send(need)

@@ -43,6 +43,10 @@ def _count_gpus(device_id: str) -> int:
         return 0
 
 
+def _quit() -> NoReturn:
+    os._exit(0)  # freeing the device's memory piece by piece would only fail noisily after a fault
+
+
 class Worker:
     def __init__(self, link: Link, resources: Resources) -> None:
         self._link = link
@@ -60,7 +64,7 @@ class Worker:
                 case messages.Trim():
                     self._trim(buffers=message.buffers)
                 case messages.Quit():
-                    return
+                    _quit()
                 case messages.Forget():
                     for segment in message.segments:
                         self._resources.segments.forget(segment)
@@ -119,7 +123,7 @@ class Worker:
         """Tearing down a context delays other processes' launches, so the scheduler chooses the moment."""
         while not isinstance(self._link.receive(), messages.Quit):
             pass
-        raise EOFError
+        _quit()
 
     def _explain(self, fault: Fault, execution: Execution) -> LaunchbayError:
         printed = self._resources.printed
@@ -133,8 +137,8 @@ class Worker:
         return blame(error, execution.origin, self._resources.step)
 
 
-def work(sock: socket.socket, device_id: str, *, sandbox: bool, guarded: bool) -> None:
-    link = Link(sock)
+def work(sock: socket.socket, device_id: str, *, sandbox: bool, guarded: bool, busy_poll: bool) -> None:
+    link = Link(sock, busy_poll=busy_poll)
     printed = Printed()
     faulthandler.enable(link.status_fd)
     try:
@@ -158,10 +162,12 @@ def work(sock: socket.socket, device_id: str, *, sandbox: bool, guarded: bool) -
         link.send(messages.Failed(failure.problem(), fatal=True))
 
 
-def main(sock: socket.socket, device_id: str, sandbox: bool, tool: list[str], folder: str | None) -> None:
+def main(
+    sock: socket.socket, device_id: str, sandbox: bool, busy_poll: bool, tool: list[str], folder: str | None
+) -> None:
     """With `tool`, become that command, which runs a worker of its own and may write to `folder`."""
     if folder is None:
-        return work(sock, device_id, sandbox=sandbox, guarded=True)
+        return work(sock, device_id, sandbox=sandbox, guarded=True, busy_poll=busy_poll)
     if sandbox:
         confine_tool(tool[0], folder)
     os.set_inheritable(sock.fileno(), True)

@@ -23,7 +23,7 @@ class Resources:
         self.device = device
         self.info = info
         self.printed = printed
-        self.tools = Tools(device.load(link.image(messages.TOOLS)))
+        self.tools = Tools(device.load(link.image(messages.TOOLS)), info.backend)
         self.guards = Guards(device) if guarded else None
         self.segments = Segments(device, link)
         self.modules = Modules(device, link)

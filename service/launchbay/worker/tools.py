@@ -12,7 +12,7 @@ from launchbay.protocol.dtypes import COMPONENTS, DTYPES, FLOATS, SIZES
 from launchbay.worker.messages import TOOL_PREFIX
 
 _BLOCK = 256
-_MOST_BLOCKS = 4096
+_MOST_BLOCKS = {"cuda": 4096, "cpu": 128}
 _UNSIGNED, _SIGNED, _FLOAT = range(3)
 _pack_double = struct.Struct("<d").pack
 
@@ -38,13 +38,14 @@ def _param(value: int | float | bytes) -> bytes:
 
 
 class Tools:
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, backend: str) -> None:
+        self._most_blocks = _MOST_BLOCKS[backend]
         self._module = module
 
     def prepare(self, kernel: str, threads: int, *params: int | float | bytes) -> Callable[[], None]:
         """Integers are passed as 64 bits and floats as doubles. The kernels loop over what the grid does not cover."""
         block = min(_BLOCK, threads + -threads % 32)
-        launch = Launch((min(-(-threads // block), _MOST_BLOCKS), 1, 1), (block, 1, 1), list(map(_param, params)))
+        launch = Launch((min(-(-threads // block), self._most_blocks), 1, 1), (block, 1, 1), list(map(_param, params)))
         return self._module.prepare(TOOL_PREFIX + kernel, launch)
 
     def call(self, kernel: str, threads: int, *params: int | float | bytes) -> None:

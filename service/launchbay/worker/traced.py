@@ -20,5 +20,4 @@ def _end_with_the_service(sock: socket.socket) -> None:
 if __name__ == "__main__":
     _socket = socket.socket(fileno=int(sys.argv[1]))
     threading.Thread(target=_end_with_the_service, args=(_socket,), daemon=True).start()
-    work(_socket, sys.argv[2], sandbox=False, guarded=False)  # the tool was confined before it started
-    os._exit(0)  # freeing memory one piece at a time would only fail noisily after a fault
+    work(_socket, sys.argv[2], sandbox=False, guarded=False, busy_poll=False)  # the tool was confined before it started
