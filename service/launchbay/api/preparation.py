@@ -48,6 +48,18 @@ async def _all(work: Sequence[Awaitable[T]]) -> list[T]:
     return cast(list[T], results)
 
 
+def _joined(pieces: list[tuple[Staged, int]]) -> list[tuple[Staged, int]]:
+    """Places and sizes, with those that follow each other in a segment made one."""
+    joined = pieces[:1]
+    for place, size in pieces[1:]:
+        last, last_size = joined[-1]
+        if place == Staged(last.segment, last.offset + last_size):
+            joined[-1] = last, last_size + size
+        else:
+            joined.append((place, size))
+    return joined
+
+
 class Preparation:
     def __init__(self, service: Service, owner: str, received: Received, request: Judged) -> None:
         if request.timeout > service.settings.max_timeout:
@@ -64,7 +76,7 @@ class Preparation:
         self._needs: list[Need] = []
         self._reference: Built | None = None
         self.inputs = Inputs(request, received.parts, partial(service.store.buffers.stat, owner))
-        self._uploads = [(self.inputs.places[tensor.name], tensor.end - tensor.start) for tensor in received.pending]
+        self._uploads = _joined([(self.inputs.places[each.name], each.end - each.start) for each in received.pending])
 
     async def _artifact(self, need: Need) -> Artifact:
         compiler, arch = self._service.compiler, self._arch

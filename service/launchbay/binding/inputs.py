@@ -121,7 +121,8 @@ class Inputs:
         sealed = {self.named.get(value.array, value).part if value.array else value.part for value in expected}
         for name, part in self._parts.items():
             if part.values is None:
-                self.places[name] = self.layout.reserve(prod(part.shape) * SIZES[part.dtype], sealed=name in sealed)
+                size = prod(part.shape) * SIZES[part.dtype]  # packed as in the body, so that one read takes several
+                self.places[name] = self.layout.reserve(size, sealed=name in sealed, aligned=False)
             else:
                 self.places[name] = self.layout.put(part.values, sealed=name in sealed)
 

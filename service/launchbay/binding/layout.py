@@ -24,13 +24,13 @@ class Layout:
         self._open: dict[bool, Area] = {}
         self._areas = 0
 
-    def reserve(self, size: int, *, sealed: bool = False) -> Staged:
+    def reserve(self, size: int, *, sealed: bool = False, aligned: bool = True) -> Staged:
         area = self._open.get(sealed)
         if area is None:
             area = self._open[sealed] = Area(self._areas, sealed)
             self._areas += 1
-        place = Staged(area.number, area.size)
-        area.size += size + -size % _ALIGNMENT
+        place = Staged(area.number, area.size + (-area.size % _ALIGNMENT if aligned else 0))
+        area.size = place.offset + size
         return place
 
     def put(self, data: Values | bytes, *, sealed: bool = False) -> Staged:

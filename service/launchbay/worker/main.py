@@ -148,7 +148,7 @@ def work(sock: socket.socket, device_id: str, *, sandbox: bool, guarded: bool, b
         link.send(opened)
         resources = Resources(device, opened.device, link, printed, guarded=guarded)
     except Exception as error:
-        refusal = Unavailable(f"{device_id} cannot be opened: {error}.", gpus=_count_gpus(device_id))
+        refusal = Unavailable(f"{device_id} cannot be opened: {str(error).rstrip('.')}.", gpus=_count_gpus(device_id))
         link.send(messages.Failed(refusal.problem(), fatal=True))
         return
     try:
