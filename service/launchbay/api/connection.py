@@ -210,7 +210,7 @@ class Connection(HttpToolsProtocol):
         self._body: Body | None = None
         self._pieces: list[bytes] = []  # joined for each read, because tiny chunks would cost far more than they hold
         self._in_head = True
-        self._framing = 0  # bytes since the last that belonged to a body
+        self._framing = 0  # bytes in the reads since a head ended or a body last grew
         self._deaf = False  # whatever else arrives is thrown away
         self._progress: tuple[float, int] | None = None
 
@@ -313,7 +313,7 @@ class Connection(HttpToolsProtocol):
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        if self._head_bytes() > MAX_HEAD_BYTES:
+        if self._framing > MAX_HEAD_BYTES and self._head_bytes() > MAX_HEAD_BYTES:
             raise httptools.HttpParserError
         if self.parser.should_upgrade():
             return
