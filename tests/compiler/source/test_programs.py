@@ -75,7 +75,8 @@ PROGRAMS = {
         #define ENTRY extern "C" __global__ __launch_bounds__(128)
         HD int one() { return 1; }
         ENTRY void k(int* out) { *out = one(); }""",
-    "host variables from a macro": """#define LOAD(name) Function name = (Function)load((const char*)#name)
+    "host variables from a macro": """typedef char Byte;
+        #define LOAD(name) Function name = (Function)load((const Byte*)#name)
         namespace gl { LOAD(glFlush); }
         KERNEL""",
     "local class": "__global__ void k(int* out) { struct L { int get() { return 1; } }; *out = L().get(); }",

@@ -24,6 +24,7 @@ SPECIALISATION = re.compile(r"\btemplate\s*+<\s*+>|\b(?:struct|class)\s++[\w:#]+
 
 _DEFINITION = re.compile(r"\s*+(\w+)(\([^()]*\))?(.*)", re.DOTALL)
 _DECORATIONS = SPECIFIERS | ATTRIBUTES | {"inline", "static", "extern", "constexpr"}
+_DECLARED = re.compile(r"\b(\w++)\s*+(?:[=;,:\[{(}]|$)")
 _INNERMOST_GROUP = re.compile(r"\([^()]*+\)")
 _ARGUMENTS = re.compile(r"(?<=\w)\s*+@")
 _MAX_NESTING = 8
@@ -69,6 +70,11 @@ class Macros:
             found |= new
             pending += new
         return found
+
+    def declaring(self, names: set[str]) -> set[str]:
+        """The macros whose expansion may have one of the names where a declaration would."""
+        bodies = self._bodies.items()
+        return self.leading_to(name for name, texts in bodies if names.intersection(_DECLARED.findall(" ".join(texts))))
 
     @cached_property
     def decorations(self) -> set[str]:

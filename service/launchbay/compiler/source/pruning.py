@@ -193,7 +193,8 @@ class Pruning:
     @cached_property
     def _hideable(self) -> set[str]:
         compiled = (found for found in self.actions if found.kind is not Kind.HOST_FUNCTION and not found.member)
-        return self._program.macros.leading_to(name for found in compiled for name in found.names)
+        names = {name for found in compiled for name in found.names}
+        return names | self._program.macros.declaring(names)
 
     def _close(self) -> None:
         self._spread()
