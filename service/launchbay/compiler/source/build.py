@@ -138,8 +138,8 @@ class _Build:
 
     def _repair(self, errors: list[Diagnostic], log: str) -> bool:
         """Changes what the next run is given. False if no safe change is left."""
-        missed = [match[1] or match[2] or "" for error in errors if (match := _UNDEFINED.search(error.message))]
-        if missed and self._translation.widen(set(missed)):
+        missed = _undefined_names(errors)
+        if missed and self._translation.widen(missed):
             return True
         errors = [error for error in errors if error.file != _NAME_MAP]
         if not errors:
@@ -151,7 +151,7 @@ class _Build:
             if not _FINAL.search(error.message) and not UNDEFINED_FUNCTION.search(error.message):
                 for declaration in self.pruning.compiled_at(error.file, error.line):
                     blamed[declaration].append(error)
-        given_up = [declaration for declaration in blamed if self.pruning.give_up(declaration)]
+        given_up = [found for found, own in blamed.items() if self.pruning.give_up(found, _undefined_names(own))]
         for declaration in given_up:
             self._causes[declaration] += blamed[declaration]
         return bool(given_up)
@@ -181,6 +181,11 @@ class _Build:
         if len(self._refused) == count:  # the log does not say which are at fault
             self._refused |= {_compact(name): reason for probe in self.probes for name in probe}
         return len(self._refused) > count
+
+
+def _undefined_names(errors: list[Diagnostic]) -> set[str]:
+    """Has "" for an error that misses a name without saying which."""
+    return {match[1] or match[2] or "" for error in errors if (match := _UNDEFINED.search(error.message))}
 
 
 def _compact(expression: str) -> str:

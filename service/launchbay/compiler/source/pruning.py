@@ -64,8 +64,13 @@ class Pruning:
                 self._keep(declaration)
         self._close()
 
-    def give_up(self, declaration: Declaration) -> bool:
-        """Leaves out more of a declaration that did not compile, if that is safe."""
+    def give_up(self, declaration: Declaration, undefined: set[str]) -> bool:
+        """Leaves out more of a declaration that did not compile, if that is safe. It missed the `undefined` names."""
+        if declaration.kind is Kind.MACRO and declaration.span.scope:
+            # What it declares is unknown and cannot be blocked, so it must not mention a name that it could be hiding.
+            mentioned = words(declaration.file.code[declaration.span.start : declaration.span.end])
+            if self._hideable & mentioned - undefined:
+                return False
         action = self._fallback(declaration)
         if action is not None:
             self.actions[declaration] = action
@@ -184,10 +189,6 @@ class Pruning:
         if kind is Kind.SHARED and (declaration.specialisation or _is_qualified(declaration)):
             unused = not needed and declaration.names <= self.declared
             return Action.DROP if unused or _LIBRARY_TYPES.search(declaration.span.head) else None
-        if kind is Kind.MACRO and declaration.span.scope:
-            # What it declares is unknown and cannot be blocked, so it must not mention a name that it could be hiding.
-            text = declaration.file.code[declaration.span.start : declaration.span.end]
-            return Action.DROP if self._hideable.isdisjoint(words(text)) else None
         return Action.BLOCK if kind in (Kind.SHARED, Kind.MACRO, Kind.HOST_VARIABLE) else None
 
     @cached_property
