@@ -27,6 +27,12 @@ def test_a_benchmark_reports_rates_and_the_reference(gpu_server):
     assert result["share_of_peak_flops"] > 0 and result["share_of_peak_bandwidth"] > 0
 
 
+@pytest.mark.parametrize("fields", [{}, {"compare": []}])
+def test_a_reference_is_timed_beside_expected_values(gpu_server, fields):
+    reply = gpu_server.launch(**add(expect={"c": [5, 7, 9]}, reference={}, benchmark=True, **fields))
+    assert reply["verification"]["passed"] and reply["benchmark"]["reference_us"] > 0
+
+
 def test_samples_start_from_the_request_and_cover_all_steps(gpu_server):
     source = '__device__ int calls; __global__ void k(int* x) { x[0] += ++calls; if (calls == 1) printf("first\\n"); }'
     reply = gpu_server.launch(source=source, threads=1, arrays={"x": [5]}, steps=[{}], repeat=2000, benchmark=True)
@@ -82,6 +88,19 @@ def test_a_broken_reference_ends_the_tuning(gpu_server):
     assert gpu_server.refused("out_of_bounds", "/tune", **request)["origin"] == "reference"
 
 
+def test_a_variant_that_cannot_be_compared_costs_only_itself(gpu_server):
+    idle = "__global__ void k(const float* a, const float* b, const float* c, int n) {}"
+    reply = gpu_server.post("/tune", **add(reference={}, variants=[{"source": idle}, {}]))
+    assert [each["status"] for each in reply["variants"]] == ["ok", "invalid_request"]
+    gpu_server.refused("invalid_request", "/tune", **add(expect={"c": [5, 7]}, variants=[{}, {"block": 64}]))
+
+
+def test_new_content_in_a_variant_drops_the_offset(gpu_server):
+    request = add(args={"a": {"array": "padded", "offset": 1}}, arrays={"padded": [0, 1, 2, 3]})
+    reply = gpu_server.post("/tune", **request, expect={"c": [5, 7, 9]}, variants=[{}, {"args": {"a": [1, 2, 3]}}])
+    assert [each["status"] for each in reply["variants"]] == ["ok", "ok"]
+
+
 def test_tuning_needs_a_gpu_and_something_to_compare_with(cpu_server):
     cpu_server.refused("unsupported", "/tune", **add(expect={"c": [5, 7, 9]}, variants=[{}]))
     cpu_server.refused("invalid_request", "/tune", **add(variants=[{}]))
@@ -104,7 +123,8 @@ def test_the_sanitizer_finds_the_line(gpu_server, tool):
 
 
 def test_a_clean_launch_passes_the_sanitizer(gpu_server):
-    assert gpu_server.launch(**add(sanitize="memory", expect={"c": [5, 7, 9]}))["verification"]["passed"]
+    reply = gpu_server.launch(**add(sanitize="memory", benchmark=True, expect={"c": [5, 7, 9]}))
+    assert reply["verification"]["passed"] and reply["benchmark"]["median_us"] > 0
 
 
 def test_a_fault_points_to_the_sanitizer(gpu_server):

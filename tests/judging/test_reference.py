@@ -2,7 +2,7 @@
 
 import pytest
 
-from samples import ADD
+from samples import ADD, add, one
 
 N = 5000
 NOISE = {"shape": [N], "random": {}}
@@ -182,3 +182,52 @@ def test_strict_and_compare(server):
     assert not server.refused("verification_failed", **wrong, strict=True)["verification"]["passed"]
     assert passes(server, wrong | {"compare": ["a"]})
     server.refused("invalid_request", **wrong, compare=[])
+
+
+def test_an_array_must_match_both_its_expected_values_and_the_reference(server):
+    other = {"source": ADD.replace("a[i] + b[i]", "a[i] * b[i]")}
+    assert passes(server, add(expect={"c": [5, 7, 9]}, reference={}))
+    assert not passes(server, add(expect={"c": [5, 7, 0]}, reference={}))
+    report = server.launch(**add(expect={"c": [5, 7, 9]}, reference=other))["verification"]["outputs"]["c"]
+    assert report["first"][0] == {"index": [0], "got": 5, "expected": 4}
+    assert passes(server, add(expect={"c": [5, 7, 9]}, reference=other, compare=[]))
+
+
+def test_comparing_an_array_that_neither_kernel_takes_is_refused(cpu_server):
+    request = add(reference={}, arrays={"out": {"dtype": "float32", "data": [1]}}, compare=["out"])
+    assert "neither" in cpu_server.refused("invalid_request", **request)["detail"]
+
+
+def test_expected_values_that_a_parameter_takes_are_warned_of(cpu_server):
+    request = one("x[0] = want[0];", "float* x, const float* want", args={"x": [0]}, arrays={"want": [7]})
+    reply = cpu_server.launch(**request, expect={"x": {"array": "want"}})
+    assert [warning["code"] for warning in reply["warnings"]] == ["expected_is_input"]
+
+
+def test_an_expected_entry_takes_the_dtype_beside_its_name(server):
+    request = one("x[0] = 1;", args=[[0]], arrays={"want": [1 + 1e-9]}, tolerance={"atol": 0})
+    assert not passes(server, request | {"expect": {"x": {"array": "want", "dtype": "float64"}}})
+
+
+COPY = "__global__ void k(const T* x, T* y) { y[0] = x[0]; }"
+
+
+@pytest.mark.parametrize(
+    ("tested", "wider", "entry", "use"),
+    [
+        ("float2", "double2", {"dtype": "complex64", "data": [[1, 2]]}, {}),
+        ("float", "double", {"data": [0.1]}, {"dtype": "float32"}),
+        ("float", "float", {"dtype": "float64", "data": [0.1]}, {"reinterpret": True}),
+    ],
+)
+def test_a_reference_converts_its_copy_unless_it_is_reinterpreted(server, tested, wider, entry, use):
+    args = [{"array": "t"} | use, {"dtype": "complex64" if tested == "float2" else "float32", "shape": [1]}]
+    request = {"source": COPY, "defines": {"T": tested}, "threads": 1, "arrays": {"t": entry}, "args": args}
+    assert passes(server, request | {"reference": {"defines": {"T": wider}}})
+
+
+def test_a_reference_can_name_the_arrays_in_a_struct(server):
+    source = "struct View { const float* in; float* out; }; __global__ void k(View v) { v.out[0] = v.in[0]; }"
+    reference = {"source": COPY, "defines": {"T": "float"}, "args": [{"array": "v.in"}, {"array": "v.out"}]}
+    args = {"v": {"fields": {"in": [3], "out": [0]}}}
+    assert passes(server, {"source": source, "threads": 1, "args": args, "reference": reference})

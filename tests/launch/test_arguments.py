@@ -113,6 +113,25 @@ def test_module_variables_are_set_read_and_never_carried_over(server):
     server.refused("invalid_request", **request, globals={"weights": [1, 2, 3, 4, 5]})
 
 
+def test_a_variable_that_is_set_in_part_is_returned_whole(server):
+    source = "__device__ int counts[4] = {9, 9, 9, 9}; __global__ void k() { counts[2] = 5; }"
+    reply = server.launch(
+        source=source, threads=1, globals={"counts": [1]}, outputs=["counts"], expect={"counts": [1, 9, 5, 9]}
+    )
+    assert reply["outputs"]["counts"]["data"] == [1, 9, 5, 9] and reply["verification"]["passed"]
+
+
+def test_a_named_array_sets_a_variable_only_through_globals(server):
+    source = "__constant__ float w[2], bias; __global__ void k(float* x) { x[0] = w[1] + bias; }"
+    request = {"source": source, "threads": 1, "args": [[0]], "arrays": {"w": [1, 2], "bias": {"data": 10}}}
+    named = {"w": {"array": "w"}, "bias": {"array": "bias"}}
+    assert server.output("x", **request, globals=named) == [12]
+    for given in ({}, named | {"w": {"dtype": "float32"}}):
+        assert '{"w": {"array": "w"}}' in server.refused("invalid_request", **request, globals=given)["detail"]
+    shifted = named | {"w": {"array": "w", "offset": 1}}
+    assert '"offset"' in server.refused("invalid_request", **request, globals=shifted)["detail"]
+
+
 def test_constants_and_function_statics_do_not_carry_over(server):
     source = "__constant__ int c = 3; __global__ void k(int* x) { x[0] = c; }"
     assert server.output("x", source=source, threads=1, args=[[0]], globals={"c": 4}) == [4]

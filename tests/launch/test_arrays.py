@@ -175,3 +175,13 @@ def test_large_default_outputs_are_left_out_only_when_verifying(server):
 def test_arrays_larger_than_the_device_are_refused(server):
     server.refused("out_of_memory", **one("", args=[{"shape": [1 << 40]}], outputs=[]))
     assert server.output("c", **add()) == [5, 7, 9]
+
+
+def test_a_dtype_beside_a_name_must_be_that_of_the_array(cpu_server):
+    request = {"source": UNTOUCHED, "threads": 1, "arrays": {"t": {"dtype": "float32", "data": [1]}}}
+    assert cpu_server.output("t", **request, args=[{"array": "t", "dtype": "float32"}]) == [1]
+    cpu_server.refused("argument_mismatch", **request, args=[{"array": "t", "dtype": "int32"}])
+
+
+def test_an_empty_complex_list(cpu_server):
+    assert made(cpu_server, dtype="complex64", data=[]).shape == (0,)

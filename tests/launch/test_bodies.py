@@ -29,6 +29,13 @@ def test_safetensors_with_expected_values(server, count):
     assert rb"\"passed\":true" in reply.content[:2000]
 
 
+@pytest.mark.parametrize("form", ["application/x-safetensors", "Application/X-Safetensors; charset=binary"])
+def test_a_repeated_request_takes_its_own_bytes(server, form):
+    for a in (A, A, 2 * A):
+        reply = post_tensors(server, {"a": a, "b": A}, BY_NAME, **{"content-type": form, "accept": "application/json"})
+        assert reply.json()["outputs"]["c"]["data"] == (a + A).tolist()
+
+
 def test_accept_picks_the_other_form(cpu_server):
     reply = post_tensors(cpu_server, {"a": A, "b": A}, BY_NAME, accept="application/json")
     assert reply.json()["outputs"]["c"]["data"] == [2, 4, 6]

@@ -62,6 +62,13 @@ def test_no_kernel_can_change_a_stored_buffer(server, count):
     assert overrun["index"] == count
 
 
+def test_a_variable_that_starts_as_a_stored_buffer_cannot_change_it(server):
+    stored = {"buffer": server.http.post("/buffers", content=npy(np.full(2 << 20, 5, "int32"))).json()["id"]}
+    source = "__device__ int big[2 << 20]; __global__ void k(int* out) { out[0] = big[0]++; }"
+    for _ in range(2):
+        assert server.output("out", source=source, threads=1, args=[[0]], globals={"big": stored}) == [5]
+
+
 def test_a_buffer_has_one_id_in_every_form(cpu_server):
     array = np.arange(6, dtype="float32").reshape(2, 3)
     post = cpu_server.http.post

@@ -19,6 +19,13 @@ def test_a_step_may_bring_its_own_code(server):
     assert server.output("x", source=SOURCE, threads=1, arrays={"x": [4]}, steps=[{"kernel": "twice"}, own]) == [-8]
 
 
+def test_a_variable_that_two_modules_declare_cannot_be_read(server):
+    source = "__device__ int total; __global__ void k() { total += N; }"
+    steps = [{"defines": {"N": 1}}, {"defines": {"N": 2}}]
+    refusal = server.refused("invalid_request", source=source, threads=1, steps=steps, outputs=["total"])
+    assert "each have their own" in refusal["detail"]
+
+
 def test_inline_arrays_of_one_name_stay_apart(server):
     steps = [{"kernel": "twice", "args": [[1]]}, {"kernel": "twice", "args": [[5]]}]
     outputs = server.launch(source=SOURCE, threads=1, steps=steps)["outputs"]

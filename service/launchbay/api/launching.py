@@ -25,7 +25,8 @@ def _tool_ticket(exchange: Exchange, stage: Stage, recipe: Recipe) -> Ticket:
     """The kernel alone, for a debugging tool. Outputs and the verdict come from an ordinary run."""
     plan = recipe.bound.plan
     timeout = min(plan.timeout * _TOOL_SLOWDOWN + _TOOL_START_SECONDS, exchange.service.settings.max_timeout)
-    ticket = stage.ticket(recipe, replace(plan, reference=None, checks=(), trials=1, downloads=(), timeout=timeout))
+    alone = replace(plan, reference=None, checks=(), trials=1, measurement=None, downloads=(), timeout=timeout)
+    ticket = stage.ticket(recipe, alone)
     ticket.borrow = False
     return ticket
 

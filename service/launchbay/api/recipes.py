@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from typing import NamedTuple
 
-from launchbay.api.bodies import read_request
+from launchbay.api.bodies import media_type, read_request
 from launchbay.api.exchange import Exchange
 from launchbay.api.preparation import Preparation, Recipe
 from launchbay.protocol import safetensors
@@ -12,7 +12,6 @@ from launchbay.protocol.requests import LaunchRequest
 _MOST_RECIPES = 128
 _LONGEST_TEXT = 16 << 10
 _MOST_IMAGE_BYTES = 256 << 10
-_SAFETENSORS = safetensors.MEDIA_TYPE.encode()
 
 
 class Prepared(NamedTuple):
@@ -25,8 +24,8 @@ class Prepared(NamedTuple):
 _recent: OrderedDict[tuple[str, bytes | None, bytes | None, int, bytes], Prepared] = OrderedDict()
 
 
-async def _short_text(exchange: Exchange, form: bytes | None, length: int) -> bytes | None:
-    if form == _SAFETENSORS:
+async def _short_text(exchange: Exchange, length: int) -> bytes | None:
+    if media_type(exchange) == safetensors.MEDIA_TYPE:
         prefix = await exchange.body.peek(safetensors.PREFIX_BYTES)
         length = safetensors.PREFIX_BYTES + safetensors.header_length(prefix)
     return await exchange.body.peek(length) if length <= _LONGEST_TEXT else None
@@ -42,7 +41,7 @@ async def _prepare(exchange: Exchange) -> Prepared:
 async def prepare_launch(exchange: Exchange) -> Prepared:
     """Reads the body up to its tensors' bytes."""
     form, length = exchange.headers.get(b"content-type"), exchange.body.length
-    if not length or not (text := await _short_text(exchange, form, length)):
+    if not length or not (text := await _short_text(exchange, length)):
         return await _prepare(exchange)
     key = exchange.owner, form, exchange.headers.get(b"content-encoding"), length, text
     prepared = _recent.pop(key, None)

@@ -13,7 +13,7 @@ from launchbay.api.replies import encode_json, json_answer
 from launchbay.api.stage import Stage
 from launchbay.api.timings import summarise
 from launchbay.binding.variants import apply_variant
-from launchbay.protocol.errors import InvalidRequest, LaunchbayError
+from launchbay.protocol.errors import InvalidRequest, LaunchbayError, from_problem
 from launchbay.protocol.requests import BenchmarkSettings, TuneRequest
 from launchbay.protocol.results import Notice, TuneResult, Variant
 from launchbay.worker.messages import Forget
@@ -82,6 +82,9 @@ class Tuning:
         for task in asyncio.as_completed(self._tasks):
             self._results.append(result := await task)
             yield result
+        first = self._results[0]
+        if first.status == InvalidRequest.code and all(each.error == first.error for each in self._results):
+            raise from_problem(first.error or {})  # what every variant has wrong is the request's own mistake
 
     def ranking(self) -> TuneResult:
         ranked = sorted(

@@ -7,7 +7,7 @@ from launchbay.binding.inputs import NOT_ARRAYS, Inputs
 from launchbay.binding.outline import Outline
 from launchbay.binding.plan import Array, Download, Measurement, Plan, Staged, Step
 from launchbay.binding.program import BoundProgram, assign
-from launchbay.protocol.errors import ArgumentMismatch, InvalidRequest, LaunchbayError, OutOfMemory, Unsupported, blame
+from launchbay.protocol.errors import ArgumentMismatch, LaunchbayError, OutOfMemory, Unsupported, blame
 from launchbay.protocol.requests import Judged, LaunchRequest, Value
 from launchbay.protocol.results import DeviceInfo, Notice
 from launchbay.protocol.signatures import Artifact
@@ -33,8 +33,14 @@ class Bound:
 def _inline_arrays(kernel: BoundProgram, base: Judged) -> dict[str, Value]:
     """The arrays that the request's own `args` give inline, by the tested kernel's names for them."""
     args = base.args or {}
-    pairs = args.items() if isinstance(args, dict) else zip(kernel.names(), args, strict=False)
-    return {name: v for name, v in pairs if v is not None and v.content not in NOT_ARRAYS and v.array is None}
+    pending = list(args.items() if isinstance(args, dict) else zip(kernel.names(), args, strict=False))
+    arrays = {}
+    for name, value in pending:
+        if value is not None and value.fields:
+            pending += [(f"{name}.{member}", inner) for member, inner in value.fields.items()]
+        elif value is not None and value.content not in NOT_ARRAYS and value.array is None:
+            arrays[name] = value
+    return arrays
 
 
 def _bind_both(kernel: BoundProgram, reference: BoundProgram, request: Judged, base: Judged) -> None:
@@ -73,8 +79,6 @@ def _check_device(request: Judged, device: DeviceInfo) -> None:
         raise Unsupported(
             f'"{given[0]}" needs a GPU. The device {device.id} checks results and accesses, not time or races.'
         )
-    if len(given) > 1:
-        raise InvalidRequest(f'"{given[0]}" and "{given[1]}" would distort each other. Send a request for each.')
 
 
 def _outputs(request: Judged, kernel: BoundProgram, keep: list[int]) -> tuple[list[int], list[str]]:
@@ -105,7 +109,11 @@ def bind(
         own_arrays = built_reference[0].program.arrays or {}
         reference = BoundProgram(*built_reference, inputs, inputs.named | own_arrays, device)
         _bind_both(kernel, reference, request, base)
-    checks = bind_checks(request, kernel, reference)
+    try:
+        checks = bind_checks(request, kernel, reference)
+    except LaunchbayError as error:
+        raise blame(error, "kernel") from None
+    kernel.refuse_stray_arrays()
     kept_names = request.keep if isinstance(request, LaunchRequest) and request.keep else ()
     keep = [kernel.find(name, "keep") for name in dict.fromkeys(kept_names)]
     outputs, omitted = _outputs(request, kernel, keep)

@@ -35,19 +35,15 @@ def _expectation(request: Judged, kernel: BoundProgram, name: str, value: Value)
     table = kernel.table
     index = kernel.find(name, "expect")
     tested = table.arrays[index]
-    label = f"expect.{name}"
+    dtype = tested.dtype
+    if value.array is not None and value.array in table.indices:
+        dtype = table.arrays[table.indices[value.array]].dtype
+        message = f'"{name}" is compared with what "{value.array}" held before the launch, which the kernel can read.'
+        table.inputs.warnings.append(Notice("expected_is_input", message))
+    elif value.content == "value" and not tested.shape:
+        value = Value(dtype=value.dtype, fill=value.value)
     try:
-        if value.array is not None:
-            if value.array not in table.named or value.offset:
-                raise Unfit(f'must name a whole entry of "arrays". {suggest(value.array, table.named)}')
-            if value.array == name:
-                message = f'"{name}" is compared with its own content from before the launch.'
-                table.inputs.warnings.append(Notice("expected_is_input", message))
-            label, value = value.array, table.named[value.array]
-        elif value.content == "value" and not tested.shape:
-            value = Value(dtype=value.dtype, fill=value.value)
-        dtype = table.arrays[table.indices[label]].dtype if label in table.indices else tested.dtype
-        expected = table.inputs.resolve(value, label, dtype, tested.shape, sealed=True)
+        expected = table.content(value, f"expect.{name}", dtype, tested.shape, sealed=True)
     except Unfit as error:
         raise InvalidRequest(f'"expect.{name}" {error}') from None
     _require_alike(tested, expected, f'"expect.{name}"')
@@ -60,23 +56,24 @@ def _against_reference(request: Judged, kernel: BoundProgram, reference: BoundPr
     shared = [name for name in ours.indices if name in theirs.indices]
     checks = []
     for name in dict.fromkeys(shared if request.compare is None else request.compare):
-        if name in (request.expect or ()):
-            continue
-        index, other = kernel.find(name, "compare"), reference.find(name, "compare")
+        if request.compare is None:
+            index, other = ours.indices[name], theirs.indices[name]
+        elif name in ours.named and name not in ours.indices and name not in theirs.indices:
+            raise InvalidRequest(f'"compare" names {brief(name)}, which neither kernel takes. {suggest(name, shared)}')
+        else:
+            index, other = kernel.find(name, "compare"), reference.find(name, "compare")
         tested = ours.arrays[index]
         if request.compare is not None or other in theirs.writable:
             _require_alike(tested, theirs.arrays[other], f'the reference\'s "{name}"')
             asked = request.compare is not None or index in ours.writable
             checks.append(plan.Check(index, other, *_tolerance(request, tested), "asked" if asked else "implied"))
-        elif not isinstance(tested.source, plan.Packed | plan.TensorMap) and not _is_variable(kernel, name):
+        elif name in (request.expect or ()) or kernel.sets(name):
+            continue
+        elif not isinstance(tested.source, plan.Packed | plan.TensorMap):
             checks.append(
                 plan.Check(index, tested, 0.0, 0.0, False, "advisory" if index in ours.writable else "implied")
             )
     return checks
-
-
-def _is_variable(program: BoundProgram, name: str) -> bool:
-    return name in (program.outline.program.globals or ())
 
 
 def bind_checks(request: Judged, kernel: BoundProgram, reference: BoundProgram | None) -> tuple[plan.Check, ...]:

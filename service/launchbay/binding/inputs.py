@@ -148,6 +148,9 @@ class Inputs:
             self._settled[id(value)] = dtype
         return array if array.name == name else plan.Array(name, array.dtype, array.shape, array.size, array.source)
 
+    def is_used(self, value: Value) -> bool:
+        return any(resolved is value for resolved, _ in self._resolved.values())
+
     def _content(
         self, value: Value, name: str, dtype: str | None, shape: Shape | None, sealed: bool
     ) -> tuple[str, Shape, plan.Source]:

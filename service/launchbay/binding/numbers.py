@@ -98,6 +98,8 @@ def convert(data: object, dtype: str) -> Values:
     """Complex values are [real, imaginary] pairs."""
     values = exact_array(data)
     if dtype in COMPONENTS:
+        if values.shape[-1:] == (0,):
+            values = values.reshape(*values.shape, 2)
         if values.shape[-1:] != (2,):
             raise Unfit(f"is {dtype}, whose values are written as [real, imaginary] pairs.")
         return convert(values, COMPONENTS[dtype]).view(DTYPES[dtype])[..., 0]

@@ -12,7 +12,7 @@ from launchbay.binding.table import ArrayTable
 from launchbay.binding.values import Encoder
 from launchbay.compiler.naming import find_kernel, find_variable
 from launchbay.protocol import signatures as types
-from launchbay.protocol.dtypes import SIZES
+from launchbay.protocol.dtypes import COMPONENTS, SIZES
 from launchbay.protocol.errors import ArgumentMismatch, InvalidRequest, LaunchbayError, blame
 from launchbay.protocol.requests import Value, brief, suggest
 from launchbay.protocol.results import DeviceInfo
@@ -125,12 +125,12 @@ class BoundProgram:
 
     def _variable_content(self, name: str, value: Value | None, kind: types.Type) -> plan.Array:
         dtype, shape = _as_array(kind)
-        whole_array = bool(dtype and shape) or (isinstance(kind, types.Untyped) and kind.size != 8)
+        named = value is not None and value.array is not None
+        whole_array = bool(dtype and (shape or named)) or (isinstance(kind, types.Untyped) and kind.size != 8)
         if value is not None and value.content not in NOT_ARRAYS and whole_array:
-            if value.array is not None:
-                value = self.table.named.get(value.array, value)
-            array = self.table.inputs.resolve(value, name, dtype, shape or None)
-            if dtype not in (None, array.dtype) and not value.reinterpret:
+            array = self.table.content(value, name, dtype, shape or None)
+            reinterpret = value.reinterpret or (value.array is not None and self.table.named[value.array].reinterpret)
+            if dtype not in (None, array.dtype, COMPONENTS.get(array.dtype)) and not reinterpret:
                 raise Unfit(f"is a {array.dtype} array, but the variable is {kind.spelling}. Send {dtype}.")
             if dtype and len(array.shape) == len(shape) > 1 and array.shape[1:] != shape[1:]:
                 raise Unfit(f"has the shape {list(array.shape)}, but the variable is {kind.spelling}.")
@@ -149,14 +149,44 @@ class BoundProgram:
 
     def find(self, name: str, field: str) -> int:
         """The array or module variable that a field of the request names."""
-        if name not in self.table.indices and name not in self.table.named:
-            for module, variable in self._declarations(name):
-                self._variables.append(plan.Variable(module, variable.symbol, len(self.table.arrays), given=False))
-                return self.table.add(self._variable_array(name, variable.type, None))
+        table = self.table
         try:
-            return self.table.entry(name)
+            is_array = (name in table.indices or name in table.named) and not self.sets(name)
+            if not is_array and (declarations := self._declarations(name)):
+                return self._whole_variable(name, declarations)
+            return table.entry(name)
         except Unfit as error:
             raise InvalidRequest(f'"{field}" {error}', origin=self.outline.origin) from None
+
+    def sets(self, name: str) -> bool:
+        """Whether the program's `globals` give this variable a value."""
+        return name in (self.outline.program.globals or ())
+
+    def _whole_variable(self, name: str, declarations: list[tuple[int, types.Variable]]) -> int:
+        """An array that holds all of the variable after the run, even if `globals` set only its start."""
+        module, variable = declarations[0]
+        if len(declarations) > 1 and any(each.space == "device" for _, each in declarations):
+            raise Unfit(
+                f"names the variable {brief(name)}, but steps whose code or defines differ each have their own. "
+                "Give those steps one code, or pass the value in an array."
+            )
+        index = self.table.indices.get(name)
+        if index is not None and self.table.arrays[index].size == variable.type.size:
+            return index
+        self._variables.append(plan.Variable(module, variable.symbol, len(self.table.arrays), given=False))
+        return self.table.add(self._variable_array(name, variable.type, None))
+
+    def refuse_stray_arrays(self) -> None:
+        """An array that nothing takes, with a variable's name, was meant for that variable."""
+        for artifact in self.artifacts:
+            for variable in artifact.variables:
+                entry = self.table.named.get(name := variable.name)
+                if entry is not None and not self.table.inputs.is_used(entry):
+                    raise InvalidRequest(
+                        f'no argument takes the array "{name}", and its name alone does not set the variable. '
+                        f'Write "globals": {{"{name}": {{"array": "{name}"}}}}, or leave the array out.',
+                        origin=self.outline.origin,
+                    )
 
     def _loop(self, sequence: Sequence) -> plan.Loop:
         body = [self.steps[item.number or 0] if isinstance(item, Call) else self._loop(item) for item in sequence.body]

@@ -2,17 +2,33 @@
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from launchbay.binding import plan
-from launchbay.binding.inputs import Inputs
+from launchbay.binding.inputs import Inputs, Shape
 from launchbay.binding.numbers import Unfit
 from launchbay.protocol.dtypes import COMPONENTS, FLOATS, SIZES
 from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.requests import MAX_ARRAYS, Value, brief, suggest
 
+_COMPLEX = {component: dtype for dtype, component in COMPONENTS.items()}
+
 
 def _converted(array: plan.Array, dtype: str) -> plan.Array:
+    """A reference's copy, for a pointer to `dtype`. Only floats are converted, and complex ones stay complex."""
+    if array.dtype in COMPONENTS:
+        dtype = _COMPLEX.get(COMPONENTS.get(dtype, dtype), array.dtype)
+    elif dtype not in FLOATS or array.dtype not in FLOATS:
+        return array
+    if dtype == array.dtype:
+        return array
     size = array.size // SIZES[array.dtype] * SIZES[dtype]
     return plan.Array(array.name, dtype, array.shape, size, array.source and plan.Converted(array))
+
+
+def _check_stated(use: Value, array: plan.Array) -> None:
+    if use.dtype not in (None, array.dtype) and not use.reinterpret:
+        raise Unfit(f'says {use.dtype}, but "{array.name}" is {array.dtype}. State the dtype in its entry of "arrays".')
 
 
 class ArrayTable:
@@ -33,19 +49,32 @@ class ArrayTable:
         self.arrays.append(array)
         return len(self.arrays) - 1
 
-    def entry(self, name: str, dtype: str | None = None) -> int:
-        """The array of this name, which is made on its first use if it is an entry of `arrays`."""
+    def entry(self, name: str, dtype: str | None = None, use: Value | None = None) -> int:
+        """The array of this name, which is made on its first `use` if it is an entry of `arrays`."""
         if name in self.indices:
             return self.indices[name]
         if name not in self.named:
             known = suggest(name, [*self.indices, *self.named])
             raise Unfit(f"names the array {brief(name)}, which the launch does not have. {known}")
-        return self._make(self.named[name], name, dtype)
+        return self._make(self.named[name], name, dtype, use or self.named[name])
 
-    def _make(self, value: Value, name: str, dtype: str | None) -> int:
-        array = self.inputs.resolve(value, name, dtype, settle=self._reference)
-        differs = dtype is not None and dtype != array.dtype and not value.reinterpret
-        if self._reference and differs and dtype in FLOATS and array.dtype in FLOATS:
+    def content(
+        self, value: Value, name: str, dtype: str | None, shape: Shape | None, *, sealed: bool = False
+    ) -> plan.Array:
+        """A copy that no parameter points to, of an inline array or of an entry as it is before the launch."""
+        if value.array is None:
+            return self.inputs.resolve(value, name, dtype, shape, sealed=sealed)
+        if value.array not in self.named:
+            raise Unfit(f'names {brief(value.array)}, which is not in "arrays". {suggest(value.array, self.named)}')
+        if value.offset:
+            raise Unfit('has an "offset", which only a pointer takes. Name a whole entry of "arrays".')
+        array = self.inputs.resolve(self.named[value.array], value.array, value.dtype or dtype, shape, sealed=sealed)
+        _check_stated(value, array)
+        return replace(array, name=name)
+
+    def _make(self, value: Value, name: str, dtype: str | None, use: Value) -> int:
+        array = self.inputs.resolve(value, name, use.dtype or dtype, settle=self._reference)
+        if self._reference and dtype is not None and not (value.reinterpret or use.reinterpret):
             array = _converted(array, dtype)
         return self.add(array)
 
@@ -56,7 +85,7 @@ class ArrayTable:
                 f'is given inline, but "arrays", "globals" or an uploaded part has the name "{name}" too. '
                 f'Write {{"array": "{name}"}} to pass that one, or rename it.'
             )
-        return self._make(value, f"steps[{step}].{name}" if taken else name, dtype)
+        return self._make(value, f"steps[{step}].{name}" if taken else name, dtype, value)
 
     def point(self, value: Value, name: str, dtype: str | None, const: bool, step: int | None) -> plan.Address:
         """What to pass for a pointer to `dtype`."""
@@ -64,7 +93,9 @@ class ArrayTable:
         if value.array is None:
             index = self._inline(value, name, dtype, step)
         else:
-            index = self.entry(value.array, value.dtype or dtype)
+            index = self.entry(value.array, dtype, value)
+            if not self._reference:  # whose copy may have been converted
+                _check_stated(value, self.arrays[index])
             reinterpret = reinterpret or (value.array in self.named and self.named[value.array].reinterpret)
         array = self.arrays[index]
         if dtype is not None and dtype not in (array.dtype, COMPONENTS.get(array.dtype)) and not reinterpret:

@@ -24,5 +24,7 @@ def apply_variant(base: M, override: Model) -> M:
     for alternatives in (CONTENTS,) if isinstance(base, Value) else _ALTERNATIVES:
         if given & alternatives:
             dropped |= alternatives - given
+    if "array" in dropped:
+        dropped.add("offset")
     kept = {name: getattr(base, name) for name in base.model_fields_set - dropped}
     return type(base).model_construct(**kept | update)

@@ -82,6 +82,9 @@ class Execution:
         timings = None
         passed = verification is None or verification.passed
         if self._plan.measurement and (passed or self._job.session is None):
+            if self._plan.reference and self._vault and self._vault.reference_timings is None:
+                self.run_reference(contents, self._vault)  # no comparison has timed it
+                self._close_last()
             timings = self._measure(run)
             if passed:
                 verification = self._verify(run, contents, self._vault)
@@ -113,7 +116,10 @@ class Execution:
             with self._expected(check, contents, vault, reference) as expected:
                 report, zeros_pass = comparer.compare(got, expected, check)
             name = got.array.name
-            if check.role == "asked" or (check.role == "implied" and not report.passed):
+            # An array may have two checks, "expect" and the reference. The first that fails is reported.
+            if check.role == "asked":
+                reports.setdefault(name, report)
+            if check.role != "advisory" and not report.passed and (name not in reports or reports[name].passed):
                 reports[name] = report
             if check.role != "asked" and not report.passed and not isinstance(check.expected, int):
                 self._warn("input_changed", name, f'the kernel changed "{name}", which the reference only reads.')

@@ -60,6 +60,7 @@ class Run:
             and isinstance(array.source, plan.Stored)
             and array.size >= _SMALLEST_BORROWED
             and index not in spec.writable
+            and all(variable.array != index for variable in spec.variables)  # a variable is copied back to its array
         }
         sizes = [0 if index in self.borrowed else array.size for index, array in enumerate(spec.arrays)]
         self.size = sum(sizes)
