@@ -231,3 +231,7 @@ def test_a_reference_can_name_the_arrays_in_a_struct(server):
     reference = {"source": COPY, "defines": {"T": "float"}, "args": [{"array": "v.in"}, {"array": "v.out"}]}
     args = {"v": {"fields": {"in": [3], "out": [0]}}}
     assert passes(server, {"source": source, "threads": 1, "args": args, "reference": reference})
+
+
+def test_an_inherited_argument_cannot_hide_an_array_of_the_reference(cpu_server):
+    assert cpu_server.refused("invalid_request", **add(reference={"arrays": {"a": [0, 0, 0]}}))["origin"] == "reference"

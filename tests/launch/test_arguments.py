@@ -198,3 +198,8 @@ def test_dynamic_shared_memory(server):
     request = one(body, "int* x", args=[[0, 0]])
     assert "shared_bytes" in server.refused("invalid_launch", **request)["detail"]
     assert server.output("x", **request, shared_bytes=48 * 1024) == [3, 0]
+
+
+@pytest.mark.parametrize("threads", [3.0, "3"])
+def test_a_count_of_the_wrong_type_is_explained(cpu_server, threads):
+    assert "must be an integer" in cpu_server.refused("invalid_request", **add(threads=threads))["detail"]

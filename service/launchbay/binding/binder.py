@@ -7,7 +7,7 @@ from launchbay.binding.inputs import NOT_ARRAYS, Inputs
 from launchbay.binding.outline import Outline
 from launchbay.binding.plan import Array, Download, Measurement, Plan, Staged, Step
 from launchbay.binding.program import BoundProgram, assign
-from launchbay.protocol.errors import ArgumentMismatch, LaunchbayError, OutOfMemory, Unsupported, blame
+from launchbay.protocol.errors import ArgumentMismatch, InvalidRequest, LaunchbayError, OutOfMemory, Unsupported, blame
 from launchbay.protocol.requests import Judged, LaunchRequest, Value
 from launchbay.protocol.results import DeviceInfo, Notice
 from launchbay.protocol.signatures import Artifact
@@ -57,6 +57,13 @@ def _bind_both(kernel: BoundProgram, reference: BoundProgram, request: Judged, b
     except LaunchbayError as error:
         error.detail += " The reference inherits the arguments, and its signature gives their names."
         raise blame(error, "reference") from None
+    for name, value in zip(names, values, strict=True):
+        if name in (own.arrays or ()) and value is not None and value.array is None:
+            raise InvalidRequest(
+                f'the reference has "{name}" in its "arrays", but inherits an argument of that name. '
+                'Give it its own "args", or leave the array out.',
+                origin="reference",
+            )
     reference.bind((names, values))
     tested = kernel.kernels[0]
     if len(tested.params) < len(names) or (len(tested.params) > len(names) and request.args is base.args):

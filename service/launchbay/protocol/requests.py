@@ -66,7 +66,11 @@ def _check_dtype(name: Any) -> Any:
 
 
 def _as_list(value: Any) -> Any:
-    return [value] if type(value) is int else value
+    if type(value) is int:
+        return [value]
+    if type(value) is not list:
+        raise ValueError(f"is {brief(value)}, but must be an integer or a list of integers.")
+    return value
 
 
 def _as_object(value: Any) -> Any:
