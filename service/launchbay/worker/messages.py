@@ -18,7 +18,7 @@ PAGE_BYTES = 1 << 16
 STATUS_BYTES = 2 * PAGE_BYTES
 NO_STEP = 0xFFFFFFFF
 TOOLS = "tools"  # the artifact id by which a worker asks for the service's own kernels
-TOOL_PREFIX = "launchbay_"  # of those kernels' symbols
+TOOL_PREFIX = "__launchbay_tool_"  # of those kernels' symbols, which the sanitizer and the profiler skip
 
 
 def marked_step(status: mmap.mmap) -> int | None:

@@ -11,7 +11,7 @@ struct Format {
 
 #define EACH(i, count) \
     for (u64 i = (u64)blockIdx.x * blockDim.x + threadIdx.x; i < (count); i += (u64)gridDim.x * blockDim.x)
-#define KERNEL(name) extern "C" __global__ void launchbay_##name
+#define KERNEL(name) extern "C" __global__ void __launchbay_tool_##name
 #define INLINE __device__ __forceinline__
 
 INLINE double from_bits(u64 bits) { return __longlong_as_double((i64)bits); }
