@@ -49,7 +49,7 @@ $L__end: .b8 0 }
 
 def test_varied_syntax(launch):
     out, _ = launch(VARIED, np.zeros((4, 4), "i4"), np.uint64(7 << 32), block=4)
-    assert out.T.tolist() == [[107] * 4, [2, 2, 2, 4], [-2, 0, 3, 4], [1, 0, 1, 1]]
+    assert out.T.tolist() == [[107] * 4, [2, 2, 2, 4], [-2, 3, 4, 5], [1, 0, 1, 1]]
 
 
 def test_loop_with_two_entries(launch):

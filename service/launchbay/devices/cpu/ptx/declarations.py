@@ -1,5 +1,6 @@
 """Reads the declarations of variables and registers, and keeps the scopes that they are in."""
 
+import itertools
 import math
 from dataclasses import dataclass, field
 
@@ -122,19 +123,24 @@ def declare_variable(tokens: Tokens, kind: Kind, scope: Scope) -> Variable:
         if kind.opaque:
             tokens.skip_past("}")
         else:
-            variable.size = max(variable.size, _initialise(tokens, variable, kind.type, shape, 0))
+            end = _initialise(tokens, variable, kind.type, shape, 0)
+            variable.size = max(variable.size, end)
     scope.names[name] = variable
     return variable
 
 
 def _initialise(tokens: Tokens, variable: Variable, type: str, shape: list[int], offset: int) -> int:
-    """Read the initial value of the part at `offset`, and return where it ends."""
+    """Read the initial value of the part at `offset`, and return where it ends.
+
+    PTX says that a short row is padded with zeros, but ptxas packs the next row right after it, and so does this.
+    """
     size = DTYPES[type].itemsize
     if shape and tokens.accept("{"):
         inner = shape[1:]
         stride = size * math.prod(inner)
-        while True:
-            offset = max(offset + stride, _initialise(tokens, variable, type, inner, offset))
+        for rows in itertools.count(1):
+            offset = _initialise(tokens, variable, type, inner, offset)
+            variable.size = max(variable.size, rows * stride)
             if not tokens.accept(","):
                 tokens.expect("}")
                 return offset
