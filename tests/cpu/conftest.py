@@ -5,6 +5,7 @@ import pytest
 
 from cpu.cpu_kit import Call, compile_source
 from cpu.reference_gpu import REPLAY, ReferenceGpu
+from launchbay import Client
 
 
 @pytest.fixture(scope="session")
@@ -17,6 +18,13 @@ def reference_gpu():
 @pytest.fixture
 def rng():
     return np.random.default_rng(2)
+
+
+@pytest.fixture
+def served(cpu_server):
+    """Launches a source's only kernel through a server, by default in one block."""
+    with Client(cpu_server.url) as client:
+        yield lambda source, *args, **fields: client.launch(source=source, args=args, **{"grid": 1} | fields)
 
 
 @pytest.fixture(params=["cpu", pytest.param("against-gpu", marks=() if REPLAY else pytest.mark.gpu)])

@@ -12,6 +12,12 @@ from launchbay.devices.cpu import CpuDevice
 
 HEADER = ".version 8.3\n.target sm_80\n.address_size 64\n"
 GAP = 1024
+ID = "int t = threadIdx.x, i = blockIdx.x * blockDim.x + t;"
+GROUPS = """#include <cooperative_groups.h>
+#include <cooperative_groups/reduce.h>
+#include <cooperative_groups/scan.h>
+#include <cooperative_groups/memcpy_async.h>
+namespace cg = cooperative_groups;"""
 
 
 @cache

@@ -22,7 +22,8 @@ def test_the_cases_cover_the_table():
     assert {form.spelling for form in FORMS.values()} <= {case.name.split()[0] for case in CASES}
     used = set(re.findall(r"(?<![.\w])[a-z]\w+", " ".join(kernel_of(batch)[0] for batch in BATCHES)))
     # These do nothing here, or end the kernel with a fault. Calls are compared as parts of whole kernels.
-    assert BUILDERS.keys() - used == {"applypriority", "discard", "pmevent", "brkpt", "trap", "call", "ret"}
+    hints = {"applypriority", "discard", "pmevent", "griddepcontrol"}
+    assert BUILDERS.keys() - used == hints | {"brkpt", "trap", "call", "ret", "elect"}
 
 
 @each_batch

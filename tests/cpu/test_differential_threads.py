@@ -6,14 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from cpu.cpu_kit import kernel
-
-ID = "int t = threadIdx.x, i = blockIdx.x * blockDim.x + t;"
-GROUPS = """#include <cooperative_groups.h>
-#include <cooperative_groups/reduce.h>
-#include <cooperative_groups/scan.h>
-#include <cooperative_groups/memcpy_async.h>
-namespace cg = cooperative_groups;"""
+from cpu.cpu_kit import GROUPS, ID, kernel
 
 
 def test_reduction_that_relies_on_lockstep(launch, rng):

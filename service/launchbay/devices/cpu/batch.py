@@ -41,6 +41,7 @@ class Batch:
         self._polling: list[tuple[Frame, Array, Block]] = []
         self._stack_bytes = stack_bytes
         self._turns = 0
+        self._turns_apart = 0  # in a row, that parts of warps took without the rest
         self._changes_seen = -1
         frame = Frame(self, run.kernel.entry, threads, 0, None)
         self._frames = WeakSet([frame])
@@ -109,6 +110,14 @@ class Batch:
         """Start another turn of a loop that may be waiting for other threads, unless it is time to let them run."""
         if "polls" not in self.run.kernel.features:
             return header
+        if header not in self.run.waiting_loops:
+            # Giving way would let the rest of a warp run ahead for good, which a GPU does only to end a long wait.
+            self._turns_apart = 0 if self.rendezvous.has_whole_warps(group) else self._turns_apart + 1
+            if self._turns_apart > _PATIENCE:
+                self.run.waiting_loops.add(header)
+                self._turns_apart = 0
+            elif self._turns_apart:
+                return header
         self._turns += 1
         if self._turns % _PATIENCE == 0:
             self.impatient = True

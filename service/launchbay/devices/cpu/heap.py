@@ -26,14 +26,20 @@ class Heap:
             self._memory.free(self.start)
         self.start, self._sizes, self._gaps, self._gap_starts = 0, {}, {}, {}
 
-    def allocate(self, size: int) -> int:
+    def allocate(self, size: int, alignment: int = _ALIGNMENT) -> int:
         """A block's address, or zero if there is no room."""
+        if alignment.bit_count() != 1:
+            return 0
         size = align_up(max(size, 1), _ALIGNMENT)
-        start = next((start for start, end in reversed(self._gaps.items()) if end - start >= size), 0)
-        if start:
-            self._add_gap(start + size, self._take_gap(start))
-            self._sizes[start] = size
-        return start
+        for gap, end in reversed(self._gaps.items()):
+            start = align_up(gap, alignment)
+            if start + size <= end:
+                self._take_gap(gap)
+                self._add_gap(gap, start)
+                self._add_gap(start + size, end)
+                self._sizes[start] = size
+                return start
+        return 0
 
     def free(self, start: int) -> bool:
         """Whether that was a block in use."""

@@ -64,6 +64,12 @@ class Rendezvous:
     def forget_live_lanes(self) -> None:
         self._live_lanes = None
 
+    def has_whole_warps(self, group: Group) -> bool:
+        if group.size == self._batch.live:
+            return True
+        lanes = lane_sets(self._batch.shape, group.threads)
+        return bool(((lanes == 0) | (lanes == self._alive())).all())
+
     def meet(self, group: Group, meeting: Meeting, operands: list[Array]) -> Block | None:
         batch = self._batch
         everyone = group.size == batch.live

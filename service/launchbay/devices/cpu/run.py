@@ -11,6 +11,7 @@ from launchbay.devices.cpu.batch import Batch
 from launchbay.devices.cpu.memory import WINDOWS, AddressMap, Region
 from launchbay.devices.cpu.program import Kernel
 from launchbay.devices.cpu.ptx.syntax import Variable
+from launchbay.devices.cpu.state import Block
 from launchbay.protocol.errors import InvalidLaunch
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ class Run:
         dynamic_end = kernel.dynamic_shared_offset + launch.shared_bytes
         self.shared_bytes: int = dynamic_end if launch.shared_bytes else kernel.static_shared_bytes
         self.changes = 0  # counts the writes that other threads could be waiting for
+        self.waiting_loops: set[Block] = set()  # the headers of those that part of a warp has spun in for long
         self.output_left = _MAX_OUTPUT_BYTES
 
         params = np.zeros(kernel.param_bytes, np.uint8)

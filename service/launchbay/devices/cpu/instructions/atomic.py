@@ -8,15 +8,15 @@ import numpy as np
 from launchbay.devices.cpu import access
 from launchbay.devices.cpu.instructions import floating
 from launchbay.devices.cpu.instructions.floats import propagate
-from launchbay.devices.cpu.instructions.movement import CACHE_HINTS, ORDERS, SCOPES
+from launchbay.devices.cpu.instructions.movement import CACHE_HINTS, ORDERS, SCOPES, VECTORS
 from launchbay.devices.cpu.instructions.table import builds, spellings
-from launchbay.devices.cpu.ptx.syntax import BITS, Array
+from launchbay.devices.cpu.ptx.syntax import BITS, DTYPES, Array
 from launchbay.devices.cpu.site import Site, split_opcode
 from launchbay.devices.cpu.state import Group, Step, Violation
 
 # Up to this many threads on one address are served a turn at a time, together with those on other addresses.
 _FEW = 24
-_IGNORED = SCOPES | ORDERS | CACHE_HINTS | {"global", "shared"}
+_IGNORED = SCOPES | ORDERS | CACHE_HINTS | {"global", "shared", *VECTORS}
 
 
 class Update(NamedTuple):
@@ -92,22 +92,31 @@ _IN_GLOBAL_MEMORY = {
 @builds("atom", "red")
 def _atomic(site: Site) -> Step:
     op = site.opcode
+    length = max((VECTORS.get(flag, 1) for flag in op.flags), default=1)
     update = _BY_OPCODE.get((op.flags - _IGNORED, op.types))
     if update is None:
         raise site.unsupported()
     returns, count = op.name == "atom", 2 if "cas" in op.flags else 1
     operands = site.expect(returns + 1 + count + ("L2::cache_hint" in op.flags))
     space, address = site.address(operands[returns], op.space)
-    readers = [site.reader(operand, op.type) for operand in operands[returns + 1 :][:count]]
-    write = site.writer(operands[0], op.type) if returns else None
+    sources = [site.items(operand, length) for operand in operands[returns + 1 :][:count]]
+    readers = [[site.reader(item, op.type) for item in items] for items in zip(*sources, strict=True)]
+    writers = [site.writer(item, op.type) for item in site.items(operands[0], length)] if returns else []
+    width = DTYPES[op.type].itemsize
     if returns:
         site.polls()
     if "cas" in op.flags:
         site.routine.features.add("cas")
 
     def step(group: Group) -> None:
-        old = modify(group, space, address(group), update, [read(group) for read in readers])
-        if write:
+        start = address(group)
+        if length > 1:  # each element is atomic by itself, but the vector must be aligned and in bounds as a whole
+            access.locate(group, space, start, length * width, "write")
+        found = [
+            modify(group, space, start + place * width, update, [read(group) for read in element])
+            for place, element in enumerate(readers)
+        ]
+        for write, old in zip(writers, found, strict=False):
             write(group, old)
 
     return step

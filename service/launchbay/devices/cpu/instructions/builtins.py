@@ -70,6 +70,11 @@ def _allocate(group: Group, sizes: Array) -> Array:
     return np.array([heap.allocate(size) for size in sizes.tolist()], np.uint64)
 
 
+def _allocate_aligned(group: Group, sizes: Array, alignments: Array) -> Array:
+    heap = group.batch.run.module.heap
+    return np.array(list(map(heap.allocate, sizes.tolist(), alignments.tolist())), np.uint64)
+
+
 def _free(group: Group, addresses: Array) -> Array:
     for member, address in enumerate(addresses.tolist()):
         if address and not group.batch.run.module.heap.free(address):
@@ -78,9 +83,13 @@ def _free(group: Group, addresses: Array) -> Array:
 
 
 # How many arguments each takes. They arrive as 64 bits for each thread.
+HEAP_BUILTINS: dict[str, tuple[int, Callable[..., Array]]] = {
+    "malloc": (1, _allocate),
+    "__cuda_syscall_aligned_malloc": (2, _allocate_aligned),
+    "free": (1, _free),
+}
 BUILTINS: dict[str, tuple[int, Callable[..., Array]]] = {
     "vprintf": (2, _print),
     "__assertfail": (5, _fail_assertion),
-    "malloc": (1, _allocate),
-    "free": (1, _free),
+    **HEAP_BUILTINS,
 }

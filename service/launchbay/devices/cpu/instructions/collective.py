@@ -129,6 +129,20 @@ def _warp_wide(site: Site) -> Step:
     return _meeting(site, op, partial(exchange, op), readers, list(map(site.writer, destinations, results)))
 
 
+def _elect(shape: Shape, threads: Array, operands: Sequence[Array]) -> list[Array]:
+    members = _members(shape, threads, operands[0])
+    leader = np.bitwise_count(~members & (members - 1)).astype(np.uint32)
+    return [leader, leader == shape.lanes[threads]]
+
+
+@builds("elect")
+def _election(site: Site) -> Step:
+    site.allow({"sync"})
+    destinations, mask = site.expect(2)
+    writers = list(map(site.writer, site.items(destinations, 2), ("b32", "pred")))
+    return _meeting(site, "elect", _elect, [site.reader(mask, "u32")], writers)
+
+
 @builds("activemask")
 def _active_mask(site: Site) -> Step:
     write = site.writer(site.expect(1)[0], "b32")

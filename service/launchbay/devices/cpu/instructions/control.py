@@ -1,10 +1,11 @@
 """Branches, calls and returns."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from launchbay.devices.cpu.instructions.builtins import BUILTINS
+from launchbay.devices.cpu.instructions.builtins import BUILTINS, HEAP_BUILTINS
 from launchbay.devices.cpu.instructions.table import builds
 from launchbay.devices.cpu.ptx.syntax import (
     BITS,
@@ -141,6 +142,13 @@ def _put(group: Group, item: Operand, data: Array) -> None:
         group[item] = _words(data, item.dtype.itemsize).view(item.dtype)
 
 
+def _put_extras(group: Group, item: Operand, data: Array) -> None:
+    assert isinstance(item, Variable)
+    group.frame.top += data.shape[1]
+    group.batch.make_room(group.frame)
+    _put(group, replace(item, size=data.shape[1]), data)
+
+
 def _words(data: Array, size: int) -> Array:
     """Each row's first bytes as a value, with zeros for those that it lacks."""
     padded = np.zeros((len(data), size), np.uint8)
@@ -173,6 +181,8 @@ def _call(site: Site) -> Step:
         return _call_builtin(site, callee.name, results, arguments)
     if not isinstance(callee, Function):
         site.routine.features.add("indirect")
+    elif callee.extras:
+        site.routine.features.add("alloca")
     read = site.reader(callee, "u64")
     site.ends_block()
     site.block.polls = True  # the callee may
@@ -188,12 +198,14 @@ def _call(site: Site) -> Step:
             if routine is None or routine.function.is_kernel:
                 raise Violation(f"call through a pointer ({address:#x}) that is not to a function", int(members[0]))
             function = routine.function
-            if (len(function.params), len(function.results)) != (len(arguments), len(results)):
+            left_out = len(function.params) - len(arguments)
+            if left_out not in (0, bool(function.extras)) or len(function.results) != len(results):
                 raise Violation(f"call of {function.name} through a pointer of another type", int(members[0]))
             caller = Caller(group.frame, group.lanes[members], instruction, results, block)
             inner = group.batch.call(routine, group.threads[members], caller)
-            for param, value in zip(function.params, values, strict=True):
-                _put(inner, param, value[members])
+            for param, value in zip(function.params, values, strict=False):
+                put = _put_extras if param is function.extras else _put
+                put(inner, param, value[members])
 
     return call
 
@@ -202,7 +214,7 @@ def _call_builtin(site: Site, name: str, results: Sequence[Operand], arguments: 
     count, builtin = BUILTINS[name]
     if len(arguments) != count:
         raise site.unsupported(f"{name} with {len(arguments)} arguments")
-    if name in ("malloc", "free"):
+    if name in HEAP_BUILTINS:
         site.routine.features.add("heap")
 
     def call(group: Group) -> None:

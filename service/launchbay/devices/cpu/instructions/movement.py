@@ -17,8 +17,8 @@ CACHE_HINTS = {
     *spellings("L2::{64B,128B,256B,cache_hint}"),
 }
 _SPACES = {"global", "shared", "local", "const", "param"}
-_VECTORS = {"v2": 2, "v4": 4, "v8": 8}
-_ACCESS_FLAGS = SCOPES | ORDERS | CACHE_HINTS | _SPACES | {"weak", "mmio", *_VECTORS}
+VECTORS = {"v2": 2, "v4": 4, "v8": 8}
+_ACCESS_FLAGS = SCOPES | ORDERS | CACHE_HINTS | _SPACES | {"weak", "mmio", *VECTORS}
 
 
 def _packed_reader(site: Site, operand: Operand, type: str, count: int) -> Reader:
@@ -55,7 +55,7 @@ def _packed_writer(site: Site, operand: Operand, type: str, count: int) -> Write
 
 def _vector(site: Site) -> tuple[int, int]:
     """How many elements an instruction moves, and their size in all."""
-    count = max((_VECTORS.get(flag, 1) for flag in site.opcode.flags), default=1)
+    count = max((VECTORS.get(flag, 1) for flag in site.opcode.flags), default=1)
     width = count * DTYPES[site.opcode.type].itemsize
     if width not in BITS:
         raise site.unsupported()
@@ -64,7 +64,7 @@ def _vector(site: Site) -> tuple[int, int]:
 
 @builds("mov")
 def _move(site: Site) -> Step:
-    site.allow(set(_VECTORS), types=1)
+    site.allow(set(VECTORS), types=1)
     type = site.opcode.type
     count, width = _vector(site)
 
@@ -153,9 +153,9 @@ def _is_in_space(site: Site) -> Step:
     return test
 
 
-@builds("prefetch", "prefetchu", "applypriority", "discard", "pmevent")
+@builds("prefetch", "prefetchu", "applypriority", "discard", "pmevent", "griddepcontrol")
 def nothing(site: Site) -> Step:
-    """Every access takes effect at once and in order, and there is no cache."""
+    """Every access takes effect at once and in order, launches never overlap, and there is no cache."""
     return lambda group: None
 
 

@@ -148,6 +148,8 @@ class _Parser:
         on_stack = [] if is_kernel else [item for item in results + params if isinstance(item, Variable)]
         tokens.expect("{")
         self._block(function, function.body, scope, _place(function, on_stack, 0), 0)
+        if function.extras:
+            _place(function, [function.extras], function.frame_bytes)  # last, where each call can make it longer
 
     def _block(self, function: Function, body: list[Instruction | Label], scope: Scope, top: int, depth: int) -> None:
         """Read up to the closing brace. `top` is how much of the stack frame the enclosing scopes use."""

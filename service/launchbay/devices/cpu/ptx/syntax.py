@@ -94,6 +94,12 @@ class Function:
     directives: dict[str, list[int]] = field(default_factory=dict)  # such as .maxntid
     address: int = 0
 
+    @property
+    def extras(self) -> Variable | None:
+        """The last parameter of a variadic function: an array of no stated length, with the further arguments."""
+        last = self.params[-1] if self.params and not self.is_kernel else None
+        return last if isinstance(last, Variable) and not last.size else None
+
 
 @dataclass(frozen=True, slots=True)
 class Special:
