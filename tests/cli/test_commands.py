@@ -140,7 +140,16 @@ def test_compile_errors_show_their_file_and_line(launchbay, folder):
         (f"{SUM} --save c.npy", "--save NAME=c.npy"),
         (f"{SUM} --save c=add.cu/c.npy", "add.cu"),
         (f"{SUM} --url nonsense", "http://host:8000"),
-        (f"{SUM} --bogus", "--bogus"),
+        (f"{SUM} --bogus", "error: unrecognized arguments: --bogus. See launchbay run --help."),
+        (f"{SUM} --use_fast_math", "--option=--use_fast_math"),
+        (f"{SUM} --block 4,8", "Write 4x8"),
+        (f"{SUM} --expect c=5", "write [5]"),
+        (f"{SUM} --reference naive", "--reference-kernel naive"),
+        (f"{SUM} --benchmark", "--benchmark needs a GPU"),
+        ("run add.cu --threads 1", "NAME=VALUE, such as"),
+        ("run add.cu --threads 1 0 0 0 1", "such as x.npy, zeros:2"),
+        ("run add.cu --threads 1 ones:1:float64 ones:1 ones:1 1", "Send float32: convert it"),
+        ("run add.cu --grid 1 --block 1 ones:1 ones:1 ones:1 1 --reference add.cu", "or --reference-grid and"),
         (TUNE, "nothing to vary"),
         (f"{TUNE} --variants add.cu", "add.cu: JSON is malformed"),
         (f"{TUNE} -D FACTOR=2,3 --reference twice.cu", "needs a GPU"),
@@ -150,6 +159,13 @@ def test_compile_errors_show_their_file_and_line(launchbay, folder):
 )
 def test_errors_exit_with_2_and_name_the_cause(launchbay, words, cause):
     assert cause in launchbay(words, 2)
+
+
+def test_a_fault_shows_its_line_and_an_array_is_not_taken_for_an_option(launchbay, folder):
+    (folder / "k.cu").write_text("__global__ void other() {}\n__global__ void k(int* grid) { grid[1] = 1; }")
+    assert "Set --kernel to one" in launchbay("run k.cu --threads 1 zeros:1", 2)
+    text = launchbay("run k.cu --kernel k --threads 1 zeros:1", 2)
+    assert 'element 1 of "grid"' in text and "2 | __global__ void k(int* grid)" in text
 
 
 def test_serve_reports_a_bad_variable_and_a_busy_port(folder):

@@ -27,6 +27,7 @@ from launchbay.cli import values
         ("int8:[1, 2]", {"dtype": "int8", "data": [1, 2]}),
         ("zeros:4x3", {"shape": [4, 3]}),
         ("fill:2:value=0:int8", {"shape": [2], "dtype": "int8", "fill": 0}),
+        ("ones:2:int8", {"shape": [2], "dtype": "int8", "fill": 1}),
         ("range:2:step=0.5", {"shape": [2], "range": {"step": 0.5}}),
         ("random:8:low=0:high=5", {"shape": [8], "random": {"low": 0, "high": 5}}),
         ("normal:8:seed=1", {"shape": [8], "random": {"seed": 1, "distribution": "normal"}}),

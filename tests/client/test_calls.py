@@ -46,6 +46,21 @@ def test_a_kernel_is_called_like_a_function(gpu):
         result["a"]
 
 
+def test_a_reference_by_name(gpu):
+    source = SCALE + "__global__ void plain(const float* x, float* y) { *y = *x + *x; }"
+    assert gpu.launch(source=source, kernel="scale", threads=1, args=[[3], zeros(1)], reference="plain").verification
+
+
+def test_first_mistakes_are_told_their_mend(gpu):
+    with pytest.raises(launchbay.InvalidRequest, match=r"write \(8, 100\)"):
+        zeros(8, 100)
+    for wrong in ({"expect": np.ones(3)}, {"reference": np.add}):
+        with pytest.raises(launchbay.InvalidRequest, match=r'expect=\{"y": array\}'):
+            gpu.launch(**add(**wrong))
+    with pytest.raises(KeyError, match="not by position"):
+        gpu.launch(**add())[2]
+
+
 def test_an_async_kernel_is_awaited(server):
     async def main():
         async with AsyncClient(server.url) as gpu:

@@ -9,6 +9,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+from launchbay.cli import wording
 from launchbay.client import reports
 from launchbay.client.blocking import Client
 from launchbay.client.display import as_text, inert
@@ -59,7 +60,7 @@ class Progress:
 
 @contextlib.contextmanager
 def connect(options: Namespace, fields: Mapping[str, Any]) -> Iterator[tuple[Client, Progress]]:
-    """A client for sending `fields`. An error then calls the code by the names of its files."""
+    """A client for sending `fields`. An error then speaks of the command's files and options."""
     warnings.simplefilter("ignore", LaunchbayWarning)  # the reports have them
     url = options.url or os.environ.get("LAUNCHBAY_URL")
     client = Client(url) if url else Client.local()
@@ -77,6 +78,7 @@ def connect(options: Namespace, fields: Mapping[str, Any]) -> Iterator[tuple[Cli
 def _retell(error: LaunchbayError, fields: Mapping[str, Any], files: Mapping[str, str]) -> None:
     blocks = reports.error(error, fields, files)
     error.__notes__ = [as_text(blocks)] if blocks else []
+    error.detail = wording.with_options(error, fields)
     for first in error.extra.get("diagnostics", [])[:1]:
         if error.detail.startswith(f"{first['file']} line {first['line']}: "):  # it only repeats the diagnostic
             error.detail = "the code does not compile."

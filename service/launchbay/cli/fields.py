@@ -64,12 +64,20 @@ def launch(options: Namespace, macros: Mapping[str, str], settings: Mapping[str,
     optional = {
         "args": values.arguments(options.values),
         "globals": values.named_values(options.globals),
-        "expect": values.named_values(options.expect),
+        "expect": _expected(options.expect),
         "tolerance": given(options, "rtol", "atol"),
         "reference": _reference(options, macros),
         "benchmark": timing or options.benchmark,
     }
     return fields | {name: value for name, value in optional.items() if value}
+
+
+def _expected(words: list[str]) -> dict[str, Any]:
+    expected = values.named_values(words)
+    for name, value in expected.items():
+        if isinstance(value, int | float):
+            raise InvalidRequest(f"--expect {name} takes an array: write [{value}], or fill:SHAPE:value={value}.")
+    return expected
 
 
 def _whole(value: Any) -> Any:
@@ -81,6 +89,11 @@ def _reference(options: Namespace, macros: Mapping[str, str]) -> dict[str, Any]:
     reference = {name: setting(name, text) for name, text in texts.items() if text is not None}
     if options.reference is None:
         return reference
+    if options.reference.name.isidentifier() and not options.reference.exists():
+        raise InvalidRequest(
+            f"there is no file {options.reference}. For a kernel in {options.file}, "
+            f"write --reference-kernel {options.reference}."
+        )
     reference |= code(options, options.reference)
     # Macros describe the problem as often as the kernel. Compiler flags such as fast math are the kernel's alone.
     return reference | {"defines": macros} if macros and "source" in reference else reference

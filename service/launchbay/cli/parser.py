@@ -4,7 +4,7 @@ import re
 import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from launchbay import __version__
 
@@ -13,7 +13,7 @@ values:
   3  -0.5  nan  true  null    a number, a boolean or a null pointer
   int32:3                     a number of a stated type
   a.npy  bfloat16:a.npy       a NumPy file, and one that holds bit patterns
-  zeros:4x3  range:1024       an array made on the server. After the shape may come a dtype and
+  zeros:4x3  ones:8  range:8  an array made on the server. After the shape may come a dtype and
   fill:8:value=2.5            settings, as in random:64x64:float16:low=0:high=1:seed=7
   random:1024  normal:1024  permutation:1024
   buffer:ID                   a stored array
@@ -34,8 +34,19 @@ example:
 """
 
 
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """One line, where argparse would bury it under a screen of options."""
+        advice = f"See {self.prog} --help."
+        if arch := re.match(r"unrecognized arguments: -arch=(\S+)", message):
+            advice = f"Write --arch {arch[1]}."
+        elif flag := re.match(r"unrecognized arguments: (-O\d|-G|-(?:std|-?use_fast|ftz|fmad|maxrreg)\S*)", message):
+            advice = f"A compiler flag is written --option={flag[1]}."
+        self.exit(2, f"error: {message}. {advice}\n")
+
+
 def parse(arguments: list[str]) -> Namespace:
-    parser = ArgumentParser(prog="launchbay", description="Compile, run, verify and time GPU kernels.")
+    parser = _Parser(prog="launchbay", description="Compile, run, verify and time GPU kernels.")
     parser.add_argument("--version", action="version", version=f"launchbay {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -102,7 +113,7 @@ def _launch(parser: ArgumentParser) -> None:
     named: dict[str, Any] = {"action": "append", "default": [], "metavar": "NAME=VALUE"}
 
     add = parser.add_argument_group("launch").add_argument
-    add("--kernel", metavar="NAME", help="needed where the file has several")
+    add("--kernel", metavar="NAME", help="needed where the file has several, or a template: 'reduce<float, 256>'")
     add("--threads", metavar="N", help="how many threads to cover, such as 1000 or 64x64")
     add("--grid", metavar="G", help="blocks, in place of --threads")
     add("--block", metavar="B", help="threads in a block, such as 256 or 16x16")
@@ -118,9 +129,9 @@ def _launch(parser: ArgumentParser) -> None:
     add("--reference", type=Path, metavar="FILE", help="compare with this file's kernel, on the same inputs")
     add("--reference-kernel", metavar="NAME", help="the reference's name, in FILE unless --reference is given")
     add("--reference-threads", metavar="N", help="default: --threads")
-    add("--reference-grid", metavar="G")
-    add("--reference-block", metavar="B")
-    add("--reference-shared-bytes", metavar="N")
+    add("--reference-grid", metavar="G", help="not inherited from --grid")
+    add("--reference-block", metavar="B", help="not inherited from --block")
+    add("--reference-shared-bytes", metavar="N", help="not inherited from --shared-bytes")
     add("--compare", action="append", metavar="NAME", help="default: every array that both kernels may write")
     add("--trials", type=int, metavar="N", help="repeat on fresh random inputs")
     add("--rtol", type=float, help="relative tolerance")

@@ -15,6 +15,7 @@ _NAMED = re.compile(r"([^\W\d](?:[\w.$]|::|\[\d+\])*)=(.*)", re.DOTALL)
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _GENERATED = {
     "zeros": (),
+    "ones": (),
     "fill": ("value",),
     "range": ("start", "step"),
     "random": ("seed", "low", "high"),
@@ -72,8 +73,10 @@ def scalar(text: str) -> int | float | None:
             return int(text, 16 if "x" in text.lower() else 10)
         number = float(re.sub(r"(?<=[\d.])[fF]$", "", text))
     except ValueError:
+        advice = f" A list is written [{text}]." if "," in text else ""
         raise InvalidRequest(
-            f'"{text}" is not a number, a .npy file, JSON, or an array such as zeros:4x3 or random:1024.'
+            f'"{text}" is not a number, a .npy file, JSON, or an array such as zeros:4x3. '
+            f"The kinds of array are {', '.join(_GENERATED)}.{advice}"
         ) from None
     if isinf(number) and "inf" not in text.lower():
         raise InvalidRequest(f"{text} is too large for any floating-point type.")
@@ -90,7 +93,8 @@ def json(text: str, origin: object) -> Any:
 def lengths(text: str) -> list[int]:
     """A shape or a launch's extent, such as 4x3."""
     if not re.fullmatch(r"[0-9]{1,18}([xX][0-9]{1,18})*", text):
-        raise InvalidRequest(f'"{text}" is not a size such as 1024 or 4x3.')
+        advice = f" Write {text.replace(',', 'x')}." if re.fullmatch(r"[0-9]+(,[0-9]+)+", text) else ""
+        raise InvalidRequest(f'"{text}" is not a size such as 1024 or 4x3.{advice}')
     return [int(length) for length in text.lower().split("x")]
 
 
@@ -107,6 +111,8 @@ def alternatives(text: str) -> list[str]:
 
 
 def _generated(kind: str, shape: str, *words: str) -> dict[str, Any]:
+    if not shape:
+        raise InvalidRequest(f"{kind} needs a shape, as in {kind}:1024 or {kind}:4x3.")
     array: dict[str, Any] = {"shape": lengths(shape)}
     settings = {}
     for word in words:
@@ -116,12 +122,14 @@ def _generated(kind: str, shape: str, *words: str) -> dict[str, Any]:
         elif name in _GENERATED[kind] and name not in settings:
             settings[name] = scalar(text)
         else:
-            allowed = ["a dtype such as float32", *(f"{setting}=" for setting in _GENERATED[kind])]
+            allowed = [f"a dtype ({', '.join(DTYPES)})", *(f"{setting}=" for setting in _GENERATED[kind])]
             raise InvalidRequest(
                 f'"{word}" cannot follow {kind}:{shape}. Each of these can, once: {", ".join(allowed)}.'
             )
     if kind == "zeros":
         return array
+    if kind == "ones":
+        return array | {"fill": 1}
     if kind == "range":
         return array | {"range": settings}
     if kind != "fill":

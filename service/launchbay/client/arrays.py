@@ -23,6 +23,8 @@ def zeros(shape: Shape, dtype: Any = None) -> dict[str, Any]:
         array: dict[str, Any] = {"shape": [operator.index(length) for length in lengths]}
     except TypeError:
         raise InvalidRequest(f"the shape {shape!r} is not an integer or a tuple of integers.") from None
+    if isinstance(dtype, int):
+        raise InvalidRequest(f"a shape is one argument: write ({shape}, {dtype}), not {shape}, {dtype}.")
     if dtype is not None:
         array["dtype"] = dtype_name(dtype)
     return array

@@ -42,7 +42,9 @@ class Encoder:
         """A launch, step, reference or variant, as JSON values."""
         request: dict[str, Any] = {}
         for name, value in fields.items():
-            if type(value) is str or type(value) is int:
+            if name == "reference" and isinstance(value, str):
+                request[name] = {"kernel": value}
+            elif type(value) is str or type(value) is int:
                 request[name] = value
             elif value is not None:
                 try:
@@ -61,10 +63,14 @@ class Encoder:
         if name == "args" or name == "globals":
             request[name] = _each(self._argument, value)
         elif name in _ARRAY_FIELDS:
+            if not isinstance(value, Mapping):
+                raise InvalidRequest(f'give a dict by name, as in {name}={{"y": array}}, not {type(value).__name__}.')
             request[name] = _each(self._array, value)
         elif name in ("module", "kernel") and isinstance(value, Module | Kernel):
             self._handle(request, value)
         elif name == "reference":
+            if callable(value) and not isinstance(value, Kernel):
+                raise InvalidRequest('this is a second kernel. Give values from Python as expect={"y": array}.')
             request[name] = self._nested(value)
         elif name == "steps":
             request[name] = _each(self._nested, value)

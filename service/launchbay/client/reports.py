@@ -78,6 +78,8 @@ def error(failure: LaunchbayError, request: Mapping[str, Any], files: Mapping[st
     code = _code_at_fault(extra, request)
     file = files.get("kernel" if code is request else "reference")
     blocks = diagnostics(msgspec.convert(extra.get("diagnostics", []), list[results.Diagnostic]), code, file)
+    if isinstance(extra.get("line"), int) and not blocks:
+        blocks += _locate(extra.get("file"), extra["line"], code, file)[1]
     if "verification" in extra:
         blocks += verification(msgspec.convert(extra["verification"], results.Verification))
     for finding in extra.get("findings", [])[:_MAX_LISTED]:

@@ -53,6 +53,10 @@ class Result(Printable):
     def __getitem__(self, name: str) -> Array:
         if name not in self._outputs:
             returned = ", ".join(self._outputs) or "nothing"
+            if not isinstance(name, str):
+                raise KeyError(
+                    f"outputs go by their parameters' names, not by position. The launch returned {returned}."
+                )
             raise KeyError(f"{name} was not returned: name it in outputs=[...]. The launch returned {returned}.")
         return self.outputs[name]
 
