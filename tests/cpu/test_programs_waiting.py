@@ -329,22 +329,22 @@ def test_cub_sorts_of_pairs(served, rng):
         cub::StoreDirectBlocked(t, order + base, at, 280);
         Merge(space.merge).Sort(v, [](float a, float b) { return fabsf(a) < fabsf(b); });
         cub::StoreDirectBlocked(t, merged + base, v, 280);""",
-        "#include <cub/cub.cuh>\n#include <cub/block/block_store.cuh>")  # fmt: skip
+        "#include <cub/cub.cuh>")  # fmt: skip
     keys = rng.standard_normal((3, 280), "f4")
     result = served(source, keys, zeros((3, 280)), zeros((3, 280)), grid=3, block=128)
     assert_array_equal(result["order"], np.argsort(-keys, stable=True))
     assert_array_equal(abs(result["merged"]), np.sort(abs(keys)))
 
 
-def test_cub_histogram_and_warps_of_eight(served, rng):
+def test_cub_histogram_and_warps_of_seven(served, rng):
     source = kernel("int* counts, int* sums, const unsigned char* x", """
         using Histogram = cub::BlockHistogram<unsigned char, 16, 2, 40, cub::BLOCK_HISTO_SORT, 4>;
-        __shared__ Histogram::TempStorage space; __shared__ cub::WarpScan<int, 8>::TempStorage warps[2];
+        __shared__ Histogram::TempStorage space; __shared__ cub::WarpScan<int, 7>::TempStorage warps[2];
         int t = threadIdx.y * 16 + threadIdx.x;
         unsigned char v[2] = {x[t], x[t + 64]};
-        if (t % 32 < 8) cub::WarpScan<int, 8>(warps[t / 32]).InclusiveSum(v[0], sums[t / 32 * 8 + t % 32]);
+        if (t % 32 < 7) cub::WarpScan<int, 7>(warps[t / 32]).InclusiveSum(v[0], sums[t / 32 * 7 + t % 32]);
         Histogram(space).Histogram(v, counts);""", "#include <cub/cub.cuh>")  # fmt: skip
     x = rng.integers(0, 40, 128, "u1")
-    result = served(source, zeros(40), zeros((2, 8)), x, block=(16, 4))
+    result = served(source, zeros(40), zeros((2, 7)), x, block=(16, 4))
     assert_array_equal(result["counts"], np.bincount(x, minlength=40))
-    assert_array_equal(result["sums"], x.reshape(4, 32)[:2, :8].cumsum(1))
+    assert_array_equal(result["sums"], x.reshape(4, 32)[:2, :7].cumsum(1))

@@ -132,6 +132,19 @@ def test_a_named_array_sets_a_variable_only_through_globals(server):
     assert '"offset"' in server.refused("invalid_request", **request, globals=shifted)["detail"]
 
 
+def test_a_constant_that_only_host_code_would_set_is_warned_of(cpu_server):
+    source = """namespace filter { __constant__ float taps[3]; __constant__ float gain = 2; }
+    __device__ __noinline__ float tap(int i) { return filter::taps[i]; }
+    __global__ void reads(float* x) { x[0] = tap(x[0]) * filter::gain; }
+    __global__ void other(float* x) { x[0] = filter::gain; }"""
+    request = {"source": source, "kernel": "reads", "threads": 1, "args": {"x": [0]}}
+    (warning,) = cpu_server.launch(**request)["warnings"]
+    assert warning["code"] == "unset_constant" and '"filter::taps"' in warning["message"]
+    assert not cpu_server.launch(**request, globals={"taps": [1, 2, 3]})["warnings"]
+    assert not cpu_server.launch(**request | {"kernel": "other"})["warnings"]
+    assert '"globals"' in cpu_server.refused("argument_mismatch", **request | {"args": {"taps": [1]}})["detail"]
+
+
 def test_constants_and_function_statics_do_not_carry_over(server):
     source = "__constant__ int c = 3; __global__ void k(int* x) { x[0] = c; }"
     assert server.output("x", source=source, threads=1, args=[[0]], globals={"c": 4}) == [4]

@@ -158,7 +158,10 @@ def _array_part(name: str, content: bytearray) -> Part:
     try:
         values = npy.decode(content)
     except InvalidRequest as error:
-        raise InvalidRequest(f"the part {brief(name)} is taken as an array, but {error.detail}") from None
+        raise InvalidRequest(
+            f"the part {brief(name)} is taken as an array, but {error.detail} With curl, a file is NAME=@FILE, "
+            'the code is the part "source", and launch fields go in the part "request".'
+        ) from None
     return Part(NAMES[values.dtype], values.shape, values)
 
 

@@ -145,13 +145,25 @@ def bind(
         [(run.arrays[index], places[index]) for index in outputs],
         [(run.arrays[index], places[index]) for index in keep],
         omitted,
-        inputs.warnings + _build_warnings(artifacts),
+        inputs.warnings + _build_warnings(artifacts) + _constant_warnings(kernel, reference),
     )
 
 
 def _overridden(request: Judged, base: Judged) -> dict[str, Value]:
     original = base.arrays or {}
     return {name: value for name, value in (request.arrays or {}).items() if value is not original.get(name)}
+
+
+def _constant_warnings(*programs: BoundProgram | None) -> list[Notice]:
+    return [
+        Notice(
+            "unset_constant",
+            f'the {program.outline.origin} reads the __constant__ "{name}", which holds only zeros. '
+            'Host code is not run: set it in "globals".',
+        )
+        for program in filter(None, programs)
+        for name in program.unset_constants()
+    ]
 
 
 def _build_warnings(artifacts: list[Artifact]) -> list[Notice]:

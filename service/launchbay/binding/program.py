@@ -94,6 +94,10 @@ class BoundProgram:
                 raise InvalidRequest(f'"globals.{name}" {error}', origin=self.outline.origin) from None
 
     def _bind_call(self, call: Call, kernel: Kernel, names: list[str], args: Args) -> None:
+        for name in args.keys() - names if isinstance(args, dict) else ():
+            if self._declarations(name):
+                detail = f'"{name}" is a module variable, and no parameter of {kernel.signature}. Set it in "globals".'
+                raise ArgumentMismatch(detail, argument=name, signature=kernel.signature)
         encoder = Encoder(self.table, self._device, call.number)
         params = []
         for param, name, value in zip(kernel.params, names, assign(kernel, names, args, self.table.named), strict=True):
@@ -187,6 +191,18 @@ class BoundProgram:
                         f'Write "globals": {{"{name}": {{"array": "{name}"}}}}, or leave the array out.',
                         origin=self.outline.origin,
                     )
+
+    def unset_constants(self) -> list[str]:
+        """The names of the constants that a kernel reads, and that neither the code nor the request gives a value."""
+        pairs = zip(self.outline.calls, self.kernels, strict=True)
+        unset = {(call.module, symbol) for call, kernel in pairs for symbol in kernel.blank_constants}
+        if not unset:
+            return []
+        unset -= {(variable.module, variable.symbol) for variable in self._variables if variable.given}
+        modules = enumerate(self.artifacts)
+        return [
+            each.name for index, artifact in modules for each in artifact.variables if (index, each.symbol) in unset
+        ]
 
     def _loop(self, sequence: Sequence) -> plan.Loop:
         body = [self.steps[item.number or 0] if isinstance(item, Call) else self._loop(item) for item in sequence.body]

@@ -10,6 +10,7 @@ from launchbay.protocol.results import Diagnostic
 from launchbay.protocol.signatures import Handle, Integer, Param, Pointer, Repeated, Scalar, Type, Untyped
 
 FILE = "input.ptx"
+_MOST_TRACED = 1024  # variables of one kind
 
 _NAME = r"[A-Za-z_$%][\w$]*+"
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*+|/\*.*?(?:\*/|\Z)|"[^"\n]*+"?', re.DOTALL)
@@ -18,6 +19,7 @@ _FUNCTION = re.compile(
     rf"({_NAME})\s*+(?:\(([^()]*+)\))?"
 )
 _DYNAMIC_SHARED = re.compile(rf"\.extern\s++\.shared\b(?:\s*+(?:\.\w++|\d++)){{1,8}}+\s*+({_NAME})")
+_BLANK_CONSTANT = re.compile(rf"^\.const \.align \d++ \.\w++ ({_NAME})(?:\[\d++\])?;", re.MULTILINE)
 _PARAM = re.compile(rf"((?:\s*+(?:\.[\w:]++|\d\w*+))++)\s*+({_NAME})\s*+(\[)?")
 _VARIABLE = re.compile(
     rf"(?<![\w.])\.(?:global|const)\b(?:\s*+\.attribute\s*+\([^()]*+\))?"
@@ -87,22 +89,33 @@ def dynamic_shared_users(ptx: str) -> set[str]:
     """The symbols of the kernels that use dynamic shared memory, themselves or through the functions they call."""
     if ".extern" not in ptx or ".shared" not in ptx:
         return set()
-    text = without_comments(ptx)
-    pending = _DYNAMIC_SHARED.findall(text)
-    if not pending:
-        return set()
-    text = _DYNAMIC_SHARED.sub("", text)
-    functions = list(_functions(text))
+    return set(_kernels_using(without_comments(ptx), _DYNAMIC_SHARED))
+
+
+def blank_constants(ptx: str) -> dict[str, list[str]]:
+    """By kernel symbol, the symbols of the constants that it reads and that have no initial value."""
+    return _kernels_using(without_comments(ptx), _BLANK_CONSTANT) if "\n.const" in ptx else {}
+
+
+def _kernels_using(text: str, declaration: re.Pattern[str]) -> dict[str, list[str]]:
+    """By kernel symbol, the variables so declared that it uses, itself or through the functions that it calls."""
+    variables = declaration.findall(text)[:_MOST_TRACED]
+    functions = list(_functions(declaration.sub("", text))) if variables else []
     users = defaultdict(list)
     for function in functions:
         for name in set(_USED_NAME.findall(_block(function.body))):
             users[name].append(function.name)
-    reached = set()
-    while pending:
-        name = pending.pop()
-        reached.add(name)
-        pending += users.pop(name, ())
-    return {function.name for function in functions if function.is_kernel and function.name in reached}
+    kernels = {function.name for function in functions if function.is_kernel}
+    used = defaultdict(list)
+    for variable in variables:
+        reached, pending = {variable}, [variable]
+        while pending:
+            callers = set(users.get(pending.pop(), ())) - reached
+            reached |= callers
+            pending += callers
+        for kernel in reached & kernels:
+            used[kernel].append(variable)
+    return used
 
 
 def kernel_params(ptx: str) -> dict[str, list[Declaration]]:

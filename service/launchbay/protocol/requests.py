@@ -55,7 +55,8 @@ class Model(BaseModel):
         known = cls.__pydantic_fields__
         if type(data) is dict and not data.keys() <= known.keys():
             unknown = next(name for name in data if name not in known)
-            raise ValueError(f"has the unknown field {brief(unknown)}. {suggest(unknown, known)}")
+            mend = 'It goes in "tolerance".' if unknown in ("rtol", "atol") else suggest(unknown, known)
+            raise ValueError(f"has the unknown field {brief(unknown)}. {mend}")
         return data
 
 

@@ -83,6 +83,7 @@ class Kernel(Struct, frozen=True):
     shared_bytes: int  # static, as the driver counts it
     local_bytes: int
     dynamic_shared: bool = False  # known to use dynamic shared memory
+    blank_constants: tuple[str, ...] = ()  # symbols that it reads, and that only host code would have set
     required_block: Dim3 | None = None  # .reqntid
     max_threads: int | None = None  # .maxntid
     required_cluster: Dim3 | None = None  # .reqnctapercluster

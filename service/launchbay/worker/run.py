@@ -189,8 +189,8 @@ class Run:
         index, count = (address - start) // SIZES[array.dtype], array.size // SIZES[array.dtype]
         action = "wrote" if fault is None else "accessed"
         detail = (
-            f'the {self.spec.origin} {action} element {index} of "{array.name}", which has {count} elements'
-            f"{locate(fault)}. Check the index against the array's length, or make the array larger."
+            f'the {self.spec.origin} {action} element {index} of "{array.name}", which has {count} {array.dtype} '
+            f"elements{locate(fault)}. Check the index against the array's length, or make the array larger."
         )
         return blame(
             OutOfBounds(detail, argument=array.name, index=index, **whereabouts(fault)), self.spec.origin, step

@@ -84,8 +84,15 @@ class Interface:
 
     def describe(self, info: CubinInfo, debug_build: Callable[[], bytes]) -> tuple[list[Kernel], list[Variable]]:
         dynamic = ptx.dynamic_shared_users(self._ptx)
+        blank = ptx.blank_constants(self._ptx)
         kernels = [
-            self._kernel(kernel, kernel.symbol in dynamic) for kernel in info.kernels if self._is_own(kernel.symbol)
+            replace(
+                self._kernel(one),
+                dynamic_shared=one.symbol in dynamic,
+                blank_constants=tuple(blank.get(one.symbol, ())),
+            )
+            for one in info.kernels
+            if self._is_own(one.symbol)
         ]
         kernels.sort(key=lambda kernel: self._lines.get(kernel.symbol, 0))
         variables = list(filter(None, (self._variable(one) for one in info.variables if self._is_own(one.symbol))))
@@ -100,7 +107,7 @@ class Interface:
         name = mangling.name_of(symbol)
         return not _LIBRARY.match(name) or self._program.declares(_base_name(name))
 
-    def _kernel(self, kernel: Kernel, dynamic_shared: bool) -> Kernel:
+    def _kernel(self, kernel: Kernel) -> Kernel:
         name = mangling.name_of(kernel.symbol)
         probed = self._types.get(kernel.symbol)
         texts = mangling.parameter_types(probed.removesuffix("vv") if probed else kernel.symbol)
@@ -113,7 +120,7 @@ class Interface:
         if names is None or dependent or any(map(self._is_open, types)):
             self._open.add(kernel.symbol)
         params = _parameters(names or [""] * len(types), types)
-        return replace(kernel, name=name, params=params, dynamic_shared=dynamic_shared)
+        return replace(kernel, name=name, params=params)
 
     def _is_open(self, found: Type) -> bool:
         """A texture's handle is a typedef of an integer."""

@@ -141,7 +141,7 @@ def cub_headers(words: set[str] | None) -> list[str]:
 @cache
 def _cub_parts() -> dict[str, str]:
     pattern = re.compile(
-        r"cub/(?:block/(block_\w+)|warp/(\w+)|thread/(?!thread_search)(\w+)|iterator/(?!tex|discard)(\w+)|(util_ptx))\.cuh"
+        r"cub/(?:block/(block_(?!run_length)\w+)|warp/(\w+)|thread/(?!thread_search)(\w+)|(util_ptx))\.cuh"
     )
     matches = filter(None, map(pattern.fullmatch, sorted(toolkit_headers())))
     return {match[match.lastindex or 0].replace("_", ""): match[0] for match in matches}

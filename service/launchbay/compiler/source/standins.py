@@ -142,6 +142,7 @@ def headers(*, for_toolkit: bool, own_integers: bool) -> dict[str, str]:
     if for_toolkit:
         found |= {name: include(name) for name in _FOR_TOOLKIT}
         found |= _amended(["cuda.h"], _DRIVER_FUNCTION_OR_COMMENT, "")  # for its types: NVRTC refuses host functions
+        found |= _amended(["cub/thread/thread_store.cuh"], re.compile("<std::"), "< ::cuda::std::")
     if for_toolkit and not own_integers:
         # Under NVRTC these make int64_t a long long. It is a long under nvcc, and overloads tell the two apart.
         found |= _amended(_HAVE_OWN_INTEGERS, _OWN_INTEGER, include("stdint.h"))
