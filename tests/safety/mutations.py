@@ -9,7 +9,8 @@ import numpy as np
 
 from launchbay.protocol import requests
 from launchbay.protocol.dtypes import DTYPES
-from safety.safety_kit import npy, tensors
+from safety.safety_kit import tensors
+from samples import npy
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 300))
 SEED = int(os.environ.get("FUZZ_SEED", 1))

@@ -1,7 +1,6 @@
 """A client that controls every byte on the wire, and the requests that the safety tests share."""
 
 import http.client
-import io
 import json
 import socket
 import struct
@@ -48,12 +47,6 @@ def doubling(count, start=0):
     body = tensors({"source": DOUBLE, "threads": 1}, x=x)
     x[0] *= 2
     return body, x.tobytes()
-
-
-def npy(array):
-    file = io.BytesIO()
-    np.save(file, array)
-    return file.getvalue()
 
 
 def head(length, path="/launch", headers=None, key="ann", method="POST", version="1.1"):

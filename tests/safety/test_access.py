@@ -12,8 +12,8 @@ import pytest
 
 from harness import Server, problem, wait_for
 from launchbay.api.routes import ROUTES
-from safety.safety_kit import npy, settings
-from samples import add, one
+from safety.safety_kit import settings
+from samples import add, npy, one
 
 WORK = [(route.method, re.sub(r"{\w+}", "0" * 32, route.path)) for route in ROUTES if route.kind == "work"]
 PROBES = ["/healthz", "/readyz", "/metrics"]

@@ -18,7 +18,6 @@ from safety.safety_kit import (
     head,
     in_progress,
     message,
-    npy,
     occupy,
     queued,
     reserved,
@@ -27,7 +26,7 @@ from safety.safety_kit import (
     spin,
     tensors,
 )
-from samples import ADD, UNTOUCHED, add
+from samples import ADD, UNTOUCHED, add, npy
 
 LARGE = {"source": UNTOUCHED, "threads": 1, "args": [{"dtype": "int32", "shape": 5 << 20, "range": {}}]}
 FORM = b'--b\r\nContent-Disposition: form-data; name="a"\r\n\r\n' + bytes(4 << 20)

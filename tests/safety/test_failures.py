@@ -16,8 +16,8 @@ import pytest
 
 from compiler.compiler_kit import endless
 from harness import Server, problem, wait_for
-from safety.safety_kit import Wire, computing, fresh, message, npy, occupy, queued, reserved, settings, settled, spin
-from samples import add
+from safety.safety_kit import Wire, computing, fresh, message, occupy, queued, reserved, settings, settled, spin
+from samples import add, npy
 
 
 def works(caller):

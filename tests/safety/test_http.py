@@ -18,14 +18,13 @@ from safety.safety_kit import (
     doubling,
     head,
     message,
-    npy,
     occupy,
     queued,
     reserved,
     settled,
     tensors,
 )
-from samples import UNTOUCHED, add
+from samples import UNTOUCHED, add, npy
 
 ADD = json.dumps(add()).encode()
 PROBE = message(b"", "/healthz", method="GET")

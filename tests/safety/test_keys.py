@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 from harness import Server, problem, wait_for
-from safety.safety_kit import TENSORS, Wire, fresh, message, npy, occupy, queued, settings, settled, spin, tensors
-from samples import UNTOUCHED, add, one
+from safety.safety_kit import TENSORS, Wire, fresh, message, occupy, queued, settings, settled, spin, tensors
+from samples import UNTOUCHED, add, npy, one
 
 KEYS = [uuid.uuid4().hex for _ in range(3)]
 

@@ -16,14 +16,13 @@ from safety.safety_kit import (
     head,
     in_progress,
     message,
-    npy,
     occupy,
     settings,
     settled,
     spin,
     tensors,
 )
-from samples import UNTOUCHED, add
+from samples import UNTOUCHED, add, npy, one
 
 MIB = 1 << 20
 LIMITS = settings(
@@ -198,3 +197,23 @@ def test_one_key_cannot_hold_all_the_memory(small):
         unread.reply_head()
         assert small.caller("bob").output("c", **add()) == [5, 7, 9]
         assert "held the memory" in small.refused("busy", **add())["detail"]
+
+
+@pytest.mark.parametrize(
+    ("path", "request_fields"),
+    [
+        ("/launch", one("__trap();")),
+        ("/launch", one("no such thing;", reference={"source": "nor this"})),
+        ("/launch", one("", "int* x")),
+        ("/tune", one("", reference={}, variants=[{}, {}])),
+    ],
+)
+def test_a_refused_request_gives_its_memory_back_at_once(cpu_server, path, request_fields):
+    size = 40 << 20
+    api, files = psutil.Process(cpu_server.process.pid), {"x": npy(np.zeros(size // 4, "float32"))}
+    resident = []
+    for _ in range(5):
+        assert cpu_server.http.post(path, data={"request": json.dumps(request_fields)}, files=files).status_code == 422
+        cpu_server.http.get("/healthz")
+        resident.append(api.memory_info().rss)
+    assert max(resident) - resident[0] < size / 2, resident

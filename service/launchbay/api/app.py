@@ -57,6 +57,8 @@ async def _refuse(request: Request, error: Exception) -> None:
 
 async def _answer_problem(exchange: Exchange, error: LaunchbayError) -> None:
     exchange.code = error.code
+    # The frames hold the request's arrays, and often the error too: a cycle that would keep them until a collection.
+    error.__traceback__ = error.__context__ = None
     if not exchange.status:
         await exchange.answer(problem_answer(error))
 

@@ -55,7 +55,8 @@ class Exchange:
         if not self.body.cycle.response_complete:
             self.body.cycle.disconnected = True
             connection.transport.abort()  # drops any view of shared memory that is still to be written
-        for cleanup, arguments in reversed(self._cleanups):
+        while self._cleanups:
+            cleanup, arguments = self._cleanups.pop()
             cleanup(*arguments)
 
     def _own_headers(self) -> tuple[tuple[bytes, bytes], ...]:

@@ -18,7 +18,7 @@ from launchbay.binding.outline import Need, Outline, reference_of
 from launchbay.binding.plan import Staged, trial_seed
 from launchbay.compiler.architectures import cubin_runs_on, ptx_builds_for
 from launchbay.compiler.code import Code
-from launchbay.protocol.errors import InvalidRequest, LaunchbayError, Unsupported, blame
+from launchbay.protocol.errors import InvalidRequest, LaunchbayError, Unsupported, blame, from_problem
 from launchbay.protocol.requests import Judged
 from launchbay.protocol.signatures import Artifact
 from launchbay.scheduler.lane import Lane
@@ -96,7 +96,9 @@ class Preparation:
         try:
             return await self._artifact(need)
         except LaunchbayError as error:
-            raise blame(error, outline.origin, need.step) from None
+            problem = error.problem()  # every request that waits for this build gets the same exception
+            error.__traceback__ = None  # which must not keep their frames, and with those their arrays
+        raise blame(from_problem(problem), outline.origin, need.step)
 
     async def _build(self, outline: Outline) -> Built:
         self._needs += outline.needs

@@ -41,7 +41,8 @@ class Tuning:
         exchange.on_close(self._cancel)
 
     def _cancel(self) -> None:
-        for task in self._tasks:
+        while self._tasks:
+            task = self._tasks.pop()
             if task.cancel():
                 self._stage.abandon()
             elif not task.cancelled():

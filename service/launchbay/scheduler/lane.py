@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from launchbay.processes.forkserver import ForkServer
 from launchbay.processes.polling import LoopPoller
-from launchbay.protocol.errors import Busy, Unavailable, from_problem
+from launchbay.protocol.errors import Busy, LaunchbayError, Unavailable, from_problem
 from launchbay.protocol.results import DeviceInfo
 from launchbay.scheduler.crew import Crew
 from launchbay.scheduler.process import Outcome, State, WorkerProcess
@@ -57,7 +57,7 @@ class Lane:
         self.queue.add(ticket)
         self._dispatch()
         try:
-            return await ticket.result
+            outcome = await ticket.result
         except asyncio.CancelledError:
             if not self.queue.remove(ticket) and self._running and self._running[0] is ticket:
                 ticket.abandon_segments()
@@ -65,6 +65,9 @@ class Lane:
             raise
         finally:
             self._own_workers.pop(ticket, None)
+        if isinstance(outcome, Done):
+            return outcome
+        raise from_problem(outcome)
 
     def _dispatch(self) -> None:
         if self._poller is not None:
@@ -111,7 +114,7 @@ class Lane:
         await asyncio.wait([asyncio.ensure_future(event)], timeout=_KILL_SECONDS)
         self._release(ticket, retry=retry and not ticket.result.done())
 
-    def _release(self, ticket: Ticket, *, retry: bool = False, error: Exception | None = None) -> None:
+    def _release(self, ticket: Ticket, *, retry: bool = False, error: LaunchbayError | None = None) -> None:
         now = self._last_served[ticket.owner] = time.monotonic()
         self.queue.charge(ticket.owner, now - ticket.started_at)
         self.busy_seconds += now - ticket.started_at

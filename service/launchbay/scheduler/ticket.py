@@ -4,11 +4,15 @@ import asyncio
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from launchbay.binding.plan import Plan
+from launchbay.protocol.errors import LaunchbayError
 from launchbay.scheduler.staging import Segment
 from launchbay.store import StoredBuffer
 from launchbay.worker.messages import Done
+
+Problem = dict[str, Any]
 
 
 @dataclass(slots=True, eq=False)
@@ -23,11 +27,11 @@ class Ticket:
     attempts: int = 0
     queued_at: float = field(default_factory=time.monotonic)
     started_at: float = 0.0
-    result: asyncio.Future[Done] = field(default_factory=asyncio.Future)
+    result: asyncio.Future[Done | Problem] = field(default_factory=asyncio.Future)
 
-    def fail(self, error: Exception) -> None:
+    def fail(self, error: LaunchbayError) -> None:
         if not self.result.done():
-            self.result.set_exception(error)
+            self.result.set_result(error.problem())  # an exception here would be in a cycle with its request's frames
 
     def abandon_segments(self) -> None:
         for segment in self.segments:
