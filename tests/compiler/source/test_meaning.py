@@ -12,7 +12,77 @@ def storing(expression):
 
 HOST = "\n#include <vector>\nint main() { std::vector<int> v(3); k<<<1, 1>>>(v.data()); }\n"
 TRAIT = "template <class T> struct Trait { static constexpr int value = 1; };\n"
+FIELDS = "{ char c; int i; }"
+PACKED = "__attribute__((packed))"
+
+
+def choosing(condition):
+    return f"\n#if {condition}\n#define N 1\n#else\n#define N 2\n#endif"
+
+
 CASES = {
+    "packed after the body": (f"struct S {FIELDS} {PACKED};", "sizeof(S)", 5),
+    "aligned after a typedef's body": (f"typedef struct {FIELDS} __attribute__((aligned(32))) S;", "sizeof(S)", 32),
+    "aligned by a macro": (f"#define ALIGN(n) __align__(n)\nstruct S {FIELDS} ALIGN(32);", "sizeof(S)", 32),
+    "packed before a host variable": (f"struct S {FIELDS} {PACKED} host;", "sizeof(S)", 5),
+    "packed within a macro": (f"#define MAKE(n) struct n {FIELDS} \\\n {PACKED};\nMAKE(S)", "sizeof(S)", 5),
+    "packed member and enum": (
+        f"enum E {{ A }} {PACKED};\ntemplate <class T> struct S {{ E e; struct {FIELDS} {PACKED} in; }};",
+        *("sizeof(S<int>)", 6),
+    ),
+    "packed in brackets": (f"struct [[gnu::packed]] S {FIELDS};", "sizeof(S)", 5),
+    "packed for another compiler": (f"struct S {FIELDS}\n#ifdef _MSC_VER\n{PACKED}\n#endif\n;", "sizeof(S)", 8),
+    "attribute of the next function": (
+        "template <class T> __device__ auto f() -> int { return 1; }\n__attribute__((aligned(16))) __device__ int g;",
+        *("f<int>()", 1),
+    ),
+    "_Pragma in host code": (f'void f() {{ _Pragma("pack(1)") }}\nstruct S {FIELDS};', "sizeof(S)", 5),
+    "_Pragma before host code": (
+        '#define BEGIN _Pragma("pack(push, 1)")\n#define END _Pragma("pack(pop)")\n'
+        f"BEGIN\nstruct A {FIELDS};\nEND\nvoid f() {{}}\nstruct B {FIELDS};",
+        *("10 * sizeof(A) + sizeof(B)", 58),
+    ),
+    "layout by a host constructor": (
+        "#include <string>\nstruct A { A(std::string); int i; char c; };\nstruct B : A { char d; };",
+        *("sizeof(B)", 8),
+    ),
+    "host method seen by a trait": (
+        "#include <string>\nstruct S { std::string name() { return {}; } };\n"
+        "template <class T> constexpr auto has(int) -> decltype(&T::name, 1) { return 2; }\n"
+        "template <class T> constexpr int has(long) { return 1; } const int N = has<S>(0);",
+        *("N", 2),
+    ),
+    "specialised method without its space": (
+        "template <class T> struct S { __device__ static int f() { return 1; } };\n"
+        "template <> int S<float>::f() { return 2; }",
+        *("S<float>::f()", 2),
+    ),
+    "using-directive beside a host library's": (
+        "#include <functional>\nnamespace a { __device__ int f(int) { return 1; } }\n"
+        "__device__ int f(double) { return 2; }\nusing namespace std::placeholders; using namespace a;",
+        *("f(0)", 1),
+    ),
+    "namespace closed in both branches": (
+        "const int n = 1;\nnamespace a { const int n = 2;\n#if __CUDA_ARCH__ < 700\n}\n#else\n"
+        "const int m = n;\n}\nvoid f() { cudaDeviceSynchronize(); }\n#endif",
+        *("a::m", 2),
+    ),
+    "function closed in both branches": (
+        "const int n = 1;\nnamespace a { const int n = 2;\n__device__ int f() {\n"
+        "#ifdef X\nreturn 0; }\n#else\nreturn n; }\n#endif\n}",
+        *("a::f()", 2),
+    ),
+    "traits agree": ("#include <type_traits>", "std::is_same_v<std::is_integral<int>::type, std::true_type>", 1),
+    "data model": (choosing("__LP64__ && __x86_64 && __SIZEOF_LONG_LONG__ == 8 && __LONG_MAX__ > 1 << 30"), "N", 1),
+    "test by way of a macro": (
+        "#include <cuda.h>\n#define NEW (CUDA_VERSION >= 11000 && __GNUC__ >= 5 && INT_MAX > 40000)" + choosing("NEW"),
+        *("N", 1),
+    ),
+    "versions from a host header": (
+        "#include <thrust/device_vector.h>" + choosing("THRUST_VERSION > 100000 && CUB_VERSION > 100000"),
+        *("N", 1),
+    ),
+    "popped macro": ('#pragma push_macro("M")\n#define M 1\n#pragma pop_macro("M")' + choosing("M"), "N", 2),
     "constant": ("const int N = 1 << 4; static constexpr int M = N + 1;", "M", 17),
     "constexpr host function": ("constexpr int twice(int n) { return 2 * n; } const int N = twice(4);", "N", 8),
     "constexpr overload": (
@@ -118,7 +188,13 @@ def test_the_value_is_kept(build, stored, case):
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs program: nvcc")
-@pytest.mark.parametrize("case", ["pow promotes", "own FLT_MAX", "int64_t is long", "host overload in sizeof"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        *("pow promotes", "own FLT_MAX", "int64_t is long", "host overload in sizeof"),
+        *("packed member and enum", "layout by a host constructor", "specialised method without its space"),
+    ],
+)
 def test_nvcc_agrees(stored, case, tmp_path):
     code, expression, value = CASES[case]
     (tmp_path / "k.cu").write_text(code + storing(expression))
@@ -127,6 +203,16 @@ def test_nvcc_agrees(stored, case, tmp_path):
 
 
 DOUBTS = {
+    "packed in a branch": (f"struct S {FIELDS}\n#ifdef __GNUC__\n{PACKED}\n#endif\n;", "sizeof(S)", "line 3: #error"),
+    "packed at a second end": (
+        f"struct S {{ int i;\n#ifdef _MSC_VER\n}};\n#else\n}} {PACKED};\n#endif",
+        *("sizeof(S)", "after the word struct"),
+    ),
+    "packed by a wrapper": (f"#define PACK(s) s {PACKED}\nPACK(struct S {FIELDS});", "sizeof(S)", "the word struct"),
+    "restored macro": (
+        '#define N 1\n#pragma push_macro("N")\n#undef N\n#define N 2\n#pragma pop_macro("N")',
+        *("N", "pop_macro"),
+    ),
     "missing header": ('#include "config.h"\n#ifndef N\n#define N 1\n#endif', "N", 'Send it in "headers"'),
     "unknown library": ("#include <mylib/ops.h>", "1", "mylib/ops.h"),
     "library version": (

@@ -94,6 +94,8 @@ PROGRAMS = {
         }""",
     "libcu++ for std": "__global__ void k(int* x) { std::array<int, 2> a{1, 2}; *x = a[std::is_integral_v<int>]; }",
     "half through a host library": "#include <cublas_v2.h>\n__global__ void k(half* x, __nv_bfloat16, cuComplex) {}",
+    "GNU spellings": """struct S { __extension__ union { __uint32_t bits; float value; }; };
+        __global__ void k(S* s) { __asm__ __volatile__("" ::: "memory"); s->value = __builtin_inff(); }""",
     "half with no header": "__global__ void k(half* x) {}",
     "random numbers": "#include <curand_kernel.h>\n__global__ void k(curandState* s) { curand_init(1, 0, 0, s); }",
 }
@@ -149,6 +151,9 @@ def test_files_as_saved(build, refusal, saved, newline):
         (f"struct S {{}}\n{KERNEL}", "line"),
         ("__global__ void k() { k<<<1, 1>>>(); }", '"steps"'),
         ("texture<float> t;\n__global__ void k(float* x) { *x = t.x; }", "texture and surface references"),
+        ("__global__ void k(int n) { alloca(n); }", "array of a fixed size"),
+        ("__global__ void k() { int a[TILE]; }", '"defines"'),
+        ("struct S {\nstd::vector<int> v; };\n__global__ void k(S s) {}", "std::vector is a host type"),
         ("__device__ int unused() { return typo; }", "typo"),
         ("struct S {\nflaot x; };\n__global__ void k(S s) {}", 'line 2: identifier "flaot"'),
         ("__device__ int f();\n__global__ void k(int* x) { *x = f(); }", "never defined"),
@@ -236,3 +241,28 @@ def test_a_header_may_be_named_like_the_main_file(refusal):
 def test_an_include_in_a_branch_not_taken_moves_no_line(refusal):
     source = "#ifdef X\n#include <torch/torch.h>\n#include <cub/cub.cuh>\n#endif\n__global__ void k() { cub; }"
     assert "line 5" in refusal(source).detail
+
+
+@pytest.mark.parametrize(("arch", "instructions"), [("sm_80", 0), ("sm_90", 2)])
+def test_dependent_launch_calls_act_where_the_architecture_has_them(build, arch, instructions):
+    source = "__global__ void k() { cudaGridDependencySynchronize(); cudaTriggerProgrammaticLaunchCompletion(); }"
+    assert build(source, arch=arch).ptx.count("griddepcontrol") == instructions
+
+
+def test_cub_has_its_iterators_and_all_its_block_primitives(build):
+    source = """#include <cub/cub.cuh>
+    __global__ void k(int* x) {
+        cub::CacheModifiedInputIterator<cub::LOAD_CG, int> in(x);
+        cub::CacheModifiedOutputIterator<cub::STORE_CS, int> out(x);
+        out[0] = cub::ArgIndexInputIterator<int*>(x)[2].key + in[1];
+        x[1] = sizeof(cub::BlockRunLengthDecode<int, 32, 1, 1>::TempStorage);
+    }"""
+    ptx = build(source).ptx
+    assert "ld.cg" in ptx and "st.cs" in ptx
+
+
+def test_a_packed_parameter_is_described_as_packed(build):
+    source = (
+        "typedef struct { char c; int i; } __attribute__((packed)) S;\n__global__ void k(S s, int* x) { *x = s.i; }"
+    )
+    assert [one.offset for one in build(source).kernels[0].params[0].type.members] == [0, 1]

@@ -9,6 +9,7 @@ from launchbay.compiler import naming, options, toolkit
 from launchbay.compiler.code import Code
 from launchbay.compiler.cubin import inspect_cubin
 from launchbay.compiler.source import diagnostics, interface, libraries, nvrtc, precompiled, standins
+from launchbay.compiler.source.attributes import Attributes
 from launchbay.compiler.source.declarations import Declaration
 from launchbay.compiler.source.explanations import ONLY_DECLARED, UNANNOTATED, UNDEFINED_FUNCTION, Explainer
 from launchbay.compiler.source.program import Program
@@ -21,6 +22,7 @@ from launchbay.protocol.signatures import Artifact
 _MAX_RUNS = 16
 _DEFAULT_DEVICE, _DEBUG = "--device-as-default-execution-space", "--device-debug"
 _NO_IMPLIED_ZEROS = "--diag-error=20044"  # NVRTC takes a constant that is only declared for a zero
+_NO_IGNORED_ATTRIBUTES = "--diag-error=1835,1866"
 _ERROR_LIMIT = "limit reached"
 _NAME_MAP = "__nv_name_map"
 _BAD_EXPRESSION = re.compile(r'Input name expression was: "(.*)"')
@@ -88,6 +90,8 @@ class _Build:
         self._fixed = ["--no-cache", "--device-int128", _NO_IMPLIED_ZEROS]
         self._fixed += [f"--include-path={folder}" for folder in toolkit.include_dirs()]
         self.program = Program(code.source or "", code.headers, macros)
+        if any(map(Attributes(self.program.macros).are_appended_by_a_macro, self.program.files)):
+            self._fixed.append(_NO_IGNORED_ATTRIBUTES)
         names = [name for name in wanted if naming.is_instance(name) and options.is_one_line(name)]
         self.instances = {name: interface.instance_probe(self.program, name) for name in names}
         self.probes = [*self.instances.values(), *interface.probes(self.program)]

@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from launchbay.compiler.source import syntax
 from launchbay.compiler.source.macros import (
+    ATTRIBUTES,
     FUNCTION_SPACES,
     LAUNCHES,
     MEMORY_SPACES,
@@ -27,6 +28,7 @@ _LEADING = re.compile(r'(?:\s*+(?:extern\s*+"\s*+"|\[\[[^\]]*+\]\]))*+')
 _INSTANTIATION = re.compile(r"\s*+(?:extern\s++)?template\b(?!\s*<)")
 _ENUMERATOR = re.compile(r"[{,]\s*+([A-Za-z_]\w*+)")
 _PROTOTYPE = re.compile(r"(?!\s*+(?:typedef|using)\b)[\w\s:*&<>,\"]++\(\)\s*+")
+_WORD_OR_CALL = re.compile(r"\s*+(\w++)\s*+(\()?")
 _SPECIAL_MEMBER = re.compile(r"=\s*+(?:default|delete)\b")
 
 
@@ -113,7 +115,7 @@ class Reader:
         found.specifiers = words(file.code[span.start : head_end])
         found.constexpr = not self._constexpr.isdisjoint(found.specifiers)
         found.specialisation = bool(SPECIALISATION.match(file.view, span.start, head_end))
-        if span.broken:
+        if span.broken or self._macros.packs(file, span.start, span.end):
             return found
         if span.macro:
             return found if found.member else self._macro_use(found)
@@ -175,10 +177,18 @@ class Reader:
         elif not parsed.declarators or constant:
             found.kind = Kind.SHARED
         elif parsed.types or (span.body and "enum" in found.specifiers):
-            found.kind, found.instances_from = Kind.SHARED, tail
+            found.kind, found.instances_from = Kind.SHARED, self._after_attributes(found.file, tail, span.end)
         else:
             found.kind = Kind.HOST_VARIABLE
         return found
+
+    def _after_attributes(self, file: Text, position: int, end: int) -> int:
+        """Attributes that follow a class's body belong to the class, and any macro may stand for them."""
+        while (word := _WORD_OR_CALL.match(file.view, position, end)) and (
+            word[1] in ATTRIBUTES or word[1] in self._macros
+        ):
+            position = file.closing.get(word.start(2), word.end(1))
+        return position
 
     def _unreadable(self, found: Declaration, outliner: Outliner, depth: int) -> Declaration:
         """Unknown macros and extensions defeat the parser. What then looks like host code is left out if it fails."""

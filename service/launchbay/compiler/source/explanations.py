@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from launchbay.compiler import mangling
-from launchbay.compiler.source import diagnostics
+from launchbay.compiler.source import attributes, diagnostics
 from launchbay.compiler.source.declarations import Declaration, Kind
 from launchbay.compiler.source.program import Program
 from launchbay.compiler.source.pruning import walk
@@ -24,6 +24,8 @@ _MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "(.+?)"')
 _RUNTIME_CALL = re.compile(r'device-side kernel launch|"cuda(Malloc|Free|Mem|Stream|Event|Device|Graph)\w*" is undef')
 _DOUBTED = re.compile(rf"{DOUBT}(\w+)")
 _MISREAD = re.compile(r'"__global__" does not apply here|incomplete type ("void" )?is not|A namespace scope variable')
+_HOST_TYPE = re.compile(r"\bstd::(?:string|vector|(?:unordered_)?(?:map|set)|function|(?:unique|shared)_ptr)\b")
+_UNDEFINED_MACRO = re.compile(r'identifier "([A-Z_][A-Z\d_]*+)" is undefined')
 _QUOTED = re.compile(r'"([^"]*)"')
 _NOT_ASCII = re.compile(r"[^\0-\x7f]")
 
@@ -90,6 +92,10 @@ class Explainer:
             return "It has no value here. Send its definition too."
         if "not supported on .target" in error.message or "requires .target" in error.message:
             return 'Set "arch" to an architecture that has it, such as "sm_90a".'
+        if "attribute" in error.message and "does not apply" in error.message:
+            return f"{attributes.MEND}."
+        if '"alloca" is undefined' in error.message:
+            return 'NVRTC has no alloca. Use an array of a fixed size, or send what nvcc -ptx writes as "ptx".'
         if "```" in line:
             return "Remove the Markdown fence around the code."
         if stray := _NOT_ASCII.search(line):
@@ -105,6 +111,15 @@ class Explainer:
                     f"{name} is a host variable ({host.file.name} line {host.lines[0]}), which device code cannot use. "
                     "Declare it constexpr, __constant__ or __device__."
                 )
+        if host_type := _HOST_TYPE.search(line):
+            return (
+                f"{host_type[0]} is a host type, and device code cannot use it or a class that holds one. "
+                "Pass the members that the kernel needs, and move the types that it needs out of the class."
+            )
+        if macro := _UNDEFINED_MACRO.search(error.message):
+            return (
+                f'If the build sets it with -D, give it in "defines". If another file defines {macro[1]}, include that.'
+            )
         return ""
 
 

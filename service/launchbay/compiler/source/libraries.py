@@ -84,6 +84,8 @@ _IMPLIED = {
     "cuda.h": re.compile(r"CUtensorMap"),
 }
 
+_VERSIONS = {r"CUB_\w*VERSION": "cub/version.cuh", r"THRUST_\w*VERSION": "thrust/version.h"}
+
 # Macros by which a program configures the toolkit's headers, or asks whether it has included one yet.
 CONFIGURATION = re.compile(
     r"NDEBUG|_*(CUB|CG|CCCL|LIBCUDACXX|THRUST|CURAND|COOPERATIVE_GROUPS)_\w+|QUALIFIERS"
@@ -111,6 +113,13 @@ def implied(words: set[str], tested: set[str]) -> list[str]:
     """The headers that the words call for. nvcc always includes the runtime's, so a test of its macros counts too."""
     found = [header for header, pattern in _IMPLIED.items() if any(map(pattern.fullmatch, words))]
     return [*found, "cuda_runtime.h"] if any(map(_RUNTIME_MACROS.fullmatch, tested)) else found
+
+
+def version_headers(included: set[str], words: set[str]) -> list[str]:
+    """Any header of CUB or Thrust gives the versions of both, even one that is ignored for being host code."""
+    if not any(name.startswith(("cub/", "thrust/")) for name in included):
+        return []
+    return [header for pattern, header in _VERSIONS.items() if any(re.fullmatch(pattern, word) for word in words)]
 
 
 def unused(headers: set[str], words: set[str]) -> set[str]:
@@ -141,7 +150,7 @@ def cub_headers(words: set[str] | None) -> list[str]:
 @cache
 def _cub_parts() -> dict[str, str]:
     pattern = re.compile(
-        r"cub/(?:block/(block_(?!run_length)\w+)|warp/(\w+)|thread/(?!thread_search)(\w+)|(util_ptx))\.cuh"
+        r"cub/(?:block/(block_\w+)|warp/(\w+)|thread/(\w+)|iterator/(?!tex|discard)(\w+)|(util_ptx))\.cuh"
     )
     matches = filter(None, map(pattern.fullmatch, sorted(toolkit_headers())))
     return {match[match.lastindex or 0].replace("_", ""): match[0] for match in matches}

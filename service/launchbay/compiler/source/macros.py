@@ -22,6 +22,8 @@ SPECIFIERS |= {"__restrict__", "__restrict", "__grid_constant__", "__forceinline
 PASTES, LAUNCHES, SPECIALISES, STRUCTURAL = "##", "<<<", "template<>", "{;}"
 SPECIALISATION = re.compile(r"\btemplate\s*+<\s*+>|\b(?:struct|class)\s++[\w:#]++\s*+<")
 
+_PACKS, _PACK = "#pack", re.compile(r'\(\s*+"?\s*+pack\s*+\(')
+_ONLY_CALLS = re.compile(r"(?:\w++\s*+\(.*\))?", re.DOTALL)
 _DEFINITION = re.compile(r"\s*+(\w+)(\([^()]*\))?(.*)", re.DOTALL)
 _DECORATIONS = SPECIFIERS | ATTRIBUTES | {"inline", "static", "extern", "constexpr"}
 _DECLARED = re.compile(r"\b(\w++)\s*+(?:[=;,:\[{(}]|$)")
@@ -36,18 +38,24 @@ class Macros:
         self.function_like: set[str] = set()
         self._bodies: dict[str, list[str]] = defaultdict(list)
         self._users: dict[str, set[str]] = defaultdict(set)
-        lines = [f"{name} {value}" for name, value in defines.items()]
-        lines += [line.rest for file in files for line in file.directives if line.keyword == "define" and not line.dead]
-        for match in filter(None, map(_DEFINITION.match, lines)):
-            self._add(match[1], match[2], match[3].strip())
+        for name, value in defines.items():
+            self._add(f"{name} {value}", value)
+        for file in files:
+            for line in file.directives:
+                if line.keyword == "define" and not line.dead:
+                    self._add(line.rest, file.raw[line.start : line.end])
 
     def __contains__(self, name: str) -> bool:
         return name in self.words
 
-    def _add(self, name: str, parameters: str | None, body: str) -> None:
+    def _add(self, definition: str, with_literals: str) -> None:
+        if not (match := _DEFINITION.match(definition)):
+            return
+        name, parameters, body = match[1], match[2], match[3].strip()
         found = words(body) - words(parameters or "")
         marks = {PASTES: "##" in body, LAUNCHES: "<<<" in body, STRUCTURAL: any(mark in body for mark in "{;}")}
         marks[SPECIALISES] = bool(SPECIALISATION.search(body))
+        marks[_PACKS] = bool(_PACK.search(with_literals))
         found |= {mark for mark, present in marks.items() if present}
         self.words.setdefault(name, set()).update(found)
         self._bodies[name].append(body)
@@ -63,18 +71,38 @@ class Macros:
 
     def leading_to(self, targets: Iterable[str]) -> set[str]:
         """The target words, and each macro whose expansion may hold one."""
-        found = set(targets)
-        pending = list(found)
-        while pending:
-            new = self._users.get(pending.pop(), set()) - found
-            found |= new
-            pending += new
-        return found
+        return _closure(targets, self._users)
+
+    def reached_from(self, names: Iterable[str]) -> set[str]:
+        """The names, and each word that their expansions may hold."""
+        return _closure(names, self.words)
+
+    def is_defined_once(self, name: str) -> bool:
+        return len(self._bodies.get(name, ())) == 1
 
     def declaring(self, names: set[str]) -> set[str]:
         """The macros whose expansion may have one of the names where a declaration would."""
         bodies = self._bodies.items()
         return self.leading_to(name for name, texts in bodies if names.intersection(_DECLARED.findall(" ".join(texts))))
+
+    def packs(self, file: Text, start: int, end: int) -> bool:
+        """Whether this code may hold a _Pragma("pack(...)"), which changes the layout of the structs after it."""
+        if len(self._pragmas) == 1 and file.code.find("_Pragma", start, end) < 0:
+            return False
+        used = self._pragmas & words(file.code[start:end])
+        return bool(used and (used & self._packing or _PACK.search(file.raw, start, end)))
+
+    def is_pragma(self, name: str) -> bool:
+        """Whether a use of the name is nothing but pragmas."""
+        return name in self._pragmas and all(map(_ONLY_CALLS.fullmatch, self._bodies.get(name, ())))
+
+    @cached_property
+    def _pragmas(self) -> set[str]:
+        return self.leading_to(["_Pragma"])
+
+    @cached_property
+    def _packing(self) -> set[str]:
+        return self.leading_to([_PACKS])
 
     @cached_property
     def decorations(self) -> set[str]:
@@ -99,3 +127,13 @@ class Macros:
             for name, bodies in self._bodies.items()
             if name in structural and any(body.endswith((";", "{", "}", ")")) or body in structural for body in bodies)
         }
+
+
+def _closure(start: Iterable[str], links: Mapping[str, set[str]]) -> set[str]:
+    found = set(start)
+    pending = list(found)
+    while pending:
+        new = links.get(pending.pop(), set()) - found
+        found |= new
+        pending += new
+    return found

@@ -94,6 +94,8 @@ class Outliner:
             macro = foreign or (known and bool(call[2]))
             if after and foreign and _NEXT_LINE_WORD.match(self._view, after, limit):
                 return Span(start, after, scope, macro=True)
+            if after and self._macros.is_pragma(name) and self._macros.packs(self._file, start, after):
+                return Span(start, after, scope, macro=True)
             if after and known and name in self._macros.complete:
                 return Span(start, after, scope, macro=True)
         return self._declaration(Span(start, limit, scope, macro=macro))

@@ -16,6 +16,7 @@ from launchbay.compiler.source.text import Directive, Text, normalise, words
 _HEADER_NAME = r'\s*+(?:"([^"\n]{0,4096}+)"|<([^>\n]{0,4096}+)>)'
 _INCLUDE = re.compile(_HEADER_NAME)
 _HAS_INCLUDE = re.compile(rf"__has_include\s*+\({_HEADER_NAME}\s*+\)")
+_DEFINED = re.compile(r"\bdefined\b[\s(]*+\w++")
 _COMPUTED_TEST = re.compile(r"__has_include\s*+\(\s*+\w")
 
 
@@ -61,7 +62,10 @@ class Program:
         self.c_names = {
             name for one in kernels if one.span.c_linkage or one.specifiers & external for name in one.names
         }
-        self.tested = {word for file in self.files for test, _ in file.conditionals for word in words(test.rest)}
+        tests = [test for file in self.files for test, _ in file.conditionals]
+        self.tested = {word for test in tests for word in words(test.rest)}
+        evaluated = (_DEFINED.sub("", test.rest) for test in tests if test.keyword in ("if", "elif"))
+        self.tested |= self.macros.reached_from(words(" ".join(evaluated)))
 
     def declares(self, name: str) -> bool:
         """Whether it has a kernel or a device variable of this name."""

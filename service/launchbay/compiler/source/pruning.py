@@ -16,7 +16,7 @@ from launchbay.compiler.source import syntax
 from launchbay.compiler.source.declarations import Declaration, Kind
 from launchbay.compiler.source.macros import PASTES
 from launchbay.compiler.source.program import Program
-from launchbay.compiler.source.text import Edit, words
+from launchbay.compiler.source.text import Edit, Text, words
 
 # Names that the language, or a library's template, calls without their being written.
 _IMPLICIT = (syntax.OPERATOR, syntax.DESTRUCTOR, "begin", "end", "get", "swap")
@@ -26,6 +26,7 @@ _HOST_TYPES = re.compile(
     r"|FILE|cu(?:blas|blasLt|dnn)Handle_t)\b"
 )
 _HOST_NAMESPACES = re.compile(r"using\s++namespace\s++(?:std::(?:chrono|filesystem|\w*literals)|cv|pybind11)\b")
+_OPENED = re.compile(r"using\s++namespace\s++(?:\w*+::)*+(\w++)")
 _LIBRARY_TYPES = re.compile(r"\b(?:std::(?:hash|string|vector)|c10::(?:complex|Float8)|torch::Tensor|at::Tensor)")
 _MAX_PASTED_NAME, _PASTING_ROUNDS = 128, 4
 
@@ -51,10 +52,13 @@ class Pruning:
         everything = list(walk(program.declarations))
         self.declared = {name for found in program.declarations if not found.specialisation for name in found.names}
         self._device_names = {name for found in everything if _may_be_defined_later(found) for name in found.names}
+        self._specialisable = {name for one in everything if one.kind is Kind.DEVICE_FUNCTION for name in one.names}
         self._with_body = {name for found in everything if found.span.function for name in found.names}
 
         for fragment in program.fragments:
             self._pending += words(fragment.code)
+        for file in program.files:
+            self._pending += _between(file, program.by_file[file.name])
         for declaration in program.declarations:
             self._offer(declaration, always=declaration.kind in _ALWAYS or self._has_unnamed_effect(declaration))
         self._close()
@@ -71,10 +75,19 @@ class Pruning:
             mentioned = words(declaration.file.code[declaration.span.start : declaration.span.end])
             if self._hideable & mentioned - undefined:
                 return False
+        if self._may_be_innocent(declaration):
+            return False
         action = self._fallback(declaration)
         if action is not None:
             self.actions[declaration] = action
         return action is not None
+
+    def _may_be_innocent(self, declaration: Declaration) -> bool:
+        """Errors are known only by line, and nothing would miss a using-directive that went for its neighbour's."""
+        opened = _OPENED.match(declaration.span.head)
+        if not opened or declaration.file.masked_line(declaration.lines[0]).count(";") < 2:
+            return False
+        return opened[1] == "std" or any(opened[1] in one.span.scope for one in self._program.declarations)
 
     def is_device_variable_at(self, file: str | None, line: int | None) -> bool:
         found = self.compiled_at(file, line)
@@ -116,6 +129,11 @@ class Pruning:
         if declaration.member:
             if "virtual" in declaration.specifiers:  # which keeps the class's layout
                 return f"__device__ virtual void __launchbay_virtual_{declaration.span.start}() = 0;"
+            # A constructor bears on the class's layout, and a method on what a trait finds. No call can match these.
+            uncallable = f"(struct __launchbay_tag_{declaration.span.start}&);"
+            if declaration.kind is Kind.HOST_FUNCTION and "friend" not in declaration.specifiers:
+                start = "__device__ explicit" if declaration.constructor else "__device__ void"
+                return "".join(f"{start} {name}{uncallable}" for name in names if name not in self._program.macros)
             # A base class or an outer scope may have the same name.
             hidden = names if declaration.kind in (Kind.HOST_VARIABLE, Kind.SHARED) else []
             return "".join(f"struct {name};" for name in hidden)
@@ -168,17 +186,18 @@ class Pruning:
             return Action.KEEP
         if _HOST_TYPES.search(declaration.span.head):
             return Action.DROP
-        declared_for_device = not declaration.member and not declaration.names.isdisjoint(self._device_names)
+        device_names = self._specialisable if declaration.specialisation else self._device_names
+        declared_for_device = not declaration.member and not declaration.names.isdisjoint(device_names)
         if declaration.constexpr or self._default_device or (declared_for_device and declaration.span.function):
             return Action.ADOPT
-        return Action.DROP if _is_qualified(declaration) and not declaration.member else Action.DECLARE
+        return _without_body(declaration)
 
     def _fallback(self, declaration: Declaration) -> Action | None:
         kind, action = declaration.kind, self.actions[declaration]
         needed = not declaration.names.isdisjoint(self._needed)
         if kind is Kind.HOST_FUNCTION:
             if action is Action.ADOPT and declaration.span.function:
-                return Action.DROP if _is_qualified(declaration) else Action.DECLARE
+                return _without_body(declaration)
             return Action.BLOCK if declaration.constexpr else Action.DROP
         if kind is Kind.KERNEL and not declaration.span.function:
             return None if declaration.names & self._with_body else Action.DROP
@@ -227,8 +246,22 @@ def walk(declarations: Iterable[Declaration]) -> Iterator[Declaration]:
         yield from walk(declaration.members)
 
 
+def _between(file: Text, declarations: list[Declaration]) -> Iterator[str]:
+    """The words of the hidden branches that belong to no declaration, and so are compiled as they stand."""
+    for start, end, _ in file.hidden:
+        index = bisect_right(declarations, start, key=lambda declaration: declaration.span.start)
+        if not index or declarations[index - 1].span.end <= start:
+            yield from words(file.code[start:end])
+
+
 def _is_qualified(declaration: Declaration) -> bool:
     return declaration.declarator is not None and declaration.declarator.qualified
+
+
+def _without_body(function: Declaration) -> Action:
+    """A definition of what is declared elsewhere cannot be made a declaration, unless it is a specialisation."""
+    repeats = _is_qualified(function) and not function.member and not function.specialisation
+    return Action.DROP if repeats else Action.DECLARE
 
 
 def _may_be_defined_later(declaration: Declaration) -> bool:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from launchbay.compiler.source import libraries, standins
+from launchbay.compiler.source.attributes import Attributes
 from launchbay.compiler.source.macros import LAUNCHES, Macros
 from launchbay.compiler.source.outline import Outliner
 from launchbay.compiler.source.program import Program
@@ -15,11 +16,13 @@ from launchbay.compiler.source.text import WORD, Directive, Edit, Text, words
 DOUBT = f"{standins.PREFIX}doubt_"
 _SYSTEM_MACRO = re.compile(rf"\b(?:{'|'.join(standins.SYSTEM_MACROS)})\b")
 _CALL = re.compile(rf"(?<!cuda::std::)(?<!thrust::)\b(?:{'|'.join(sorted(standins.RENAMED_CALLS))})(?=\s*+\()")
+_SAVED = re.compile(r'\b(push|pop)_macro\s*+\(\s*+"(\w++)"')
 _MACRO_HEAD = re.compile(r"\s*+\w++(?:\([^()]*+\))?")
 
 
 def rewrites(program: Program, pruning: Pruning, used: set[str]) -> dict[Text, list[Edit]]:
     edits: dict[Text, list[Edit]] = defaultdict(list)
+    attributes = Attributes(program.macros)
     renamed = used - program.macros.words.keys() - program.kernel_names
     for file in program.files:
         for directive in file.directives:
@@ -27,6 +30,8 @@ def rewrites(program: Program, pruning: Pruning, used: set[str]) -> dict[Text, l
                 edits[file].append(Edit(directive.start, directive.end, ""))
             elif directive.keyword == "define" and LAUNCHES in directive.rest and "__global__" in directive.rest:
                 edits[file] += _without_launchers(file, directive, program.macros)
+        edits[file] += attributes.edits(file)
+        edits[file] += _restored_macros(file, program.macros, used)
         for pattern, names in ((_SYSTEM_MACRO, standins.SYSTEM_MACROS), (_CALL, standins.RENAMED_CALLS)):
             if not renamed.isdisjoint(names):
                 matches = (match for match in pattern.finditer(file.masked) if match[0] in renamed)
@@ -49,6 +54,23 @@ def _without_launchers(file: Text, directive: Directive, macros: Macros) -> Iter
         if span.function and LAUNCHES in text and "__global__" not in text:
             start, end = offset + span.start, offset + span.end
             yield Edit(start, end, " \\\n" * file.raw.count("\n", start, end) + " ")
+
+
+def _restored_macros(file: Text, macros: Macros, used: set[str]) -> Iterator[Edit]:
+    """NVRTC ignores pop_macro. Where a macro's only definition follows its push_macro, #undef does the same."""
+    pushed, local = set(), set()
+    for directive in file.directives:
+        if directive.keyword == "define":
+            local |= pushed & set(WORD.findall(directive.rest)[:1])
+        elif directive.keyword == "pragma" and (found := _SAVED.search(file.raw, directive.start, directive.end)):
+            name = found[2]
+            if found[1] == "push":
+                pushed.add(name)
+            elif name in local and macros.is_defined_once(name):
+                yield Edit(directive.start, directive.end, f"#undef {name}")
+            elif name in macros and name in used:
+                message = f"NVRTC ignores pop_macro. Use #undef {name} and define it again."
+                yield Edit(directive.start, directive.end, f"#error {message}")
 
 
 def _doubtful_macros(program: Program) -> set[str]:

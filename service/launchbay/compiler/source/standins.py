@@ -10,11 +10,11 @@ from launchbay.compiler import toolkit
 PREFIX = "__launchbay_"
 FOLDER = "launchbay/"
 _FILES = {path.name: path.read_text() for path in (Path(__file__).parent / "include").glob("*.h")}
-_DEFINES = re.compile(r"#define (\w+).*|typedef .* (\w+);")
+_DEFINES = re.compile(r"#define (\w+).*|typedef .* (\w+);|__device__ inline \w+ (\w+).*")
 
 
 def _lines(header: str) -> dict[str, str]:
-    return {line[1] or line[2]: line[0] for line in _DEFINES.finditer(_FILES[header])}
+    return {line[1] or line[2] or line[3]: line[0] for line in _DEFINES.finditer(_FILES[header])}
 
 
 _IMPLICIT = _lines("implicit.h")
@@ -51,7 +51,9 @@ _C_LIBRARY |= {"printf", "malloc", "free", "memcpy", "memset", "clock"}
 
 # The host compiler's and the system's macros. They are renamed, since the toolkit's headers must not see them.
 SYSTEM_MACROS = {"__GNUC__": 12, "__GNUC_MINOR__": 2, "__GNUG__": 12, "__NVCC__": 1, "__SIZEOF_INT128__": 16}
-SYSTEM_MACROS |= dict.fromkeys(("__linux__", "__linux", "__gnu_linux__", "__unix__", "__unix", "__x86_64__"), 1)
+SYSTEM_MACROS |= dict.fromkeys(("__linux__", "__linux", "__gnu_linux__", "__unix__", "__unix", "linux", "unix"), 1)
+SYSTEM_MACROS |= dict.fromkeys(("__x86_64__", "__x86_64", "__amd64__", "__amd64", "__LP64__", "_LP64"), 1)
+SYSTEM_MACROS |= {"__GNUC_PATCHLEVEL__": 0, "__ELF__": 1, "__GXX_EXPERIMENTAL_CXX0X__": 1}
 
 _LIBCUDACXX = {
     header: re.compile(names)
@@ -76,6 +78,12 @@ _OWN_INTEGER = re.compile(
     re.MULTILINE,
 )
 _DRIVER_FUNCTION_OR_COMMENT = re.compile(r"/\*.*?\*/|^[\w ]*CUresult\s+(CUDAAPI\s+)?cu\w+ *\([^;{]*;", re.DOTALL | re.M)
+_CUB_WITH_HOST_CODE = (
+    *("cub/thread/thread_store.cuh", "cub/thread/thread_search.cuh", "cub/block/block_run_length_decode.cuh"),
+    *(f"cub/iterator/{name}_iterator.cuh" for name in ("arg_index_input", "constant_input", "transform_input")),
+    "cub/iterator/cache_modified_output_iterator.cuh",
+)
+_HOST_CODE_IN_CUB = re.compile(r"#\s*include <(\w+|thrust/iterator/\w+\.h)>|friend std::ostream& operator<<[^}]*\}")
 _HAVE_OWN_INTEGERS = (
     *("cuda/std/cstdint", "cuda/std/__cuda/cstdint_prelude.h"),
     *("cuda_pipeline_helpers.h", "cuda_awbarrier_helpers.h"),
@@ -120,15 +128,20 @@ def torch_names(foreign: set[str]) -> tuple[list[str], list[str]]:
 def std_names(qualified: set[str], unqualified: set[str]) -> tuple[list[str], list[str]]:
     """The libcu++ headers and then the lines that put these names into namespace std."""
     headers, lines = [], ["namespace std {}"]
-    for name in sorted(qualified | {name for name in unqualified if name in _STD_HEADERS}):
-        if name in _STD_HEADERS:
+    names = qualified | {name for name in unqualified if name in _STD_HEADERS}
+    # Traits must agree with each other: libcu++'s is_integral<int> derives from its own true_type.
+    more_traits = any(map(_LIBCUDACXX["type_traits"].fullmatch, names - _STD_HEADERS.keys()))
+    for name in sorted(names):
+        if more_traits and _STD_HEADERS.get(name) == "type_traits.h":
+            lines.append(f"namespace std {{ using ::cuda::std::{name}; }}")
+        elif name in _STD_HEADERS:
             lines.append(f"#include <{FOLDER}{_STD_HEADERS[name]}>")
         elif name in _C_LIBRARY:
             renamed = f" using ::{PREFIX}{name};" if name in RENAMED_CALLS else ""
             lines.append(f"namespace std {{ using ::{name};{renamed} }}")
         elif (line := _IMPLICIT.get(name) or _BY_INCLUSION.get(name, "")).startswith("typedef"):
             lines.append(f"namespace std {{ {line} }}")
-        elif header := next((header for header, names in _LIBCUDACXX.items() if names.fullmatch(name)), None):
+        elif header := next((header for header, known in _LIBCUDACXX.items() if known.fullmatch(name)), None):
             headers.append(f"cuda/std/{header}")
             lines.append(f"namespace std {{ using ::cuda::std::{name}; }}")
     return headers, lines
@@ -142,7 +155,8 @@ def headers(*, for_toolkit: bool, own_integers: bool) -> dict[str, str]:
     if for_toolkit:
         found |= {name: include(name) for name in _FOR_TOOLKIT}
         found |= _amended(["cuda.h"], _DRIVER_FUNCTION_OR_COMMENT, "")  # for its types: NVRTC refuses host functions
-        found |= _amended(["cub/thread/thread_store.cuh"], re.compile("<std::"), "< ::cuda::std::")
+        for name, text in _amended(_CUB_WITH_HOST_CODE, _HOST_CODE_IN_CUB, "").items():
+            found[name] = re.sub(r"(?<![\w:])std::", " ::cuda::std::", text)
     if for_toolkit and not own_integers:
         # Under NVRTC these make int64_t a long long. It is a long under nvcc, and overloads tell the two apart.
         found |= _amended(_HAVE_OWN_INTEGERS, _OWN_INTEGER, include("stdint.h"))

@@ -1,7 +1,8 @@
 """One file's text, with views of it that keep every offset, and edits that keep every line number."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,6 +21,7 @@ _COMMENT_OR_LITERAL = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 _DIRECTIVE = re.compile(r"^[^\S\n]*+(?:#|%:)[^\S\n]*+(\w*)((?:\\\n|[^\n])*+)", re.MULTILINE)
+_NAMESPACE = re.compile(r"\bnamespace\b[\w\s:]{0,256}+\{")
 _BRACKET = re.compile(r"[(){}\[\]]")
 _OPENING = {")": "(", "]": "[", "}": "{"}
 _OPENERS, _ALTERNATIVES = ("if", "ifdef", "ifndef"), ("elif", "elifdef", "elifndef", "else")
@@ -104,8 +106,30 @@ class Text:
         self._directive_starts = [directive.start for directive in self.directives]
         spans = [(directive.start, directive.end) for directive in self.directives]
         self.code = _without(self.masked, spans + self._dead).replace("\\\n", " \n")
-        self.view = _without(self.code, [(branch.start, branch.end) for branch in self.hidden])
+        self._make_view([])
+        if early_ends := self._reveal_namespace_ends():
+            self._make_view(early_ends)
+
+    def _make_view(self, blanks: list[tuple[int, int]]) -> None:
+        self.view = _without(self.code, [(branch.start, branch.end) for branch in self.hidden] + blanks)
         self.closing = _match_brackets(self.view)
+
+    def _reveal_namespace_ends(self) -> list[tuple[int, int]]:
+        """Where an #if and its #else both close a namespace, shows both. Returns the braces of the first."""
+        if not self.hidden:
+            return []
+        ends = sorted(self.closing.get(found.end() - 1, 0) for found in _NAMESPACE.finditer(self.view))
+        alternatives = Counter(branch.group_start for branch in self.hidden)
+        braces, hidden = [], []
+        for branch in self.hidden:
+            start, end, first = branch
+            closed = ends[bisect_right(ends, first) : bisect_right(ends, start)] if alternatives[first] == 1 else []
+            if closed and self._surplus("}{", first, start) == self._surplus("}{", start, end) == len(closed):
+                braces += [(after - 1, after) for after in closed]
+            else:
+                hidden.append(branch)
+        self.hidden = hidden
+        return braces
 
     @cached_property
     def _newlines(self) -> list[int]:

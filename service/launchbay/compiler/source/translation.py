@@ -92,6 +92,7 @@ class Translation:
         if any(map(libraries.host_macros, program.unsent)):
             hints |= foreign & {"half"}
         headers = [header for header in libraries.implied(hints, program.tested) if header not in included]
+        headers += libraries.version_headers(program.unsent, foreign)
         lines = standins.definitions(self._used, declared - self._missed, self._own_macros - self._missed)
 
         additions = []

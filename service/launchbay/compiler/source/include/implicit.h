@@ -76,6 +76,14 @@
 #define __SIZEOF_POINTER__ 8
 #define __SIZEOF_LONG__ 8
 #define __SIZEOF_INT__ 4
+#define __SIZEOF_SHORT__ 2
+#define __SIZEOF_LONG_LONG__ 8
+#define __SIZEOF_SIZE_T__ 8
+#define __SIZEOF_FLOAT__ 4
+#define __SIZEOF_DOUBLE__ 8
+#define __LONG_MAX__ 9223372036854775807L
+#define __LONG_LONG_MAX__ 9223372036854775807LL
+#define __SIZE_MAX__ 18446744073709551615UL
 #define __CHAR_BIT__ 8
 #define __INT_MAX__ 2147483647
 #define __FLT_MAX__ 3.40282346638528859812e+38F
@@ -99,4 +107,23 @@ typedef long time_t;
 typedef float float_t;
 typedef double double_t;
 typedef decltype(nullptr) nullptr_t;
+typedef signed char __int8_t;
+typedef unsigned char __uint8_t;
+typedef short __int16_t;
+typedef unsigned short __uint16_t;
+typedef int __int32_t;
+typedef unsigned int __uint32_t;
+typedef long __int64_t;
+typedef unsigned long __uint64_t;
 #define register
+#define __extension__
+#define __asm__ asm
+#define __asm asm
+#define __builtin_inff() __builtin_bit_cast(float, 0x7f800000)
+#define __builtin_huge_valf() __builtin_bit_cast(float, 0x7f800000)
+#define __builtin_inf() __builtin_bit_cast(double, 0x7ff0000000000000)
+#define __builtin_huge_val() __builtin_bit_cast(double, 0x7ff0000000000000)
+#define __builtin_memcpy memcpy
+#define __builtin_memset memset
+__device__ inline void cudaGridDependencySynchronize() { if (__CUDA_ARCH__ >= 900) asm volatile("griddepcontrol.wait;" ::: "memory"); }
+__device__ inline void cudaTriggerProgrammaticLaunchCompletion() { if (__CUDA_ARCH__ >= 900) asm volatile("griddepcontrol.launch_dependents;"); }
