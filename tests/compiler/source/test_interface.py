@@ -203,3 +203,9 @@ def test_library_types_within_a_struct(build):
     assert [member.type.dtype for member in own.members] == ["int32"] * 4
     assert [one.element.dtype for one in (c, d, wide, h)] == ["int8", "uint32", "int64", "float16"]
     assert z.dtype == zs.dtype == "complex64"
+
+
+def test_names_do_not_come_from_the_same_line_of_another_file(build):
+    source = '#define MAKE __global__ void k(float b, float a) {}\n#include "../k.h"\nMAKE'
+    artifact = build(source, headers={"../k.h": "\n\n__global__ void k(int a, int b) {}"})
+    assert {kernel.signature for kernel in artifact.kernels} == {"k(float b, float a)", "k(int a, int b)"}

@@ -96,6 +96,12 @@ PROGRAMS = {
     "half through a host library": "#include <cublas_v2.h>\n__global__ void k(half* x, __nv_bfloat16, cuComplex) {}",
     "GNU spellings": """struct S { __extension__ union { __uint32_t bits; float value; }; };
         __global__ void k(S* s) { __asm__ __volatile__("" ::: "memory"); s->value = __builtin_inff(); }""",
+    "extern template from a macro": """#include <string>
+        enum Kind { SMALL, LARGE };
+        template <Kind> void run(const std::string&);
+        #define INSTANCE(kind) template void run<kind>(const std::string&)
+        extern INSTANCE(SMALL);
+        __global__ void k(int* out) { *out = SMALL; }""",
     "half with no header": "__global__ void k(half* x) {}",
     "random numbers": "#include <curand_kernel.h>\n__global__ void k(curandState* s) { curand_init(1, 0, 0, s); }",
 }
@@ -154,6 +160,8 @@ def test_files_as_saved(build, refusal, saved, newline):
         ("__global__ void k(int n) { alloca(n); }", "array of a fixed size"),
         ("__global__ void k() { int a[TILE]; }", '"defines"'),
         ("struct S {\nstd::vector<int> v; };\n__global__ void k(S s) {}", "std::vector is a host type"),
+        ("const int* table;\n__global__ void k(int* x) { *x = *table; }", "line 1: this is a host variable"),
+        ("__global__ void k(int2* x) { *x = {.x = 1, .y = 2}; }", "-std=c++20"),
         ("__device__ int unused() { return typo; }", "typo"),
         ("struct S {\nflaot x; };\n__global__ void k(S s) {}", 'line 2: identifier "flaot"'),
         ("__device__ int f();\n__global__ void k(int* x) { *x = f(); }", "never defined"),

@@ -26,6 +26,7 @@ _TYPE_MAKERS = ("struct", "class", "union", "enum", "typedef", "using", "namespa
 _LAST_NAME = re.compile(r"(?<![\w~])(~?\w++)\s*+(?:<[^()]{0,200}>\s*+)?\(")
 _LEADING = re.compile(r'(?:\s*+(?:extern\s*+"\s*+"|\[\[[^\]]*+\]\]))*+')
 _INSTANTIATION = re.compile(r"\s*+(?:extern\s++)?template\b(?!\s*<)")
+_EXTERN_CALL = re.compile(r"extern\s++(\w++)\s*+\(")
 _ENUMERATOR = re.compile(r"[{,]\s*+([A-Za-z_]\w*+)")
 _PROTOTYPE = re.compile(r"(?!\s*+(?:typedef|using)\b)[\w\s:*&<>,\"]++\(\)\s*+")
 _WORD_OR_CALL = re.compile(r"\s*+(\w++)\s*+(\()?")
@@ -125,7 +126,7 @@ class Reader:
             parsed = syntax.parse(signature + "{}", member=found.member)
             declarator = parsed.declarators[0] if parsed and parsed.declarators else _guess(outliner.flatten(span))
             return self._function(found, declarator, owner)
-        if _INSTANTIATION.match(span.head):
+        if _INSTANTIATION.match(span.head) or self._announces_instance(span):
             found.kind = Kind.HOST_ONLY if self._device.isdisjoint(found.specifiers) else Kind.OPAQUE
             return found
         if found.member and not (span.body or "(" in span.head or "static" in found.specifiers):
@@ -137,6 +138,11 @@ class Reader:
             return self._function(found, parsed.declarators[0], owner)
         self._read_members(found, outliner, parsed.types[0].name if parsed.types else "", depth)
         return self._data(found, parsed)
+
+    def _announces_instance(self, span: Span) -> bool:
+        """Whether it is an `extern template` whose second word comes from a macro."""
+        use = _EXTERN_CALL.match(span.head)
+        return use is not None and span.body is None and self._macros.starts_with(use[1], _INSTANTIATION)
 
     def _function(self, found: Declaration, declarator: Declarator, owner: str) -> Declaration:
         span = found.span

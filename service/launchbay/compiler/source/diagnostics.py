@@ -21,7 +21,7 @@ _WARNING = re.compile(
 _UNUSED = ("177", "550")
 _REMARK = re.compile(r"^Remark: The warnings can be suppressed.*\n\n?", re.MULTILINE)
 ASSEMBLER_MESSAGE = re.compile(r"^ptxas application ptx input, line (\d{1,9}); (error|warning) *: ", re.MULTILINE)
-_PTX_FILE = re.compile(r'\.file\s+(\d+) "(.*?)"')
+PTX_FILE = re.compile(r'\.file\s+(\d+) "(.*?)"')
 _PTX_LOCATION = re.compile(r"(?:\.loc\s+|inlined_at )(\d+) (\d+)")
 _INSTANTIATED = re.compile(r" at line (\d{1,9})(?: of (.+))?$")
 
@@ -59,7 +59,7 @@ def tidied(log: str, files: Collection[str], is_local: Callable[[str, int], bool
 
 def with_source_lines(log: str, ptx: str, files: Collection[str]) -> str:
     """Restates the assembler's messages, which give lines of the PTX, at the lines of `files` that they came from."""
-    names = {number: path.lstrip("/") for number, path in _PTX_FILE.findall(ptx)}
+    names = {number: path.lstrip("/") for number, path in PTX_FILE.findall(ptx)}
     places = []
     place = ""
     for line in ptx.split("\n"):

@@ -24,8 +24,10 @@ _MISSING_HEADER = re.compile(r'(?:cannot|could not) open source file "(.+?)"')
 _RUNTIME_CALL = re.compile(r'device-side kernel launch|"cuda(Malloc|Free|Mem|Stream|Event|Device|Graph)\w*" is undef')
 _DOUBTED = re.compile(rf"{DOUBT}(\w+)")
 _MISREAD = re.compile(r'"__global__" does not apply here|incomplete type ("void" )?is not|A namespace scope variable')
+_HOST_VARIABLE = "is considered a host variable"
+_DESIGNATOR = re.compile(r"(?:^|[{,])\s*+\.[A-Za-z_]\w*+\s*+=")
 _HOST_TYPE = re.compile(r"\bstd::(?:string|vector|(?:unordered_)?(?:map|set)|function|(?:unique|shared)_ptr)\b")
-_UNDEFINED_MACRO = re.compile(r'identifier "([A-Z_][A-Z\d_]*+)" is undefined')
+_UNDEFINED_MACRO = re.compile(r'identifier "(?!__)([A-Z_][A-Z\d_]*+)" is undefined')
 _QUOTED = re.compile(r'"([^"]*)"')
 _NOT_ASCII = re.compile(r"[^\0-\x7f]")
 
@@ -79,6 +81,9 @@ class Explainer:
         ):
             message = f"this #if chooses device code by {macro}, which comes from a host library's header"
             return replace(error, message=f'{message} that is not read. Give its value in "defines".')
+        if _HOST_VARIABLE in error.message:
+            message = "this is a host variable, which device code cannot use. Declare it constexpr or __constant__."
+            return replace(error, message=message)
         advice = self._advice(error)
         return replace(error, message=f"{error.message}. {advice}") if advice else error
 
@@ -96,6 +101,8 @@ class Explainer:
             return f"{attributes.MEND}."
         if '"alloca" is undefined' in error.message:
             return 'NVRTC has no alloca. Use an array of a fixed size, or send what nvcc -ptx writes as "ptx".'
+        if error.message == "expected an expression" and _DESIGNATOR.search(line):
+            return 'NVRTC takes designated initialisers only with "-std=c++20" in "options".'
         if "```" in line:
             return "Remove the Markdown fence around the code."
         if stray := _NOT_ASCII.search(line):

@@ -3,6 +3,7 @@
 Types come from symbols, and names from the parsed declarations. What those leave open takes a second, debugging build.
 """
 
+import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 
 from launchbay.compiler import mangling, naming, ptx
 from launchbay.compiler.cubin import CubinInfo
-from launchbay.compiler.source import dwarf
+from launchbay.compiler.source import diagnostics, dwarf
 from launchbay.compiler.source.declarations import Declaration, Kind
 from launchbay.compiler.source.macros import Macros
 from launchbay.compiler.source.nvrtc import Output
@@ -23,7 +24,7 @@ from launchbay.compiler.source.translation import TYPE_PROBE
 from launchbay.protocol.signatures import Kernel, Param, Pointer, Scalar, Type, Untyped, Variable
 
 _LIBRARY = re.compile(r"(cub|thrust|cuda|cooperative_groups)::|precalc_xorwow|mrg32k3a|__cr_")
-_ENTRY_OR_LINE = re.compile(r"\.entry ([\w$]+)\(|\.loc\s+\d+ (\d+)")
+_ENTRY_OR_LINE = re.compile(r"\.entry ([\w$]+)\(|\.loc\s+(\d+) (\d+)")
 _PROBED_VARIABLE = re.compile(rf"void {TYPE_PROBE}<(.*?) ?((?:\[\d+\])*) ?>\(\)")
 
 
@@ -32,6 +33,14 @@ class Probe(NamedTuple):
 
     symbol: str
     type: str
+
+
+class _Place(NamedTuple):
+    path: str
+    line: int
+
+
+_NOWHERE = _Place("", 0)
 
 
 def probe(name: str) -> Probe:
@@ -79,7 +88,7 @@ class Interface:
         for found in program.declarations:
             if found.kind is Kind.KERNEL and found.span.function and found.declarator:
                 self._definitions[found.declarator.name].append(found)
-        self._lines = _first_lines(output.ptx)
+        self._places = _places(output.ptx)
         self._open: set[str] = set()  # the symbols about which there is more to learn
 
     def describe(self, info: CubinInfo, debug_build: Callable[[], bytes]) -> tuple[list[Kernel], list[Variable]]:
@@ -94,7 +103,7 @@ class Interface:
             for one in info.kernels
             if self._is_own(one.symbol)
         ]
-        kernels.sort(key=lambda kernel: self._lines.get(kernel.symbol, 0))
+        kernels.sort(key=lambda kernel: self._places.get(kernel.symbol, _NOWHERE).line)
         variables = list(filter(None, (self._variable(one) for one in info.variables if self._is_own(one.symbol))))
         if self._open and (image := debug_build()):
             declared = dwarf.read(image, self._open)
@@ -131,8 +140,9 @@ class Interface:
         """The names in the definition that the kernel was compiled from, unless the preprocessor may change them."""
         if not kernel.params:
             return ()
-        line = self._lines.get(kernel.symbol, 0)
+        path, line = self._places.get(kernel.symbol, _NOWHERE)
         found = [one for one in self._definitions.get(_base_name(name), ()) if line in one.lines]
+        found = [one for one in found if _absolute(one.file.name) == path]
         names = _plain_names(found[0], self._program.macros) if len(found) == 1 else None
         return names if names is not None and len(names) == len(kernel.params) else None
 
@@ -175,16 +185,21 @@ def _base_name(name: str) -> str:
     return name.partition("<")[0].rpartition("::")[2]
 
 
-def _first_lines(text: str) -> Mapping[str, int]:
-    """The line at which each kernel is defined."""
-    lines = {}
+def _absolute(path: str) -> str:
+    return posixpath.normpath("/" + path.lstrip("/"))
+
+
+def _places(text: str) -> Mapping[str, _Place]:
+    """Where each kernel is defined."""
+    paths = dict(diagnostics.PTX_FILE.findall(text))
+    places = {}
     position = 0
     while (position := text.find(".entry ", position) + 1) > 0:
         entry = _ENTRY_OR_LINE.match(text, position - 1)
         following = entry and _ENTRY_OR_LINE.search(text, entry.end())
         if entry and following and following[2]:
-            lines[entry[1]] = int(following[2])
-    return lines
+            places[entry[1]] = _Place(_absolute(paths.get(following[2], "")), int(following[3]))
+    return places
 
 
 def _parameters(names: tuple[str, ...] | list[str], types: list[Type]) -> tuple[Param, ...]:

@@ -77,6 +77,10 @@ class Macros:
         """The names, and each word that their expansions may hold."""
         return _closure(names, self.words)
 
+    def starts_with(self, name: str, pattern: re.Pattern[str]) -> bool:
+        """Whether it is a macro, and each of its bodies is one statement that starts so."""
+        return name in self and all(pattern.match(body) and ";" not in body[:-1] for body in self._bodies[name])
+
     def is_defined_once(self, name: str) -> bool:
         return len(self._bodies.get(name, ())) == 1
 

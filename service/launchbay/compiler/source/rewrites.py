@@ -58,7 +58,8 @@ def _without_launchers(file: Text, directive: Directive, macros: Macros) -> Iter
 
 def _restored_macros(file: Text, macros: Macros, used: set[str]) -> Iterator[Edit]:
     """NVRTC ignores pop_macro. Where a macro's only definition follows its push_macro, #undef does the same."""
-    pushed, local = set(), set()
+    pushed: set[str] = set()
+    local: set[str] = set()
     for directive in file.directives:
         if directive.keyword == "define":
             local |= pushed & set(WORD.findall(directive.rest)[:1])
