@@ -1,8 +1,11 @@
 """The names and types of kernels, parameters and variables."""
 
+import re
+
 import pytest
 
 from launchbay.compiler.naming import find_kernel, find_variable
+from launchbay.compiler.source import dwarf
 from launchbay.protocol.errors import UnknownKernel
 from launchbay.protocol.signatures import Handle, Pointer, Record, Repeated, Scalar, TensorMap, Untyped
 
@@ -209,3 +212,11 @@ def test_names_do_not_come_from_the_same_line_of_another_file(build):
     source = '#define MAKE __global__ void k(float b, float a) {}\n#include "../k.h"\nMAKE'
     artifact = build(source, headers={"../k.h": "\n\n__global__ void k(int a, int b) {}"})
     assert {kernel.signature for kernel in artifact.kernels} == {"k(float b, float a)", "k(int a, int b)"}
+
+
+def test_a_struct_is_described_in_an_unnamed_namespace_whatever_that_was_called(build):
+    source = "namespace { struct S { int n; };\n__global__ void k(S s, int* x) { *x = s.n; } }"
+    debugging = build(source, options=("-G",))
+    symbol = re.sub(r"kernel_cu_\w{8}", "kernel_cu_01234567", debugging.kernels[0].symbol)
+    assert symbol != debugging.kernels[0].symbol
+    assert [name for name, _ in dwarf.read(debugging.image, {symbol}).parameters[symbol]] == ["s", "x"]

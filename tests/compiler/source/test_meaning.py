@@ -158,6 +158,12 @@ CASES = {
         "#include <cuda/std/cstdint>\n" + TRAIT + "template <> struct Trait<long> { static constexpr int value = 2; };",
         *("Trait<int64_t>::value + Trait<cuda::std::int64_t>::value", 4),
     ),
+    "int64_t beside a library's own": (
+        "#include <cuda/std/cstdint>\nnamespace a { typedef int int64_t; }\n"
+        + TRAIT
+        + "template <> struct Trait<long> { static constexpr int value = 2; };",
+        *("Trait<int64_t>::value + Trait<a::int64_t>::value", 3),
+    ),
     "abs of a float": ("#include <cmath>", "sizeof(abs(-1.5f) / 1LL) + sizeof(std::abs(-0.5))", 12),
     "pow promotes": ("#include <cmath>", "sizeof(pow(1.f, 2)) + sizeof(std::pow(1.f, 2)) + sizeof(pow(1.f, 2.f))", 20),
     "fmax promotes": ("", "sizeof(fmax(1.f, 0)) + sizeof(sqrt(2))", 16),

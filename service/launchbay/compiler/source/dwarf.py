@@ -1,6 +1,7 @@
 """Reads declared names, types and struct layouts from the debugging information of a -G build."""
 
 import io
+import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ _CLASSES = ("DW_TAG_structure_type", "DW_TAG_class_type")
 _BASES, _PADDING = ("__b_", "__v_"), ("__nv_no_debug_dummy", "__dummy")
 _NAMESPACES: dict[tuple[str, tuple[str, ...]], str] = {(name, ("x",)): "c10" for name in ("Half", "BFloat16")}
 _NAMESPACES |= {(f"complex<{part}>", ("__re_", "__im_")): "cuda::std" for part in ("float", "double")}
+_BUILD_HASH = re.compile(r"(?<=_kernel_cu_)[0-9a-f]{8}(?=_)")  # in an unnamed namespace's name, and new in each build
 _POINTER_BYTES, _PLUS_CONSTANT = 8, 0x23
 _MAX_DEPTH, _MAX_MEMBERS = 32, 4096  # of one type, with those of its members
 
@@ -31,13 +33,14 @@ class Declared(NamedTuple):
 
 def read(image: bytes, symbols: Collection[str]) -> Declared:
     found = Declared({}, {})
+    wanted = {_BUILD_HASH.sub("", symbol): symbol for symbol in symbols}
     elf = ELFFile(io.BytesIO(image))
     if not elf.has_section(".debug_info"):
         return found
     for unit in elf.get_dwarf_info(relocate_dwarf_sections=False).iter_CUs():
         for entry in unit.get_top_DIE().iter_children():
-            symbol = _string(entry, "DW_AT_MIPS_linkage_name") or _string(entry, "DW_AT_linkage_name")
-            if symbol not in symbols:
+            linked = _string(entry, "DW_AT_MIPS_linkage_name") or _string(entry, "DW_AT_linkage_name")
+            if not (symbol := wanted.get(_BUILD_HASH.sub("", linked))):
                 continue
             if entry.tag == "DW_TAG_subprogram":
                 parameters = _children(entry, "DW_TAG_formal_parameter")

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from launchbay.compiler.source import libraries, standins
+from launchbay.compiler.source.declarations import Declaration
 from launchbay.compiler.source.program import Include, Program
 from launchbay.compiler.source.pruning import Pruning
 from launchbay.compiler.source.rewrites import rewrites
@@ -72,7 +73,7 @@ class Translation:
         uses_toolkit = bool(leading or self._device_headers - self._skipped or program.computes_includes)
         if not uses_toolkit and not any(map(_NEEDS_RUNTIME.match, self._used)):
             flags.append("--minimal")
-        own_integers = bool({"int64_t", "uint64_t"} & self._pruning.declared)
+        own_integers = any(map(_defines_integer, program.declarations))
         headers = standins.headers(for_toolkit=uses_toolkit, own_integers=own_integers) | {
             _PRELUDE: "".join(f"{line}\n" for line in lines),
             _CUB: "".join(f"#include <{part}>\n" for part in self._cub),
@@ -133,3 +134,9 @@ class Translation:
         if self._is_compiled(include) and not self._is_moved(include):
             return f"#include <{_CUB if name == _ALL_OF_CUB else name}>"
         return "" if libraries.host_macros(name) is not None or name in libraries.toolkit_headers() else None
+
+
+def _defines_integer(declaration: Declaration) -> bool:
+    """Whether it gives int64_t a meaning of its own, in the place where the standard headers do."""
+    named = not declaration.names.isdisjoint(("int64_t", "uint64_t"))
+    return named and not declaration.span.scope and "std" not in declaration.specifiers
