@@ -254,7 +254,8 @@ def test_an_include_in_a_branch_not_taken_moves_no_line(refusal):
 @pytest.mark.parametrize(("arch", "instructions"), [("sm_80", 0), ("sm_90", 2)])
 def test_dependent_launch_calls_act_where_the_architecture_has_them(build, arch, instructions):
     source = "__global__ void k() { cudaGridDependencySynchronize(); cudaTriggerProgrammaticLaunchCompletion(); }"
-    assert build(source, arch=arch).ptx.count("griddepcontrol") == instructions
+    for options in ((), ("-G",)):
+        assert build(source, arch=arch, options=options).ptx.count("griddepcontrol") == instructions
 
 
 def test_cub_has_its_iterators_and_all_its_block_primitives(build):

@@ -10,14 +10,18 @@ from launchbay.compiler import toolkit
 PREFIX = "__launchbay_"
 FOLDER = "launchbay/"
 _FILES = {path.name: path.read_text() for path in (Path(__file__).parent / "include").glob("*.h")}
-_DEFINES = re.compile(r"#define (\w+).*|typedef .* (\w+);|__device__ inline \w+ (\w+).*")
+_DEFINES = re.compile(r"#define (\w+).*|typedef .* (\w+);")
 
 
 def _lines(header: str) -> dict[str, str]:
-    return {line[1] or line[2] or line[3]: line[0] for line in _DEFINES.finditer(_FILES[header])}
+    return {line[1] or line[2]: line[0] for line in _DEFINES.finditer(_FILES[header])}
 
 
 _IMPLICIT = _lines("implicit.h")
+_IMPLICIT |= dict.fromkeys(
+    ("cudaGridDependencySynchronize", "cudaTriggerProgrammaticLaunchCompletion"),
+    f"#include <{FOLDER}dependent_launch.h>",
+)
 _BY_INCLUSION = _lines("stdint.h") | _lines("float.h") | _lines("libraries.h")
 _TORCH_MACROS = _lines("torch_macros.h")
 _TORCH_TYPES = {"at", "c10", "torch", *(name for name, line in _TORCH_MACROS.items() if "::c10::" in line)}

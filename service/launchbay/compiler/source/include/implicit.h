@@ -125,5 +125,3 @@ typedef unsigned long __uint64_t;
 #define __builtin_huge_val() __builtin_bit_cast(double, 0x7ff0000000000000)
 #define __builtin_memcpy memcpy
 #define __builtin_memset memset
-__device__ inline void cudaGridDependencySynchronize() { if (__CUDA_ARCH__ >= 900) asm volatile("griddepcontrol.wait;" ::: "memory"); }
-__device__ inline void cudaTriggerProgrammaticLaunchCompletion() { if (__CUDA_ARCH__ >= 900) asm volatile("griddepcontrol.launch_dependents;"); }
