@@ -3,7 +3,7 @@
 import json
 import tempfile
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -149,6 +149,14 @@ class Bench:
             return measure(*args, **kwargs)
         except Exception as error:
             return self.explain(name, error)
+
+    def in_rounds(self, measures: Mapping[str, Callable[[], Reading]], rounds: int) -> dict[str, Reading]:
+        """The contestants take turns, so that a machine whose speed drifts treats them alike. Each keeps its median."""
+        readings: dict[str, list[Reading]] = {name: [] for name in measures}
+        for _ in range(rounds):
+            for name, measure in measures.items():
+                readings[name].append(self.read(name, measure))
+        return {name: Reading.middle(each) for name, each in readings.items()}
 
     def explain(self, name: str, error: Exception) -> Reading:
         if isinstance(error, Absent):

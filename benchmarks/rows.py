@@ -22,6 +22,12 @@ class Reading:
     def median(cls, values: list[float]) -> Self:
         return cls(statistics.median_low(values), len(values), min(values), max(values))
 
+    @classmethod
+    def middle(cls, readings: list[Self]) -> Self:
+        """The one with the median value, unless one has none."""
+        lacking = [each for each in readings if each.value is None]
+        return lacking[0] if lacking else sorted(readings, key=lambda each: each.value or 0)[len(readings) // 2]
+
 
 @dataclass
 class Target:

@@ -91,8 +91,9 @@ def _one_by_one(bench: Bench, work: str, family: Family) -> Row:
         return latency(_bare(bench, family)(), seconds, warmups=0 if family.includes else 2, fewest=2)
 
     seconds = bench.scale.seconds
-    ours = bench.read(LAUNCHBAY, latency, _launches(bench.server.url, family), seconds)
-    return Row(work, "ms", ours, {NVRTC: bench.read(NVRTC, bare)})
+    ours = partial(latency, _launches(bench.server.url, family), seconds)
+    readings = bench.in_rounds({LAUNCHBAY: ours, NVRTC: bare}, 1 if family.includes else 3)
+    return Row(work, "ms", readings.pop(LAUNCHBAY), readings)
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -101,8 +102,11 @@ def run(bench: Bench) -> Iterator[Row]:
     yield _one_by_one(bench, "A new kernel: compile, launch, verify", _PLAIN).beat(NVRTC, 0.8)
 
     cores = len(os.sched_getaffinity(0))
-    ours = bench.read(LAUNCHBAY, rate, [partial(_launches, url, _PLAIN)] * clients, 2 * seconds)
-    bare = bench.read(NVRTC, lambda: rate([_bare(bench, _PLAIN)] * cores, seconds))
+    crowds = {
+        LAUNCHBAY: lambda: rate([partial(_launches, url, _PLAIN)] * clients, seconds),
+        NVRTC: lambda: rate([_bare(bench, _PLAIN)] * cores, seconds),
+    }
+    ours, bare = bench.in_rounds(crowds, 3).values()
     note = f"NVRTC runs in {cores} processes."
     yield Row(f"New kernels from {clients} clients", RATE, ours, {NVRTC: bare}, note=note).beat(NVRTC, 0.75)
 

@@ -1,6 +1,7 @@
 """A float32 vector add, with both inputs sent and the output returned."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from benchmarks.bench import HAND_BUILT, KCORAL, LAUNCHBAY, RPYC, Bench
 from benchmarks.rows import Reading, Row
@@ -24,7 +25,8 @@ def _measure(bench: Bench, name: str, size: int) -> Reading:
 def run(bench: Bench) -> Iterator[Row]:
     bench.settle()
     for size in bench.scale.add_sizes:
-        readings = {name: bench.read(name, _measure, bench, name, size) for name in (LAUNCHBAY, *SERVERS)}
+        measures = {name: partial(_measure, bench, name, size) for name in (LAUNCHBAY, *SERVERS)}
+        readings = bench.in_rounds(measures, 3 if size < 1 << 24 else 1)
         row = Row(f"Vector add, {size:,} elements", "ms", readings.pop(LAUNCHBAY), readings)
         for peer, factor in _TARGETS[size].items():
             row.beat(peer, factor)
