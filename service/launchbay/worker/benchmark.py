@@ -16,10 +16,12 @@ _FEWEST_STEADY_SAMPLES = 15
 _MOST_SAMPLES = 2000
 _STEADY_SHARE, _STEADY_US = 0.002, 0.01  # the median's standard error at which sampling stops
 _ERROR_PER_DEVIATION = 1.2533 * 1.4826  # of a normal sample's median, from its median absolute deviation
-_CALIBRATION_SAMPLES = 15
+_CALIBRATION_SAMPLES = 7
 _GATED_LAUNCHES = 256  # the driver's queue is not much longer, and a full one would block behind the gate
 _GATE_CYCLES = 200_000_000
-_EMPTY_KERNEL_US = 0.87  # by CUPTI on an H100: the rest of an empty kernel's reading is the clock's own
+# Against CUPTI, a kernel between two events adds its own duration and this much, on H100 and H200 cards alike.
+_DISPATCH_US = 0.97
+_SHORTEST_KERNEL_US = 0.3
 
 
 def _steady(samples: list[float]) -> bool:
@@ -51,14 +53,17 @@ class Stopwatch:
         self._flag[0] = 1
         self._gpu.synchronize()
 
-    def _overhead_us(self) -> float:
-        """What the clock adds to a kernel's duration."""
-        nothing = self._tools.prepare("nothing", 1)
+    def _typical_us(self, starts: list[Callable[[], None]]) -> float:
         readings = []
         for _ in range(_CALIBRATION_SAMPLES):
-            self._time([nothing])
+            self._time(starts)
             readings.append(self._gpu.elapsed_us())
-        return statistics.median(readings) - _EMPTY_KERNEL_US
+        return statistics.median(readings)
+
+    def _overhead_us(self) -> float:
+        """What the clock adds to a kernel's duration. On any card, an empty kernel bounds it."""
+        empty_kernel = self._typical_us([self._tools.prepare("nothing", 1)])
+        return min(self._typical_us([]) + _DISPATCH_US, empty_kernel - _SHORTEST_KERNEL_US)
 
     def measure(self, run: Run, settings: plan.Measurement, allowance: Allowance) -> Timings:
         """Leaves the arrays as the last sample left them."""
