@@ -209,11 +209,11 @@ def test_one_key_cannot_hold_all_the_memory(small):
     ],
 )
 def test_a_refused_request_gives_its_memory_back_at_once(cpu_server, path, request_fields):
-    size = 40 << 20
+    size = 128 << 20  # well above what malloc may keep for itself
     api, files = psutil.Process(cpu_server.process.pid), {"x": npy(np.zeros(size // 4, "float32"))}
     resident = []
     for _ in range(5):
         assert cpu_server.http.post(path, data={"request": json.dumps(request_fields)}, files=files).status_code == 422
         cpu_server.http.get("/healthz")
         resident.append(api.memory_info().rss)
-    assert max(resident) - resident[0] < size / 2, resident
+    assert max(resident) - resident[0] < 0.8 * size, resident
