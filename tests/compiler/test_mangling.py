@@ -3,7 +3,7 @@ import random
 import pytest
 
 from launchbay.compiler.mangling import demangle, name_of, parameter_types, parse_type
-from launchbay.protocol.signatures import Pointer, Repeated, Scalar, TensorMap, Untyped
+from launchbay.protocol.signatures import Pointer, Repeated, Scalar, TensorMapType, Untyped
 
 SYMBOLS = [
     ("add", "add", None),
@@ -48,7 +48,7 @@ def test_a_function_type_as_template_argument():
         ("__nv_fp8_e4m3", Scalar("__nv_fp8_e4m3", 1, "float8_e4m3fn")),
         ("cuda::std::__4::complex<double>", Scalar("cuda::std::__4::complex<double>", 16, "complex128")),
         ("uchar3", Repeated("uchar3", 3, Scalar("unsigned char", 1, "uint8"), 3)),
-        ("CUtensorMap_st", TensorMap("CUtensorMap", 128)),
+        ("CUtensorMap_st", TensorMapType("CUtensorMap", 128)),
         ("Mode", Untyped("Mode", 4)),
         ("float4", Untyped("float4", 12)),
     ],

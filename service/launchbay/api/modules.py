@@ -4,7 +4,7 @@ from launchbay.api.bodies import read_request
 from launchbay.api.exchange import Answer, Exchange
 from launchbay.api.replies import json_answer
 from launchbay.api.service import arch_of
-from launchbay.binding.outline import code_of
+from launchbay.binding.calls import code_of
 from launchbay.compiler.code import Code
 from launchbay.compiler.service import describe
 from launchbay.protocol.errors import InvalidRequest, Unsupported

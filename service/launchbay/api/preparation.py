@@ -12,9 +12,9 @@ import msgspec
 from launchbay.api.bodies import Received
 from launchbay.api.service import Service, arch_of
 from launchbay.binding.binder import Bound, Built, bind
+from launchbay.binding.calls import CallTree, NeededModule, reference_of
 from launchbay.binding.inputs import Inputs
 from launchbay.binding.layout import Area
-from launchbay.binding.outline import Need, Outline, reference_of
 from launchbay.binding.plan import Staged, trial_seed
 from launchbay.compiler.architectures import cubin_runs_on, ptx_builds_for
 from launchbay.compiler.code import Code
@@ -73,12 +73,12 @@ class Preparation:
         self._first_lane = service.fleet.choose(request.device)
         self.device = self._first_lane.crew.info
         self._arch = arch_of(self.device)
-        self._needs: list[Need] = []
+        self._needs: list[NeededModule] = []
         self._reference: Built | None = None
         self.inputs = Inputs(request, received.parts, partial(service.store.buffers.stat, owner))
         self._uploads = _joined([(self.inputs.places[each.name], each.end - each.start) for each in received.pending])
 
-    async def _artifact(self, need: Need) -> Artifact:
+    async def _artifact(self, need: NeededModule) -> Artifact:
         compiler, arch = self._service.compiler, self._arch
         artifact, _ = await compiler.build(self._owner, need.code, arch, need.instances)
         if self.device.backend == "cpu":
@@ -92,25 +92,25 @@ class Preparation:
             return msgspec.structs.replace(artifact, id=assembled.id, image=assembled.image)
         return artifact
 
-    async def _blamed_artifact(self, need: Need, outline: Outline) -> Artifact:
+    async def _blamed_artifact(self, need: NeededModule, tree: CallTree) -> Artifact:
         try:
             return await self._artifact(need)
         except LaunchbayError as error:
             problem = error.problem()  # every request that waits for this build gets the same exception
             error.__traceback__ = None  # which must not keep their frames, and with those their arrays
-        raise blame(from_problem(problem), outline.origin, need.step)
+        raise blame(from_problem(problem), tree.origin, need.step)
 
-    async def _build(self, outline: Outline) -> Built:
-        self._needs += outline.needs
-        return outline, await _all([self._blamed_artifact(need, outline) for need in outline.needs])
+    async def _build(self, tree: CallTree) -> Built:
+        self._needs += tree.needs
+        return tree, await _all([self._blamed_artifact(need, tree) for need in tree.needs])
 
     async def build(self, request: Judged) -> Built:
         """Compile the request's code, and beside it the reference's."""
         started = time.monotonic()
-        outlines = [Outline(request, "kernel")]
+        outlines = [CallTree(request, "kernel")]
         if self._reference is None and (reference := reference_of(self.request)):
-            outlines.insert(0, Outline(reference, "reference"))
-        *others, built = await _all([self._build(outline) for outline in outlines])
+            outlines.insert(0, CallTree(reference, "reference"))
+        *others, built = await _all([self._build(tree) for tree in outlines])
         self._reference = others[0] if others else self._reference
         self.compile_seconds += time.monotonic() - started
         return built

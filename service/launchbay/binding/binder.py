@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 
+from launchbay.binding.calls import CallTree
 from launchbay.binding.checks import bind_checks
 from launchbay.binding.inputs import NOT_ARRAYS, Inputs
-from launchbay.binding.outline import Outline
-from launchbay.binding.plan import Array, Download, Measurement, Plan, Staged, Step
-from launchbay.binding.program import BoundProgram, assign
+from launchbay.binding.plan import Array, Download, KernelLaunch, Measurement, Plan, Staged
+from launchbay.binding.program_binder import ProgramBinder, assign
 from launchbay.protocol.errors import ArgumentMismatch, InvalidRequest, LaunchbayError, OutOfMemory, Unsupported, blame
 from launchbay.protocol.requests import Judged, LaunchRequest, Value
 from launchbay.protocol.results import DeviceInfo, Notice
 from launchbay.protocol.signatures import Artifact
 
 _LARGEST_UNASKED_OUTPUT = 1 << 20
-Built = tuple[Outline, list[Artifact]]
+Built = tuple[CallTree, list[Artifact]]
 
 
 @dataclass(slots=True)
@@ -23,14 +23,14 @@ class Bound:
     plan: Plan
     artifacts: list[Artifact]
     kernel: str
-    first_step: Step
+    first_step: KernelLaunch
     outputs: list[tuple[Array, Staged]]
     keep: list[tuple[Array, Staged]]
     omitted: list[str]
     warnings: list[Notice]
 
 
-def _inline_arrays(kernel: BoundProgram, base: Judged) -> dict[str, Value]:
+def _inline_arrays(kernel: ProgramBinder, base: Judged) -> dict[str, Value]:
     """The arrays that the request's own `args` give inline, by the tested kernel's names for them."""
     args = base.args or {}
     pending = list(args.items() if isinstance(args, dict) else zip(kernel.names(), args, strict=False))
@@ -43,9 +43,9 @@ def _inline_arrays(kernel: BoundProgram, base: Judged) -> dict[str, Value]:
     return arrays
 
 
-def _bind_both(kernel: BoundProgram, reference: BoundProgram, request: Judged, base: Judged) -> None:
+def _bind_both(kernel: ProgramBinder, reference: ProgramBinder, request: Judged, base: Judged) -> None:
     """The reference goes first, because it settles the default dtypes."""
-    own = reference.outline.program
+    own = reference.tree.program
     if own.args is not None or own.steps is not None or request.steps is not None:
         reference.table.named = _inline_arrays(kernel, base) | dict(reference.table.named)
         reference.bind()
@@ -88,7 +88,7 @@ def _check_device(request: Judged, device: DeviceInfo) -> None:
         )
 
 
-def _outputs(request: Judged, kernel: BoundProgram, keep: list[int]) -> tuple[list[int], list[str]]:
+def _outputs(request: Judged, kernel: ProgramBinder, keep: list[int]) -> tuple[list[int], list[str]]:
     """The arrays to return, and the names of those left out for their size."""
     if not isinstance(request, LaunchRequest):
         return [], []
@@ -108,13 +108,13 @@ def bind(
     """`base` is the request before any tuning override: all that the reference may inherit from."""
     _check_device(request, device)
     named = inputs.named if request is base else inputs.named | _overridden(request, base)
-    kernel = BoundProgram(*built, inputs, named, device)
+    kernel = ProgramBinder(*built, inputs, named, device)
     reference = None
     if built_reference is None:
         kernel.bind()
     else:
         own_arrays = built_reference[0].program.arrays or {}
-        reference = BoundProgram(*built_reference, inputs, inputs.named | own_arrays, device)
+        reference = ProgramBinder(*built_reference, inputs, inputs.named | own_arrays, device)
         _bind_both(kernel, reference, request, base)
     try:
         checks = bind_checks(request, kernel, reference)
@@ -154,11 +154,11 @@ def _overridden(request: Judged, base: Judged) -> dict[str, Value]:
     return {name: value for name, value in (request.arrays or {}).items() if value is not original.get(name)}
 
 
-def _constant_warnings(*programs: BoundProgram | None) -> list[Notice]:
+def _constant_warnings(*programs: ProgramBinder | None) -> list[Notice]:
     return [
         Notice(
             "unset_constant",
-            f'the {program.outline.origin} reads the __constant__ "{name}", which holds only zeros. '
+            f'the {program.tree.origin} reads the __constant__ "{name}", which holds only zeros. '
             'Host code is not run: set it in "globals".',
         )
         for program in filter(None, programs)

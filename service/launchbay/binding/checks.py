@@ -2,7 +2,7 @@
 
 from launchbay.binding import plan
 from launchbay.binding.numbers import Unfit
-from launchbay.binding.program import BoundProgram
+from launchbay.binding.program_binder import ProgramBinder
 from launchbay.protocol.dtypes import COMPONENTS
 from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.requests import Judged, Tolerance, Value, brief, suggest
@@ -31,7 +31,7 @@ def _require_alike(tested: plan.Array, expected: plan.Array, whose: str) -> None
         )
 
 
-def _expectation(request: Judged, kernel: BoundProgram, name: str, value: Value) -> plan.Check:
+def _expectation(request: Judged, kernel: ProgramBinder, name: str, value: Value) -> plan.Check:
     table = kernel.table
     index = kernel.find(name, "expect")
     tested = table.arrays[index]
@@ -50,7 +50,7 @@ def _expectation(request: Judged, kernel: BoundProgram, name: str, value: Value)
     return plan.Check(index, expected, *_tolerance(request, tested))
 
 
-def _against_reference(request: Judged, kernel: BoundProgram, reference: BoundProgram) -> list[plan.Check]:
+def _against_reference(request: Judged, kernel: ProgramBinder, reference: ProgramBinder) -> list[plan.Check]:
     """By default, an array that only one side may write is checked too, so that no signature can excuse a kernel."""
     ours, theirs = kernel.table, reference.table
     shared = [name for name in ours.indices if name in theirs.indices]
@@ -69,14 +69,14 @@ def _against_reference(request: Judged, kernel: BoundProgram, reference: BoundPr
             checks.append(plan.Check(index, other, *_tolerance(request, tested), "asked" if asked else "implied"))
         elif name in (request.expect or ()) or kernel.sets(name):
             continue
-        elif not isinstance(tested.source, plan.Packed | plan.TensorMap):
+        elif not isinstance(tested.source, plan.Packed | plan.TensorMapPlan):
             checks.append(
                 plan.Check(index, tested, 0.0, 0.0, False, "advisory" if index in ours.writable else "implied")
             )
     return checks
 
 
-def bind_checks(request: Judged, kernel: BoundProgram, reference: BoundProgram | None) -> tuple[plan.Check, ...]:
+def bind_checks(request: Judged, kernel: ProgramBinder, reference: ProgramBinder | None) -> tuple[plan.Check, ...]:
     checks = [_expectation(request, kernel, name, value) for name, value in (request.expect or {}).items()]
     if reference is not None:
         checks += _against_reference(request, kernel, reference)

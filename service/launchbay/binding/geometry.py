@@ -6,7 +6,7 @@ from typing import NamedTuple
 from launchbay.protocol.errors import InvalidLaunch, InvalidRequest, Unsupported
 from launchbay.protocol.requests import Step
 from launchbay.protocol.results import DeviceInfo, Dim3
-from launchbay.protocol.signatures import Kernel
+from launchbay.protocol.signatures import KernelSignature
 
 _DEFAULT_BLOCKS = {1: (256, 1, 1), 2: (16, 16, 1), 3: (8, 8, 4)}
 _MAX_CLUSTER = 16
@@ -25,13 +25,13 @@ def _dim3(extents: list[int]) -> Dim3:
     return x, y, z
 
 
-def _register_limit(kernel: Kernel, device: DeviceInfo) -> int:
+def _register_limit(kernel: KernelSignature, device: DeviceInfo) -> int:
     """Registers are given out to each warp in units of 256, from four equal files."""
     per_warp = max(1, -(-kernel.registers // 8)) * 256
     return device.registers_per_block // 4 // per_warp * 4 * 32
 
 
-def _block(step: Step, kernel: Kernel) -> Dim3:
+def _block(step: Step, kernel: KernelSignature) -> Dim3:
     if step.block is not None:
         return _dim3(step.block)
     if kernel.required_block is not None:
@@ -46,7 +46,7 @@ def _block(step: Step, kernel: Kernel) -> Dim3:
     return _dim3(block)
 
 
-def _check_block(block: Dim3, kernel: Kernel, device: DeviceInfo) -> None:
+def _check_block(block: Dim3, kernel: KernelSignature, device: DeviceInfo) -> None:
     count = block[0] * block[1] * block[2]
     if count > device.max_threads_per_block:
         reason = f"the device allows {device.max_threads_per_block}"
@@ -66,7 +66,7 @@ def _check_block(block: Dim3, kernel: Kernel, device: DeviceInfo) -> None:
     raise InvalidLaunch(f'"block" {list(block)} has {count} threads, but {reason}. Choose a block that fits.')
 
 
-def _cluster(step: Step, kernel: Kernel, device: DeviceInfo) -> Dim3 | None:
+def _cluster(step: Step, kernel: KernelSignature, device: DeviceInfo) -> Dim3 | None:
     cluster = kernel.required_cluster if step.cluster is None else _dim3(step.cluster)
     if cluster is None:
         return None
@@ -80,7 +80,7 @@ def _cluster(step: Step, kernel: Kernel, device: DeviceInfo) -> Dim3 | None:
     return cluster
 
 
-def _shared_bytes(step: Step, kernel: Kernel, device: DeviceInfo) -> int:
+def _shared_bytes(step: Step, kernel: KernelSignature, device: DeviceInfo) -> int:
     if step.shared_bytes is None and kernel.dynamic_shared:
         raise InvalidLaunch(
             f'{kernel.name} uses dynamic shared memory (extern __shared__), so it needs "shared_bytes": '
@@ -95,7 +95,7 @@ def _shared_bytes(step: Step, kernel: Kernel, device: DeviceInfo) -> int:
     return dynamic
 
 
-def bind_geometry(step: Step, kernel: Kernel, device: DeviceInfo) -> Geometry:
+def bind_geometry(step: Step, kernel: KernelSignature, device: DeviceInfo) -> Geometry:
     if (step.grid is None) == (step.threads is None):
         raise InvalidRequest('give either "threads", or "grid" (which counts blocks) with "block".')
     block = _block(step, kernel)

@@ -26,7 +26,7 @@ class Packed(Node, frozen=True):
     pointers: tuple[tuple[int, Address], ...]
 
 
-class TensorMap(Node, frozen=True):
+class TensorMapPlan(Node, frozen=True):
     array: int
     box: tuple[int, ...]
     swizzle: int
@@ -70,8 +70,8 @@ class Converted(Node, frozen=True):
     original: "Array"
 
 
-Source = Staged | Stored | Fill | Range | Random | Converted | Packed | TensorMap | None  # None is zeros
-Parameter = bytes | Address | Packed | TensorMap
+Source = Staged | Stored | Fill | Range | Random | Converted | Packed | TensorMapPlan | None  # None is zeros
+Parameter = bytes | Address | Packed | TensorMapPlan
 
 
 class Array(Node, frozen=True):
@@ -82,7 +82,7 @@ class Array(Node, frozen=True):
     source: Source
 
 
-class Variable(Node, frozen=True):
+class VariableCopy(Node, frozen=True):
     """A module variable and the array that stands for it: copied in first if `given`, and always copied back."""
 
     module: int
@@ -91,7 +91,7 @@ class Variable(Node, frozen=True):
     given: bool
 
 
-class Step(Node, frozen=True):
+class KernelLaunch(Node, frozen=True):
     number: int | None  # its place among the request's steps, if there are steps
     module: int
     symbol: str
@@ -104,21 +104,21 @@ class Step(Node, frozen=True):
 
 
 class Loop(Node, frozen=True):
-    body: "tuple[Step | Loop, ...]"
+    body: "tuple[KernelLaunch | Loop, ...]"
     repeat: int
 
 
-class Module(Node, frozen=True):
+class ModuleUse(Node, frozen=True):
     artifact: str
     fresh: bool  # its variables change, so no other run may use the loaded copy
 
 
-class Run(Node, frozen=True):
+class RunPlan(Node, frozen=True):
     origin: Origin
-    modules: tuple[Module, ...]
+    modules: tuple[ModuleUse, ...]
     arrays: tuple[Array, ...]
     writable: frozenset[int]
-    variables: tuple[Variable, ...]
+    variables: tuple[VariableCopy, ...]
     program: Loop
 
 
@@ -147,8 +147,8 @@ class Download(Node, frozen=True):
 
 
 class Plan(Node, frozen=True):
-    run: Run
-    reference: Run | None
+    run: RunPlan
+    reference: RunPlan | None
     checks: tuple[Check, ...]
     trials: int
     measurement: Measurement | None

@@ -62,7 +62,7 @@ def _untyped_list(value: Value, kind: types.Type) -> bytes:
     return raw
 
 
-class Encoder:
+class ParameterEncoder:
     def __init__(self, table: ArrayTable, device: DeviceInfo, step: int | None) -> None:
         self._table = table
         self._device = device
@@ -125,7 +125,7 @@ class Encoder:
                 case plan.Packed():
                     data[offset : offset + len(encoded.data)] = encoded.data
                     pointers += [(offset + inner, address) for inner, address in encoded.pointers]
-                case plan.TensorMap():
+                case plan.TensorMapPlan():
                     raise Unsupported(f'"{name}" is a tensor map inside a struct. Pass it as a parameter of its own.')
         return plan.Packed(bytes(data), tuple(pointers)) if pointers else bytes(data)
 
@@ -155,7 +155,7 @@ class Encoder:
         return self._compose(members, kind.size)
 
     def _tensor_map(self, spec: requests.TensorMap, kind: types.Type, name: str) -> plan.Parameter:
-        by_value = isinstance(kind, types.TensorMap | types.Untyped) and kind.size == _TENSOR_MAP_BYTES
+        by_value = isinstance(kind, types.TensorMapType | types.Untyped) and kind.size == _TENSOR_MAP_BYTES
         if not by_value and not (isinstance(kind, types.Pointer) and kind.dtype is None):
             raise Unfit(f"is a tensor map, but the parameter is {kind.spelling}, not CUtensorMap.")
         if not self._device.clusters:
@@ -163,7 +163,7 @@ class Encoder:
         index = self._table.entry(spec.array)
         _check_tensor_map(spec, self._table.arrays[index])
         self._table.writable.add(index)
-        encoded = plan.TensorMap(index, tuple(spec.box), spec.swizzle)
+        encoded = plan.TensorMapPlan(index, tuple(spec.box), spec.swizzle)
         if by_value:
             return encoded
         holder = plan.Array(f"{name} (tensor map)", "uint8", (_TENSOR_MAP_BYTES,), _TENSOR_MAP_BYTES, encoded)

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from launchbay.protocol.errors import CompileError
 from launchbay.protocol.results import Dim3
-from launchbay.protocol.signatures import Kernel, Param, Untyped, Variable
+from launchbay.protocol.signatures import KernelSignature, Param, Untyped, VariableSignature
 
 MAGIC = b"\x7fELF"
 
@@ -51,8 +51,8 @@ class CubinInfo(NamedTuple):
     """Kernels and variables are named by their symbols, and have only sizes for types."""
 
     arch: str
-    kernels: tuple[Kernel, ...]
-    variables: tuple[Variable, ...]
+    kernels: tuple[KernelSignature, ...]
+    variables: tuple[VariableSignature, ...]
     stateful: bool  # __constant__ variables count too, since a request can set them
     allocates: bool
     relocatable: bool
@@ -182,7 +182,7 @@ def _attributes(section: _Section | None) -> Iterator[tuple[int, memoryview]]:
             yield code, content[position - 2 : position]
 
 
-def _kernels(symbols: list[_Symbol], sections: dict[str, _Section], reserved_shared: int) -> Iterator[Kernel]:
+def _kernels(symbols: list[_Symbol], sections: dict[str, _Section], reserved_shared: int) -> Iterator[KernelSignature]:
     figures = {}
     for code, value in _attributes(sections.get(".nv.info")):
         if code in (_REGISTERS, _STACK_BYTES):
@@ -198,7 +198,7 @@ def _kernels(symbols: list[_Symbol], sections: dict[str, _Section], reserved_sha
         shared = sections.get(f".nv.shared.{symbol.name}")
         stack = figures.get((_STACK_BYTES, index), 0)
         bounds = _dimensions(by_code.get(_MAX_THREADS))
-        yield Kernel(
+        yield KernelSignature(
             name=symbol.name,
             symbol=symbol.name,
             params=_params(attributes),
@@ -234,7 +234,7 @@ def _untyped(size: int) -> Untyped:
     return Untyped(f"byte[{size}]", size)
 
 
-def _variables(symbols: list[_Symbol], sections: list[_Section]) -> Iterator[Variable]:
+def _variables(symbols: list[_Symbol], sections: list[_Section]) -> Iterator[VariableSignature]:
     """Every variable but the compiler's own literals and tables, and the libraries' constants."""
     for symbol in symbols:
         if symbol.kind not in _OBJECTS or symbol.section >= len(sections):
@@ -244,7 +244,7 @@ def _variables(symbols: list[_Symbol], sections: list[_Section]) -> Iterator[Var
         if space is None or _LITERAL.match(symbol.name) or _in_library(symbol.name):
             continue
         _require(symbol.size <= section.size, "a variable is larger than its section")
-        yield Variable(symbol.name, symbol.name, space, _untyped(symbol.size))
+        yield VariableSignature(symbol.name, symbol.name, space, _untyped(symbol.size))
 
 
 def _in_library(symbol: str) -> bool:

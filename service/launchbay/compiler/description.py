@@ -1,7 +1,17 @@
 """A built module as the API describes it."""
 
 from launchbay.protocol.results import GlobalInfo, KernelInfo, ModuleInfo, ParamInfo
-from launchbay.protocol.signatures import Artifact, Handle, Kernel, Param, Pointer, Record, Repeated, Scalar, TensorMap
+from launchbay.protocol.signatures import (
+    Artifact,
+    Handle,
+    KernelSignature,
+    Param,
+    Pointer,
+    Record,
+    Repeated,
+    Scalar,
+    TensorMapType,
+)
 
 
 def describe(artifact: Artifact, cached: bool) -> ModuleInfo:
@@ -18,7 +28,7 @@ def describe(artifact: Artifact, cached: bool) -> ModuleInfo:
     )
 
 
-def _kernel(kernel: Kernel) -> KernelInfo:
+def _kernel(kernel: KernelSignature) -> KernelInfo:
     params = [_param(param) for param in kernel.params]
     return KernelInfo(kernel.name, kernel.symbol, params, kernel.registers, kernel.shared_bytes, kernel.local_bytes)
 
@@ -34,7 +44,7 @@ def _param(param: Param) -> ParamInfo:
             info.kind, info.dtype = "vector", element.dtype if isinstance(element, Scalar) else None
         case Record():
             info.kind = "struct"
-        case TensorMap():
+        case TensorMapType():
             info.kind = "tensor_map"
         case Handle():
             info.kind = "unsupported"

@@ -7,7 +7,16 @@ import re
 from msgspec.structs import replace
 
 from launchbay.protocol.dtypes import SIZES
-from launchbay.protocol.signatures import Kernel, Param, Pointer, Repeated, Scalar, TensorMap, Type, Untyped
+from launchbay.protocol.signatures import (
+    KernelSignature,
+    Param,
+    Pointer,
+    Repeated,
+    Scalar,
+    TensorMapType,
+    Type,
+    Untyped,
+)
 
 _demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
 _demangle.argtypes = (ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
@@ -109,7 +118,7 @@ def parse_type(text: str, size: int) -> Type:
     return known if known and known.size == size else Untyped(_spell(text), size)
 
 
-def with_signature(kernel: Kernel) -> Kernel:
+def with_signature(kernel: KernelSignature) -> KernelSignature:
     """The kernel with its C++ name and with whatever its symbol says of its parameters' types."""
     params = kernel.params
     texts = parameter_types(kernel.symbol)
@@ -136,7 +145,7 @@ def _known_type(text: str) -> Type | None:
         return Repeated(spelling, element.size * count, element, count)
     if dtype := _dtype(bare):
         return Scalar(spelling, SIZES[dtype], dtype)
-    return TensorMap("CUtensorMap", _TENSOR_MAP_BYTES) if bare == "CUtensorMap_st" else None
+    return TensorMapType("CUtensorMap", _TENSOR_MAP_BYTES) if bare == "CUtensorMap_st" else None
 
 
 def _pointer(spelling: str, pointee: str) -> Pointer:

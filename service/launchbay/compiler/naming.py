@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from launchbay.compiler import mangling
 from launchbay.protocol.errors import UnknownKernel
-from launchbay.protocol.signatures import Artifact, Kernel, Variable
+from launchbay.protocol.signatures import Artifact, KernelSignature, VariableSignature
 
 _MAX_NAME = 4096
 _LISTED = 8
@@ -21,7 +21,7 @@ def is_instance(name: str | None) -> bool:
     return name is not None and "<" in name
 
 
-def find_kernel(artifact: Artifact, name: str | None) -> Kernel:
+def find_kernel(artifact: Artifact, name: str | None) -> KernelSignature:
     """The one kernel that `name` means. None will do where the module has only one."""
     kernels = artifact.kernels
     if name is None:
@@ -47,7 +47,7 @@ def find_kernel(artifact: Artifact, name: str | None) -> Kernel:
 
 
 def unknown_kernel(
-    name: str | None, kernels: Sequence[Kernel], templates: Sequence[str], reason: str = ""
+    name: str | None, kernels: Sequence[KernelSignature], templates: Sequence[str], reason: str = ""
 ) -> UnknownKernel:
     """The error for a name that matches nothing."""
     names = list(dict.fromkeys(kernel.name for kernel in kernels))
@@ -67,7 +67,7 @@ def unknown_kernel(
     return UnknownKernel(detail, kernels=[kernel.signature for kernel in kernels])
 
 
-def find_variable(artifact: Artifact, name: str) -> Variable | None:
+def find_variable(artifact: Artifact, name: str) -> VariableSignature | None:
     """The one variable with this plain, qualified or mangled name."""
     matches = [variable for variable in artifact.variables if name in (variable.name, variable.symbol)]
     matches = matches or [variable for variable in artifact.variables if _ends_with(variable.name, name)]
@@ -86,7 +86,7 @@ def split_parameters(name: str) -> tuple[str, str | None]:
     return name, None
 
 
-def _search(artifact: Artifact, name: str) -> list[Kernel]:
+def _search(artifact: Artifact, name: str) -> list[KernelSignature]:
     """The closest kind of match wins: the full name, then without namespaces, then without template arguments."""
     for asked, symbol in artifact.instances.items():
         if _compact(asked) == _compact(name):
@@ -103,7 +103,7 @@ def _search(artifact: Artifact, name: str) -> list[Kernel]:
     )
 
 
-def _takes(kernel: Kernel, parameters: str) -> bool:
+def _takes(kernel: KernelSignature, parameters: str) -> bool:
     """Whether a parameter list, with or without names, is the kernel's."""
     spellings = [param.type.spelling for param in kernel.params]
     names = {param.name for param in kernel.params}

@@ -40,7 +40,7 @@ class Fault(Exception):
     block: Dim3 | None = None
 
 
-class Module(Protocol):
+class LoadedModule(Protocol):
     def prepare(self, symbol: str, launch: Launch) -> Callable[[], None]:
         """Check a launch, and return a function that starts it each time it is called."""
 
@@ -53,7 +53,7 @@ class Module(Protocol):
 class Device(Protocol):
     def describe(self) -> DeviceInfo: ...
 
-    def load(self, image: bytes) -> Module:
+    def load(self, image: bytes) -> LoadedModule:
         """Load a cubin (CUDA) or PTX text (CPU), with its variables at their initial values."""
 
     def allocate(self, size: int, *, protectable: bool = False) -> int:
@@ -107,5 +107,5 @@ class Gpu(Device, Protocol):
     def elapsed_us(self) -> float:
         """The device's time from `start_clock` to `stop_clock`, after `synchronize`."""
 
-    def occupancy(self, module: Module, symbol: str, launch: Launch) -> float:
+    def occupancy(self, module: LoadedModule, symbol: str, launch: Launch) -> float:
         """The share of a multiprocessor's warps that this launch's blocks can fill."""

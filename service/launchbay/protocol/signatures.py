@@ -57,7 +57,7 @@ class Record(BaseType, frozen=True):
     members: tuple[Member, ...]
 
 
-class TensorMap(BaseType, frozen=True):
+class TensorMapType(BaseType, frozen=True):
     """A CUtensorMap by value."""
 
 
@@ -65,7 +65,7 @@ class Handle(BaseType, frozen=True):
     """A texture or surface object, which no request can supply."""
 
 
-Type = Scalar | Integer | Untyped | Pointer | Repeated | Record | TensorMap | Handle
+Type = Scalar | Integer | Untyped | Pointer | Repeated | Record | TensorMapType | Handle
 
 
 class Param(Struct, frozen=True):
@@ -75,7 +75,7 @@ class Param(Struct, frozen=True):
     type: Type
 
 
-class Kernel(Struct, frozen=True):
+class KernelSignature(Struct, frozen=True):
     name: str  # qualified, with template arguments
     symbol: str
     params: tuple[Param, ...]
@@ -93,7 +93,7 @@ class Kernel(Struct, frozen=True):
         return f"{self.name}({', '.join(f'{param.type.spelling} {param.name}' for param in self.params)})"
 
 
-class Variable(Struct, frozen=True):
+class VariableSignature(Struct, frozen=True):
     name: str
     symbol: str
     space: Literal["constant", "device"]
@@ -109,9 +109,9 @@ class Artifact(Struct, frozen=True):
     options: tuple[str, ...]
     log: str
     diagnostics: tuple[Diagnostic, ...]  # those of severity "warning" with no line become a launch's warnings
-    kernels: tuple[Kernel, ...]
+    kernels: tuple[KernelSignature, ...]
     templates: tuple[str, ...]
-    variables: tuple[Variable, ...]
+    variables: tuple[VariableSignature, ...]
     instances: dict[str, str]  # template instances as they were asked for, to their symbols
     stateful: bool  # has writable variables (function statics too), so every run needs it loaded afresh
     allocates: bool  # calls device malloc or new, whose leaks outlive a launch

@@ -9,7 +9,7 @@ from launchbay.binding import plan
 from launchbay.devices.base import Gpu
 from launchbay.worker.messages import Timings
 from launchbay.worker.resources import Resources
-from launchbay.worker.run import Allowance, Run
+from launchbay.worker.run import DeviceRun, TimeLimit
 
 _FEWEST_SAMPLES = 3
 _FEWEST_STEADY_SAMPLES = 15
@@ -65,7 +65,7 @@ class Stopwatch:
         empty_kernel = self._typical_us([self._tools.prepare("nothing", 1)])
         return min(self._typical_us([]) + _DISPATCH_US, empty_kernel - _SHORTEST_KERNEL_US)
 
-    def measure(self, run: Run, settings: plan.Measurement, allowance: Allowance) -> Timings:
+    def measure(self, run: DeviceRun, settings: plan.Measurement, time_limit: TimeLimit) -> Timings:
         """Leaves the arrays as the last sample left them."""
         overhead = self._overhead_us()
         sweep_bytes = 2 * (self._resources.info.l2_cache_bytes or 0) if settings.cold else 0
@@ -79,12 +79,12 @@ class Stopwatch:
                 run.reset()
                 if sweep_bytes:
                     self._tools.call("evict", sweep_bytes // 16, sweep, sweep_bytes // 16, 1 << 32)
-                allowance.used = 0
-                with allowance:
+                time_limit.used = 0
+                with time_limit:
                     self._time(run.starts())
                     run.settle()
                 samples.append(max(self._gpu.elapsed_us() - overhead, 0.01))
-                run.check_bands(allowance)
+                run.check_bands(time_limit)
                 self._resources.printed.output.take()
         finally:
             self._gpu.free(sweep)

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from dataclasses import dataclass
 
 from launchbay.binding import plan
-from launchbay.devices.base import Device, Module
+from launchbay.devices.base import Device, LoadedModule
 from launchbay.worker.arena import GUARD_BYTES
 from launchbay.worker.link import Link
 from launchbay.worker.segments import upload_file
@@ -18,17 +18,17 @@ _MOST_BUFFERS = 256
 @dataclass(slots=True)
 class _Entry:
     image: bytes
-    loaded: Module | None = None
+    loaded: LoadedModule | None = None
 
 
-class Modules:
+class ModuleCache:
     def __init__(self, device: Device, link: Link) -> None:
         self._device = device
         self._link = link
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
         self._bytes = 0
 
-    def load(self, module: plan.Module) -> Module:
+    def load(self, module: plan.ModuleUse) -> LoadedModule:
         """The caller unloads a fresh module. Any other stays loaded at least until `shrink`."""
         entry = self._entries.get(module.artifact)
         if entry is None:
@@ -53,7 +53,7 @@ class Modules:
                 entry.loaded.unload()
 
 
-class Buffers:
+class BufferCache:
     """Each copy is in read-only pages, with a read-only margin on both sides, so no kernel can change it."""
 
     def __init__(self, device: Device, link: Link, capacity: int) -> None:

@@ -11,7 +11,7 @@ from launchbay.worker.resources import Resources
 from launchbay.worker.tools import FORMATS
 
 
-class Vault:
+class ProtectedArrays:
     """What a job uses more than once, in pages that kernels cannot change: inputs to restore, and expected values."""
 
     def __init__(self, device: Device) -> None:
@@ -19,7 +19,7 @@ class Vault:
         self.addresses: dict[Hashable, int] = {}
         self.reference_timings: Timings | None = None
 
-    def deposit(self, key: Hashable, source: int, size: int, access: Access) -> None:
+    def store(self, key: Hashable, source: int, size: int, access: Access) -> None:
         address = self.addresses[key] = self._device.allocate(size, protectable=True)
         self._device.copy(address, source, size)
         self._device.protect(address, access)
@@ -30,24 +30,26 @@ class Vault:
 
 
 class Contents:
-    """One trial's inputs. With a `vault`, each is made once and copied from there afterwards."""
+    """One trial's inputs. With `protected`, each is made once and copied from there afterwards."""
 
-    def __init__(self, resources: Resources, segments: Sequence[int], trial: int, vault: Vault | None) -> None:
+    def __init__(
+        self, resources: Resources, segments: Sequence[int], trial: int, protected: ProtectedArrays | None
+    ) -> None:
         self._resources = resources
         self._device = resources.device
         self._segments = segments
         self.trial = trial
-        self._vault = vault
+        self._protected = protected
 
     def restore(self, array: plan.Array, address: int) -> None:
-        if self._vault is None or array.source is None or isinstance(array.source, plan.Stored) or not array.size:
+        if self._protected is None or array.source is None or isinstance(array.source, plan.Stored) or not array.size:
             return self.make(array, address)
         key = "input", self.trial, array
-        if key in self._vault.addresses:
-            self._device.copy(address, self._vault.addresses[key], array.size)
+        if key in self._protected.addresses:
+            self._device.copy(address, self._protected.addresses[key], array.size)
         else:
             self.make(array, address)
-            self._vault.deposit(key, address, array.size, "read")
+            self._protected.store(key, address, array.size, "read")
 
     def make(self, array: plan.Array, address: int) -> None:
         if not array.size:
@@ -78,7 +80,7 @@ def encode(value: plan.Parameter, device: Device, arrays: Sequence[plan.Array], 
         return (addresses[value.array] + value.offset).to_bytes(8, "little")
     if isinstance(value, bytes):
         return value
-    if isinstance(value, plan.TensorMap):
+    if isinstance(value, plan.TensorMapPlan):
         array = arrays[value.array]
         return cast(Gpu, device).tensor_map(addresses[value.array], array.dtype, array.shape, value.box, value.swizzle)
     data = bytearray(value.data)

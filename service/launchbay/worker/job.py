@@ -12,26 +12,26 @@ from launchbay.protocol.errors import LaunchbayError, blame
 from launchbay.protocol.results import Comparison, Notice, Verification
 from launchbay.worker.benchmark import Stopwatch
 from launchbay.worker.comparison import Comparer, Operand
-from launchbay.worker.contents import Contents, Vault
+from launchbay.worker.contents import Contents, ProtectedArrays
 from launchbay.worker.messages import Done, Job, Timings
 from launchbay.worker.printed import MAX_PRINTED_BYTES
 from launchbay.worker.resources import Resources
-from launchbay.worker.run import Allowance, Run
-from launchbay.worker.shelf import Shelf
+from launchbay.worker.run import DeviceRun, TimeLimit
+from launchbay.worker.run_cache import RunCache
 
 
 class Execution:
     """After a Fault nothing is cleaned up until `close`, which a worker that has lost its device never calls."""
 
-    def __init__(self, resources: Resources, shelf: Shelf, job: Job, vault: Vault | None) -> None:
+    def __init__(self, resources: Resources, run_cache: RunCache, job: Job, protected: ProtectedArrays | None) -> None:
         self._resources = resources
         self._device = resources.device
-        self._shelf = shelf
+        self._run_cache = run_cache
         self._job = job
         self._plan = job.plan
-        self._vault = vault
-        self._allowances: dict[plan.Origin, Allowance] = {}
-        self._runs: list[Run] = []
+        self._protected = protected
+        self._time_limits: dict[plan.Origin, TimeLimit] = {}
+        self._runs: list[DeviceRun] = []
         self._warnings: dict[tuple[str, str], Notice] = {}
         self.origin: plan.Origin = "kernel"
 
@@ -39,17 +39,17 @@ class Execution:
     def borrowed(self) -> bool:
         return any(run.borrowed for run in self._runs)
 
-    def _allowance(self, origin: plan.Origin) -> Allowance:
-        if origin not in self._allowances:
-            self._allowances[origin] = Allowance(self._resources, self._job.serial, origin, self._plan.timeout)
-        return self._allowances[origin]
+    def _time_limit(self, origin: plan.Origin) -> TimeLimit:
+        if origin not in self._time_limits:
+            self._time_limits[origin] = TimeLimit(self._resources, self._job.serial, origin, self._plan.timeout)
+        return self._time_limits[origin]
 
-    def _execute(self, spec: plan.Run, contents: Contents) -> Run:
+    def _execute(self, spec: plan.RunPlan, contents: Contents) -> DeviceRun:
         self.origin = spec.origin
         try:
-            self._runs.append(run := self._shelf.take(spec, borrow=self._job.borrow))
+            self._runs.append(run := self._run_cache.take(spec, borrow=self._job.borrow))
             run.contents = contents
-            run.execute(self._allowance(spec.origin))
+            run.execute(self._time_limit(spec.origin))
         except LaunchbayError as error:
             raise blame(error, spec.origin) from None
         return run
@@ -58,36 +58,36 @@ class Execution:
         run = self._runs.pop()
         if self._plan.checks:
             run.scrub()
-        self._shelf.put(run)
+        self._run_cache.put(run)
 
     def close(self) -> None:
         while self._runs:
             self._close_last()
 
-    def _measure(self, run: Run) -> Timings:
+    def _measure(self, run: DeviceRun) -> Timings:
         assert self._plan.measurement is not None
-        return Stopwatch(self._resources).measure(run, self._plan.measurement, self._allowance(run.spec.origin))
+        return Stopwatch(self._resources).measure(run, self._plan.measurement, self._time_limit(run.spec.origin))
 
     def perform(self) -> Done:
         for trial in range(self._plan.trials):
             self.close()
             last = trial == self._plan.trials - 1
-            contents = Contents(self._resources, self._job.segments, trial, self._vault if last else None)
+            contents = Contents(self._resources, self._job.segments, trial, self._protected if last else None)
             run = self._execute(self._plan.run, contents)
             stdout, cut = self._resources.printed.output.take()
-            run_ms = 1000 * self._allowances["kernel"].used / (trial + 1)
-            verification = self._verify(run, contents, self._vault if last else None)
+            run_ms = 1000 * self._time_limits["kernel"].used / (trial + 1)
+            verification = self._verify(run, contents, self._protected if last else None)
             if verification and not verification.passed:
                 break
         timings = None
         passed = verification is None or verification.passed
         if self._plan.measurement and (passed or self._job.session is None):
-            if self._plan.reference and self._vault and self._vault.reference_timings is None:
-                self.run_reference(contents, self._vault)  # no comparison has timed it
+            if self._plan.reference and self._protected and self._protected.reference_timings is None:
+                self.run_reference(contents, self._protected)  # no comparison has timed it
                 self._close_last()
             timings = self._measure(run)
             if passed:
-                verification = self._verify(run, contents, self._vault)
+                verification = self._verify(run, contents, self._protected)
         for download in self._plan.downloads:
             if size := run.spec.arrays[download.array].size:
                 segment = self._job.segments[download.place.segment]
@@ -97,23 +97,23 @@ class Execution:
             self._warn(
                 "stdout_truncated", "", f"only the first {MAX_PRINTED_BYTES} bytes of printed output are returned."
             )
-        reference_timings = self._vault.reference_timings if self._vault else None
+        reference_timings = self._protected.reference_timings if self._protected else None
         return Done(stdout, list(self._warnings.values()), run_ms, trial, verification, timings, reference_timings)
 
     def _warn(self, code: str, subject: str, message: str) -> None:
         self._warnings[code, subject] = Notice(code, message)
 
-    def _verify(self, run: Run, contents: Contents, vault: Vault | None) -> Verification | None:
+    def _verify(self, run: DeviceRun, contents: Contents, protected: ProtectedArrays | None) -> Verification | None:
         if not self._plan.checks:
             return None
         comparer = Comparer(self._resources)
         reports: dict[str, Comparison] = {}
-        reference = _LazyReference(self, contents, vault)
+        reference = _LazyReference(self, contents, protected)
         for check in self._plan.checks:
             if check.array in run.borrowed and check.expected == run.spec.arrays[check.array]:
                 continue  # read-only pages cannot have changed
             got = Operand(run.spec.arrays[check.array], run.addresses[check.array])
-            with self._expected(check, contents, vault, reference) as expected:
+            with self._expected(check, contents, protected, reference) as expected:
                 report, zeros_pass = comparer.compare(got, expected, check)
             name = got.array.name
             # An array may have two checks, "expect" and the reference. The first that fails is reported.
@@ -131,18 +131,18 @@ class Execution:
         trial = contents.trial if self._plan.trials > 1 else None
         return Verification(all(report.passed for report in reports.values()), reports, trial)
 
-    def run_reference(self, contents: Contents, vault: Vault | None) -> Run:
+    def run_reference(self, contents: Contents, protected: ProtectedArrays | None) -> DeviceRun:
         assert self._plan.reference is not None
         run = self._execute(self._plan.reference, contents)
-        if vault is not None and vault.reference_timings is None:
-            vault.reference_timings = self._measure(run)
+        if protected is not None and protected.reference_timings is None:
+            protected.reference_timings = self._measure(run)
         self._resources.printed.output.take()
         self.origin = "kernel"
         return run
 
     @contextmanager
     def _expected(
-        self, check: plan.Check, contents: Contents, vault: Vault | None, reference: "_LazyReference"
+        self, check: plan.Check, contents: Contents, protected: ProtectedArrays | None, reference: "_LazyReference"
     ) -> Iterator[Operand]:
         if isinstance(check.expected, int):
             assert self._plan.reference is not None
@@ -151,8 +151,8 @@ class Execution:
             array = check.expected
         key = "expected", contents.trial, isinstance(check.expected, int), array
         with ExitStack() as cleanup:
-            if vault is not None and key in vault.addresses:
-                address = vault.addresses[key]
+            if protected is not None and key in protected.addresses:
+                address = protected.addresses[key]
                 self._device.protect(address, "read")
                 cleanup.callback(self._device.protect, address, "none")
             elif isinstance(check.expected, int):
@@ -163,17 +163,17 @@ class Execution:
                 cleanup.callback(self._device.zero, address, array.size)
                 (contents.make if check.role == "asked" else contents.restore)(array, address)
             secret = check.role == "asked" or isinstance(check.expected, int)
-            if vault is not None and secret and key not in vault.addresses:
-                vault.deposit(key, address, array.size, "none")
+            if protected is not None and secret and key not in protected.addresses:
+                protected.store(key, address, array.size, "none")
             yield Operand(array, address)
 
 
 class _LazyReference:
     """Runs the reference when the first of its arrays is needed, which for a later variant is never."""
 
-    def __init__(self, execution: Execution, contents: Contents, vault: Vault | None) -> None:
-        self._start = partial(execution.run_reference, contents, vault)
-        self.run: Run | None = None
+    def __init__(self, execution: Execution, contents: Contents, protected: ProtectedArrays | None) -> None:
+        self._start = partial(execution.run_reference, contents, protected)
+        self.run: DeviceRun | None = None
 
     def address(self, index: int) -> int:
         self.run = self.run or self._start()

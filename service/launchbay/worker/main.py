@@ -12,13 +12,13 @@ from launchbay.log import log
 from launchbay.protocol.errors import KernelFault, LaunchbayError, OutOfMemory, Unavailable, blame
 from launchbay.worker import messages
 from launchbay.worker.confinement import confine_tool, confine_worker
-from launchbay.worker.contents import Vault
+from launchbay.worker.contents import ProtectedArrays
 from launchbay.worker.job import Execution
 from launchbay.worker.link import Link
 from launchbay.worker.printed import Printed
 from launchbay.worker.resources import Resources
 from launchbay.worker.run import locate, whereabouts
-from launchbay.worker.shelf import Shelf
+from launchbay.worker.run_cache import RunCache
 
 
 def _open_device(id: str, *, pooled: bool) -> tuple[Device, messages.Opened]:
@@ -51,8 +51,8 @@ class Worker:
     def __init__(self, link: Link, resources: Resources) -> None:
         self._link = link
         self._resources = resources
-        self._shelf = Shelf(resources)
-        self._sessions: dict[int, Vault] = {}
+        self._run_cache = RunCache(resources)
+        self._sessions: dict[int, ProtectedArrays] = {}
 
     def serve(self) -> None:
         self._warm_up()
@@ -82,7 +82,7 @@ class Worker:
         device.synchronize()
 
     def _trim(self, *, buffers: bool) -> None:
-        self._shelf.clear()
+        self._run_cache.clear()
         self._resources.buffers.shrink(empty=buffers)
         self._resources.device.trim()
         self._link.send(messages.Status(self._resources.device.describe().free_memory_bytes))
@@ -90,12 +90,12 @@ class Worker:
     def _run(self, job: messages.Job) -> None:
         resources = self._resources
         resources.publish(job.serial)
-        vault = None
+        protected = None
         if job.session is not None:
-            vault = self._sessions.setdefault(job.session, Vault(resources.device))
+            protected = self._sessions.setdefault(job.session, ProtectedArrays(resources.device))
         elif job.plan.measurement is not None:
-            vault = Vault(resources.device)
-        execution = Execution(resources, self._shelf, job, vault)
+            protected = ProtectedArrays(resources.device)
+        execution = Execution(resources, self._run_cache, job, protected)
         answer: messages.Done | messages.Failed
         try:
             answer = execution.perform()
@@ -103,8 +103,8 @@ class Worker:
             answer = messages.Failed(self._explain(fault, execution).problem(), fault.fatal, execution.borrowed)
         except LaunchbayError as error:
             answer = messages.Failed(error.problem(), False, execution.borrowed and error.code == "out_of_bounds")
-            if isinstance(error, OutOfMemory) and vault is not None:
-                vault.close()
+            if isinstance(error, OutOfMemory) and protected is not None:
+                protected.close()
         self._link.send(answer)
         if isinstance(answer, messages.Failed):
             if answer.fatal:
@@ -112,10 +112,10 @@ class Worker:
             resources.device.synchronize()
             resources.printed.output.take()
         execution.close()
-        if vault is not None and job.session is None:
-            vault.close()
+        if protected is not None and job.session is None:
+            protected.close()
         if isinstance(answer, messages.Failed) or resources.modules.overfull:
-            self._shelf.clear()
+            self._run_cache.clear()
             resources.modules.shrink()
         resources.buffers.shrink()
 

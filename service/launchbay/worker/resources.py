@@ -7,7 +7,7 @@ from launchbay.devices.base import Device
 from launchbay.protocol.results import DeviceInfo
 from launchbay.worker import messages
 from launchbay.worker.arena import Guards
-from launchbay.worker.caches import Buffers, Modules
+from launchbay.worker.caches import BufferCache, ModuleCache
 from launchbay.worker.host import HostMemory
 from launchbay.worker.link import Link
 from launchbay.worker.printed import Printed
@@ -26,8 +26,8 @@ class Resources:
         self.tools = Tools(device.load(link.image(messages.TOOLS)), info.backend)
         self.guards = Guards(device) if guarded else None
         self.segments = Segments(device, link)
-        self.modules = Modules(device, link)
-        self.buffers = Buffers(device, link, info.memory_bytes // _BUFFER_SHARE)
+        self.modules = ModuleCache(device, link)
+        self.buffers = BufferCache(device, link, info.memory_bytes // _BUFFER_SHARE)
         self.status = HostMemory(link.status_fd, messages.STATUS_BYTES, populate=True)
         self.step_marker = self.status.address + messages.PAGE_BYTES
         device.pin(self.step_marker, messages.PAGE_BYTES)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from launchbay.binding import plan
-from launchbay.devices.base import Fault, Launch, Module
+from launchbay.devices.base import Fault, Launch, LoadedModule
 from launchbay.protocol.dtypes import SIZES
 from launchbay.protocol.errors import LaunchbayError, OutOfBounds, blame
 from launchbay.worker.arena import GUARD_BYTES, Arena
@@ -16,7 +16,7 @@ _SMALLEST_BORROWED = 8 << 20  # copying less takes a few microseconds
 _SMALLEST_UNTIMED_SETUP = 16 << 20
 
 
-class Allowance:
+class TimeLimit:
     """The device time that is left to one origin. The scheduler ends a worker that runs past the published deadline."""
 
     def __init__(self, resources: Resources, serial: int, origin: plan.Origin, seconds: float) -> None:
@@ -37,19 +37,19 @@ class Allowance:
             raise timed_out(self._seconds, self._origin, self._resources.step)
 
 
-def _steps(loop: plan.Loop, *, repeated: bool) -> Iterator[plan.Step]:
+def _steps(loop: plan.Loop, *, repeated: bool) -> Iterator[plan.KernelLaunch]:
     for _ in range(loop.repeat if repeated else 1):
         for item in loop.body:
-            if isinstance(item, plan.Step):
+            if isinstance(item, plan.KernelLaunch):
                 yield item
             else:
                 yield from _steps(item, repeated=repeated)
 
 
-class Run:
+class DeviceRun:
     contents: Contents  # set for each execution
 
-    def __init__(self, resources: Resources, spec: plan.Run, *, borrow: bool) -> None:
+    def __init__(self, resources: Resources, spec: plan.RunPlan, *, borrow: bool) -> None:
         self.spec = spec
         self._resources = resources
         self._device = resources.device
@@ -67,11 +67,11 @@ class Run:
         self.fresh = any(module.fresh for module in spec.modules)
         self._arena = Arena(self._device, resources.guards, sizes)
         self.addresses = [self.borrowed.get(index, address) for index, address in enumerate(self._arena.addresses)]
-        self.modules: list[Module] = []
+        self.modules: list[LoadedModule] = []
         self.launches: dict[int | None, Launch] = {}
         self._starts: dict[int | None, Callable[[], None]] = {}
 
-    def steps(self, *, repeated: bool = True) -> Iterator[plan.Step]:
+    def steps(self, *, repeated: bool = True) -> Iterator[plan.KernelLaunch]:
         return _steps(self.spec.program, repeated=repeated)
 
     def starts(self) -> Iterator[Callable[[], None]]:
@@ -84,7 +84,7 @@ class Run:
             self._load()
         self._arena.arm()
         for index, array in enumerate(self.spec.arrays):
-            if isinstance(array.source, plan.Packed | plan.TensorMap):
+            if isinstance(array.source, plan.Packed | plan.TensorMapPlan):
                 upload_bytes(self._device, self.addresses[index], self._encode(array.source))
             elif index not in self.borrowed:
                 self.contents.restore(array, self.addresses[index])
@@ -97,10 +97,10 @@ class Run:
     def _encode(self, value: plan.Parameter) -> bytes:
         return encode(value, self._device, self.spec.arrays, self.addresses)
 
-    def _home(self, variable: plan.Variable) -> int:
+    def _home(self, variable: plan.VariableCopy) -> int:
         return self.modules[variable.module].variable(variable.symbol)
 
-    def _size(self, variable: plan.Variable) -> int:
+    def _size(self, variable: plan.VariableCopy) -> int:
         return self.spec.arrays[variable.array].size
 
     def _load(self) -> None:
@@ -125,12 +125,12 @@ class Run:
                 module.unload()
         self.modules = []
 
-    def execute(self, allowance: Allowance) -> None:
+    def execute(self, time_limit: TimeLimit) -> None:
         """Run the program from the request's values, and check the guard bands."""
         self.reset()
         number = None
         try:
-            with allowance:
+            with time_limit:
                 try:
                     for step in self.steps():
                         if (number := step.number) is not None:
@@ -144,7 +144,7 @@ class Run:
             raise
         except LaunchbayError as error:
             raise blame(error, self.spec.origin, number) from None
-        self.check_bands(allowance)
+        self.check_bands(time_limit)
 
     def settle(self) -> None:
         """Wait for the launches, and fetch the module variables and the guard bands."""
@@ -153,21 +153,21 @@ class Run:
         self._arena.read_bands()
         self._device.synchronize()
 
-    def check_bands(self, allowance: Allowance) -> None:
+    def check_bands(self, time_limit: TimeLimit) -> None:
         hit = self._arena.first_hit()
         if hit is not None:
-            step, hit = self._find_culprit(allowance) or (None, hit)
+            step, hit = self._find_culprit(time_limit) or (None, hit)
             unplaced = OutOfBounds(f"the {self.spec.origin} wrote outside its arrays.", argument=None, index=None)
             raise self._outside(hit, step, None) or blame(unplaced, self.spec.origin, step)
 
-    def _find_culprit(self, allowance: Allowance) -> tuple[int | None, int] | None:
+    def _find_culprit(self, time_limit: TimeLimit) -> tuple[int | None, int] | None:
         """Run the steps again one by one, for as long as a second allows, to see which first touches a band."""
         if None in self._starts:
             return None
         self.reset()
-        allowance.used = 0
+        time_limit.used = 0
         give_up = time.monotonic() + 1
-        with allowance:
+        with time_limit:
             for step in self.steps():
                 self._starts[step.number]()
                 self.settle()

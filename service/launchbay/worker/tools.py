@@ -7,7 +7,7 @@ from math import prod
 import ml_dtypes
 
 from launchbay.binding import plan
-from launchbay.devices.base import Launch, Module
+from launchbay.devices.base import Launch, LoadedModule
 from launchbay.protocol.dtypes import COMPONENTS, DTYPES, FLOATS, SIZES
 from launchbay.worker.messages import TOOL_PREFIX
 
@@ -38,7 +38,7 @@ def _param(value: int | float | bytes) -> bytes:
 
 
 class Tools:
-    def __init__(self, module: Module, backend: str) -> None:
+    def __init__(self, module: LoadedModule, backend: str) -> None:
         self._most_blocks = _MOST_BLOCKS[backend]
         self._module = module
 

@@ -7,7 +7,7 @@ import pytest
 from launchbay.compiler.naming import find_kernel, find_variable
 from launchbay.compiler.source import dwarf
 from launchbay.protocol.errors import UnknownKernel
-from launchbay.protocol.signatures import Handle, Pointer, Record, Repeated, Scalar, TensorMap, Untyped
+from launchbay.protocol.signatures import Handle, Pointer, Record, Repeated, Scalar, TensorMapType, Untyped
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_types(build):
     pointers = [(one.dtype, one.const) for one in (b, e, p, rows)]
     assert pointers == [("bfloat16", True), ("float8_e4m3fn", False), (None, False), ("float32", True)]
     assert [(one.element.dtype, one.count) for one in (v, c)] == [("float32", 3), ("float64", 2)]
-    assert isinstance(tensor_map, TensorMap) and isinstance(t, Handle)
+    assert isinstance(tensor_map, TensorMapType) and isinstance(t, Handle)
 
 
 def test_struct_layouts(build):

@@ -21,7 +21,7 @@ from launchbay.compiler.source.program import Program
 from launchbay.compiler.source.pruning import Pruning
 from launchbay.compiler.source.text import words
 from launchbay.compiler.source.translation import TYPE_PROBE
-from launchbay.protocol.signatures import Kernel, Param, Pointer, Scalar, Type, Untyped, Variable
+from launchbay.protocol.signatures import KernelSignature, Param, Pointer, Scalar, Type, Untyped, VariableSignature
 
 _LIBRARY = re.compile(r"(cub|thrust|cuda|cooperative_groups)::|precalc_xorwow|mrg32k3a|__cr_")
 _ENTRY_OR_LINE = re.compile(r"\.entry ([\w$]+)\(|\.loc\s+(\d+) (\d+)")
@@ -91,7 +91,9 @@ class Interface:
         self._places = _places(output.ptx)
         self._open: set[str] = set()  # the symbols about which there is more to learn
 
-    def describe(self, info: CubinInfo, debug_build: Callable[[], bytes]) -> tuple[list[Kernel], list[Variable]]:
+    def describe(
+        self, info: CubinInfo, debug_build: Callable[[], bytes]
+    ) -> tuple[list[KernelSignature], list[VariableSignature]]:
         dynamic = ptx.dynamic_shared_users(self._ptx)
         blank = ptx.blank_constants(self._ptx)
         kernels = [
@@ -116,7 +118,7 @@ class Interface:
         name = mangling.name_of(symbol)
         return not _LIBRARY.match(name) or self._program.declares(_base_name(name))
 
-    def _kernel(self, kernel: Kernel) -> Kernel:
+    def _kernel(self, kernel: KernelSignature) -> KernelSignature:
         name = mangling.name_of(kernel.symbol)
         probed = self._types.get(kernel.symbol)
         texts = mangling.parameter_types(probed.removesuffix("vv") if probed else kernel.symbol)
@@ -136,7 +138,7 @@ class Interface:
         may_be_handle = isinstance(found, Scalar) and found.dtype == "uint64"
         return isinstance(found, Untyped) or (may_be_handle and not dwarf.HANDLES.isdisjoint(self._pruning.words))
 
-    def _parameter_names(self, kernel: Kernel, name: str) -> tuple[str, ...] | None:
+    def _parameter_names(self, kernel: KernelSignature, name: str) -> tuple[str, ...] | None:
         """The names in the definition that the kernel was compiled from, unless the preprocessor may change them."""
         if not kernel.params:
             return ()
@@ -146,7 +148,7 @@ class Interface:
         names = _plain_names(found[0], self._program.macros) if len(found) == 1 else None
         return names if names is not None and len(names) == len(kernel.params) else None
 
-    def _variable(self, variable: Variable) -> Variable | None:
+    def _variable(self, variable: VariableSignature) -> VariableSignature | None:
         """None for a constant: the compiler folds its value into the code, so setting it would do nothing."""
         variable = replace(variable, name=mangling.name_of(variable.symbol))
         probed = _PROBED_VARIABLE.fullmatch(mangling.demangle(self._types.get(variable.symbol, "")))
@@ -215,11 +217,11 @@ def _parameters(names: tuple[str, ...] | list[str], types: list[Type]) -> tuple[
     return tuple(params)
 
 
-def _with_parameters(kernel: Kernel, declared: list[tuple[str, Type]] | None) -> Kernel:
+def _with_parameters(kernel: KernelSignature, declared: list[tuple[str, Type]] | None) -> KernelSignature:
     if declared is None or [found.size for _, found in declared] != [param.type.size for param in kernel.params]:
         return kernel
     return replace(kernel, params=_parameters([name for name, _ in declared], [found for _, found in declared]))
 
 
-def _with_type(variable: Variable, found: Type | None) -> Variable:
+def _with_type(variable: VariableSignature, found: Type | None) -> VariableSignature:
     return replace(variable, type=found) if found and found.size == variable.type.size else variable

@@ -10,7 +10,7 @@ import cupy
 from cuda.bindings import driver
 from msgspec.structs import replace
 
-from launchbay.devices.base import Access, Launch, Module
+from launchbay.devices.base import Access, Launch, LoadedModule
 from launchbay.devices.cuda.memory import Memory
 from launchbay.devices.cuda.module import STREAM, CudaModule
 from launchbay.devices.cuda.status import call
@@ -163,7 +163,7 @@ class CudaDevice:
     def elapsed_us(self) -> float:
         return 1000 * float(call(driver.cuEventElapsedTime(*self._events)))
 
-    def occupancy(self, module: Module, symbol: str, launch: Launch) -> float:
+    def occupancy(self, module: LoadedModule, symbol: str, launch: Launch) -> float:
         assert isinstance(module, CudaModule)
         threads = -(-prod(launch.block) // 32) * 32
         return module.resident_blocks(symbol, launch) * threads / self._attribute("MAX_THREADS_PER_MULTIPROCESSOR")

@@ -5,29 +5,29 @@ from collections.abc import Hashable
 
 from launchbay.binding import plan
 from launchbay.worker.resources import Resources
-from launchbay.worker.run import Run
+from launchbay.worker.run import DeviceRun
 
 _MOST_RUNS = 16
 _LARGEST_BYTES = 1 << 20
 
 
-def _key(spec: plan.Run) -> Hashable:
+def _key(spec: plan.RunPlan) -> Hashable:
     return spec.modules, spec.program, *[(array.dtype, array.shape) for array in spec.arrays]
 
 
-class Shelf:
+class RunCache:
     def __init__(self, resources: Resources) -> None:
         self._resources = resources
-        self._runs: OrderedDict[Hashable, Run] = OrderedDict()
+        self._runs: OrderedDict[Hashable, DeviceRun] = OrderedDict()
 
-    def take(self, spec: plan.Run, *, borrow: bool) -> Run:
+    def take(self, spec: plan.RunPlan, *, borrow: bool) -> DeviceRun:
         run = self._runs.pop(_key(spec), None)
         if run is None:
-            return Run(self._resources, spec, borrow=borrow)
+            return DeviceRun(self._resources, spec, borrow=borrow)
         run.spec = spec
         return run
 
-    def put(self, run: Run) -> None:
+    def put(self, run: DeviceRun) -> None:
         """For a run that has been executed."""
         key = _key(run.spec)
         if run.fresh or run.borrowed or run.size > _LARGEST_BYTES or key in self._runs:

@@ -4,24 +4,24 @@ from collections.abc import Mapping
 from math import prod
 
 from launchbay.binding import plan
+from launchbay.binding.calls import Call, CallTree, Sequence
 from launchbay.binding.geometry import bind_geometry
 from launchbay.binding.inputs import NOT_ARRAYS, Inputs
 from launchbay.binding.numbers import Unfit
-from launchbay.binding.outline import Call, Outline, Sequence
 from launchbay.binding.table import ArrayTable
-from launchbay.binding.values import Encoder
+from launchbay.binding.values import ParameterEncoder
 from launchbay.compiler.naming import find_kernel, find_variable
 from launchbay.protocol import signatures as types
 from launchbay.protocol.dtypes import COMPONENTS, SIZES
 from launchbay.protocol.errors import ArgumentMismatch, InvalidRequest, LaunchbayError, blame
 from launchbay.protocol.requests import Value, brief, suggest
 from launchbay.protocol.results import DeviceInfo
-from launchbay.protocol.signatures import Artifact, Kernel
+from launchbay.protocol.signatures import Artifact, KernelSignature
 
 Args = dict[str, Value | None] | list[Value | None] | None
 
 
-def assign(kernel: Kernel, names: list[str], args: Args, named: Mapping[str, Value]) -> list[Value | None]:
+def assign(kernel: KernelSignature, names: list[str], args: Args, named: Mapping[str, Value]) -> list[Value | None]:
     """The value for each parameter. `names` are what the request calls them."""
 
     def refuse(argument: str | None, detail: str) -> ArgumentMismatch:
@@ -55,50 +55,50 @@ def _as_array(kind: types.Type) -> tuple[str | None, tuple[int, ...]]:
     return None, ()
 
 
-class BoundProgram:
+class ProgramBinder:
     def __init__(
         self,
-        outline: Outline,
+        tree: CallTree,
         artifacts: list[Artifact],
         inputs: Inputs,
         named: Mapping[str, Value],
         device: DeviceInfo,
     ) -> None:
-        self.outline = outline
+        self.tree = tree
         self.artifacts = artifacts
-        self.table = ArrayTable(inputs, named, reference=outline.origin == "reference")
-        self.kernels: list[Kernel] = []
-        self.steps: list[plan.Step] = []
+        self.table = ArrayTable(inputs, named, reference=tree.origin == "reference")
+        self.kernels: list[KernelSignature] = []
+        self.steps: list[plan.KernelLaunch] = []
         self._device = device
-        self._variables: list[plan.Variable] = []
-        for call in outline.calls:
+        self._variables: list[plan.VariableCopy] = []
+        for call in tree.calls:
             try:
                 self.kernels.append(find_kernel(artifacts[call.module], call.step.kernel))
             except LaunchbayError as error:
-                raise blame(error, outline.origin, call.number) from None
+                raise blame(error, tree.origin, call.number) from None
 
     def names(self, call: int = 0) -> list[str]:
         return [param.name for param in self.kernels[call].params]
 
     def bind(self, inherited: tuple[list[str], Args] | None = None) -> None:
         """`inherited` replaces the parameter names and the arguments of a program that is one kernel."""
-        for index, call in enumerate(self.outline.calls):
+        for index, call in enumerate(self.tree.calls):
             try:
                 self._bind_call(call, self.kernels[index], *(inherited or (self.names(index), call.step.args)))
             except LaunchbayError as error:
-                raise blame(error, self.outline.origin, call.number) from None
-        for name, value in (self.outline.program.globals or {}).items():
+                raise blame(error, self.tree.origin, call.number) from None
+        for name, value in (self.tree.program.globals or {}).items():
             try:
                 self._bind_variable(name, value)
             except Unfit as error:
-                raise InvalidRequest(f'"globals.{name}" {error}', origin=self.outline.origin) from None
+                raise InvalidRequest(f'"globals.{name}" {error}', origin=self.tree.origin) from None
 
-    def _bind_call(self, call: Call, kernel: Kernel, names: list[str], args: Args) -> None:
+    def _bind_call(self, call: Call, kernel: KernelSignature, names: list[str], args: Args) -> None:
         for name in args.keys() - names if isinstance(args, dict) else ():
             if self._declarations(name):
                 detail = f'"{name}" is a module variable, and no parameter of {kernel.signature}. Set it in "globals".'
                 raise ArgumentMismatch(detail, argument=name, signature=kernel.signature)
-        encoder = Encoder(self.table, self._device, call.number)
+        encoder = ParameterEncoder(self.table, self._device, call.number)
         params = []
         for param, name, value in zip(kernel.params, names, assign(kernel, names, args, self.table.named), strict=True):
             try:
@@ -107,9 +107,9 @@ class BoundProgram:
                 detail = f'argument "{name}" of {kernel.signature} {error}'
                 raise ArgumentMismatch(detail, argument=name, signature=kernel.signature) from None
         geometry = bind_geometry(call.step, kernel, self._device)
-        self.steps.append(plan.Step(call.number, call.module, kernel.symbol, *geometry, tuple(params)))
+        self.steps.append(plan.KernelLaunch(call.number, call.module, kernel.symbol, *geometry, tuple(params)))
 
-    def _declarations(self, name: str) -> list[tuple[int, types.Variable]]:
+    def _declarations(self, name: str) -> list[tuple[int, types.VariableSignature]]:
         found = [(index, find_variable(artifact, name)) for index, artifact in enumerate(self.artifacts)]
         return [(index, variable) for index, variable in found if variable is not None]
 
@@ -124,7 +124,7 @@ class BoundProgram:
         for module, variable in declarations:
             if array.size > variable.type.size:
                 raise Unfit(f"has {array.size} bytes, but {variable.type.spelling} has {variable.type.size}.")
-            self._variables.append(plan.Variable(module, variable.symbol, len(self.table.arrays), given=True))
+            self._variables.append(plan.VariableCopy(module, variable.symbol, len(self.table.arrays), given=True))
         self.table.add(array)
 
     def _variable_content(self, name: str, value: Value | None, kind: types.Type) -> plan.Array:
@@ -139,7 +139,9 @@ class BoundProgram:
             if dtype and len(array.shape) == len(shape) > 1 and array.shape[1:] != shape[1:]:
                 raise Unfit(f"has the shape {list(array.shape)}, but the variable is {kind.spelling}.")
             return array
-        encoded = Encoder(self.table, self._device, None).encode(value, kind, f"*{name}" if kind.size == 8 else name)
+        encoded = ParameterEncoder(self.table, self._device, None).encode(
+            value, kind, f"*{name}" if kind.size == 8 else name
+        )
         if isinstance(encoded, plan.Address):
             encoded = plan.Packed(bytes(kind.size), ((0, encoded),))
         return self._variable_array(name, kind, plan.Packed(encoded, ()) if isinstance(encoded, bytes) else encoded)
@@ -160,13 +162,13 @@ class BoundProgram:
                 return self._whole_variable(name, declarations)
             return table.entry(name)
         except Unfit as error:
-            raise InvalidRequest(f'"{field}" {error}', origin=self.outline.origin) from None
+            raise InvalidRequest(f'"{field}" {error}', origin=self.tree.origin) from None
 
     def sets(self, name: str) -> bool:
         """Whether the program's `globals` give this variable a value."""
-        return name in (self.outline.program.globals or ())
+        return name in (self.tree.program.globals or ())
 
-    def _whole_variable(self, name: str, declarations: list[tuple[int, types.Variable]]) -> int:
+    def _whole_variable(self, name: str, declarations: list[tuple[int, types.VariableSignature]]) -> int:
         """An array that holds all of the variable after the run, even if `globals` set only its start."""
         module, variable = declarations[0]
         if len(declarations) > 1 and any(each.space == "device" for _, each in declarations):
@@ -177,7 +179,7 @@ class BoundProgram:
         index = self.table.indices.get(name)
         if index is not None and self.table.arrays[index].size == variable.type.size:
             return index
-        self._variables.append(plan.Variable(module, variable.symbol, len(self.table.arrays), given=False))
+        self._variables.append(plan.VariableCopy(module, variable.symbol, len(self.table.arrays), given=False))
         return self.table.add(self._variable_array(name, variable.type, None))
 
     def refuse_stray_arrays(self) -> None:
@@ -189,12 +191,12 @@ class BoundProgram:
                     raise InvalidRequest(
                         f'no argument takes the array "{name}", and its name alone does not set the variable. '
                         f'Write "globals": {{"{name}": {{"array": "{name}"}}}}, or leave the array out.',
-                        origin=self.outline.origin,
+                        origin=self.tree.origin,
                     )
 
     def unset_constants(self) -> list[str]:
         """The names of the constants that a kernel reads, and that neither the code nor the request gives a value."""
-        pairs = zip(self.outline.calls, self.kernels, strict=True)
+        pairs = zip(self.tree.calls, self.kernels, strict=True)
         unset = {(call.module, symbol) for call, kernel in pairs for symbol in kernel.blank_constants}
         if not unset:
             return []
@@ -208,14 +210,16 @@ class BoundProgram:
         body = [self.steps[item.number or 0] if isinstance(item, Call) else self._loop(item) for item in sequence.body]
         return plan.Loop(tuple(body), sequence.repeat)
 
-    def run(self) -> plan.Run:
+    def run(self) -> plan.RunPlan:
         changed = {variable.module for variable in self._variables if variable.given}
-        modules = [plan.Module(each.id, each.stateful or index in changed) for index, each in enumerate(self.artifacts)]
-        return plan.Run(
-            self.outline.origin,
+        modules = [
+            plan.ModuleUse(each.id, each.stateful or index in changed) for index, each in enumerate(self.artifacts)
+        ]
+        return plan.RunPlan(
+            self.tree.origin,
             tuple(modules),
             tuple(self.table.arrays),
             frozenset(self.table.writable),
             tuple(self._variables),
-            self._loop(self.outline.sequence),
+            self._loop(self.tree.sequence),
         )

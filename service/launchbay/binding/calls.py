@@ -16,7 +16,7 @@ _STEP_DEFAULTS = ("kernel", "block", "shared_bytes", "cluster")
 
 
 @dataclass(slots=True)
-class Need:
+class NeededModule:
     """A module to build, with the template instances that its steps name."""
 
     code: Code | str
@@ -79,13 +79,13 @@ def reference_of(request: Judged) -> Program | None:
     return reference.model_copy(update=_inherit(reference, request, ("threads",) if reference.grid is None else ()))
 
 
-class Outline:
+class CallTree:
     """A program's calls, in the order and nesting of its steps, and the modules that they need."""
 
     def __init__(self, program: Program, origin: Origin) -> None:
         self.program = program
         self.origin = origin
-        self.needs: list[Need] = []
+        self.needs: list[NeededModule] = []
         self.calls: list[Call] = []
         self._codes: dict[tuple[int, ...], Code | str] = {}  # so that inherited code is decoded once
         try:
@@ -115,7 +115,7 @@ class Outline:
         if module == MAX_MODULES or len(self.calls) == MAX_STEPS:
             raise InvalidRequest(f"a launch has at most {MAX_STEPS} steps, in at most {MAX_MODULES} modules.")
         if module == len(self.needs):
-            self.needs.append(Need(code, brought_code))
+            self.needs.append(NeededModule(code, brought_code))
         instances = self.needs[module].instances
         if step.kernel is not None and is_instance(step.kernel) and step.kernel not in instances:
             instances.append(step.kernel)
