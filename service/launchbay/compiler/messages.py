@@ -8,11 +8,11 @@ from launchbay.compiler.code import Code
 from launchbay.protocol.signatures import Artifact
 
 
-class Message(Struct, tag=True):
+class CompilerMessage(Struct, tag=True):
     pass
 
 
-class Build(Message):
+class Build(CompilerMessage):
     """`arch` is the one to build for. `variant` is a hash of all that the result depends on."""
 
     code: Code
@@ -22,32 +22,32 @@ class Build(Message):
     instances: tuple[str, ...]
 
 
-class Disassemble(Message):
+class Disassemble(CompilerMessage):
     image: bytes
 
 
-class Ready(Message):
+class Ready(CompilerMessage):
     """The process has confined itself."""
 
 
-class Outcome(Message, kw_only=True):
+class CompilerOutcome(CompilerMessage, kw_only=True):
     spent: bool = False  # the process should be replaced
 
 
-class Built(Outcome):
+class ModuleBuilt(CompilerOutcome):
     artifact: Artifact
 
 
-class Disassembled(Outcome):
+class Disassembled(CompilerOutcome):
     text: str
 
 
-class Refused(Outcome):
+class CompileFailed(CompilerOutcome):
     """`trace` is for the service's log, where the fault is ours."""
 
     problem: dict[str, Any]
     trace: str | None = None
 
 
-Job = Build | Disassemble
-Report = Ready | Built | Disassembled | Refused
+CompilerJob = Build | Disassemble
+Report = Ready | ModuleBuilt | Disassembled | CompileFailed

@@ -54,7 +54,7 @@ _HEADER_NAME = re.compile(r'[^\0-\x1f"<>]+')
 _ARCH = re.compile(r"sm_[1-9]\d{1,2}[af]?", re.ASCII)
 
 
-class Translated(NamedTuple):
+class ParsedOptions(NamedTuple):
     flags: list[str]  # for NVRTC
     macros: dict[str, str]  # `defines`, after any -D and -U
 
@@ -82,7 +82,7 @@ def is_one_line(text: str) -> bool:
     return len(text) <= _MAX_TEXT and not _BREAKS_LINE.search(text)
 
 
-def translate(code: Code) -> Translated:
+def translate(code: Code) -> ParsedOptions:
     flags: dict[str, str] = {}
     macros = dict(_macro(name, value, "defines") for name, value in code.defines.items())
     for flag, value in _parse(code.options):
@@ -98,7 +98,7 @@ def translate(code: Code) -> Translated:
             flags |= {f"{flag}={part}": f"{flag}={part}" for part in value.split(",")}
         else:
             flags[flag] = f"{flag}={value}" if value else flag
-    return Translated(list(flags.values()), macros)
+    return ParsedOptions(list(flags.values()), macros)
 
 
 def _macro(name: str, value: str, field: str) -> tuple[str, str]:

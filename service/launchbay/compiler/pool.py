@@ -7,7 +7,7 @@ import resource
 import time
 from pathlib import Path
 
-from launchbay.compiler.messages import Job, Outcome, Ready, Refused, Report
+from launchbay.compiler.messages import CompileFailed, CompilerJob, CompilerOutcome, Ready, Report
 from launchbay.compiler.scratch import Scratch
 from launchbay.compiler.turns import Turns
 from launchbay.processes.forkserver import Child, ForkServer
@@ -35,7 +35,7 @@ class _Process:
         if not self.report.done():
             self.report.set_result(report)
 
-    def send(self, job: Job) -> None:
+    def send(self, job: CompilerJob) -> None:
         self.report = asyncio.get_running_loop().create_future()
         self.child.channel.send(job)
         if self.child.channel.closed:
@@ -68,7 +68,7 @@ class Pool:
         self._retiring = asyncio.create_task(self._retire_idle())
         self._closed = False
 
-    async def run(self, owner: str, job: Job, size: int, nvdisasm: str | None = None) -> Outcome:
+    async def run(self, owner: str, job: CompilerJob, size: int, nvdisasm: str | None = None) -> CompilerOutcome:
         """Raises what the job raised. Cancelling this stops the job."""
         async with self.turns.take(owner, size):
             if nvdisasm is None:
@@ -126,26 +126,26 @@ class Pool:
                 return None
         return self._scratch[owner].path
 
-    async def _run_in(self, process: _Process, job: Job) -> Outcome:
+    async def _run_in(self, process: _Process, job: CompilerJob) -> CompilerOutcome:
         self._busy.add(process)
         report = None
         try:
             report = await self._watch(process, job)
         finally:
             self._busy.remove(process)
-            if isinstance(report, Outcome) and not report.spent:
+            if isinstance(report, CompilerOutcome) and not report.spent:
                 self._keep(process)
             else:
                 process.kill()
-        if not isinstance(report, Outcome):
+        if not isinstance(report, CompilerOutcome):
             raise _Lost
-        if isinstance(report, Refused):
+        if isinstance(report, CompileFailed):
             if report.trace:
                 _log.error("a compiler process failed:\n%s", report.trace)
             raise from_problem(report.problem)
         return report
 
-    async def _watch(self, process: _Process, job: Job) -> Report | None:
+    async def _watch(self, process: _Process, job: CompilerJob) -> Report | None:
         seconds, memory = self._settings.compile_seconds, self._settings.compile_memory_bytes
         deadline = time.monotonic() + seconds
         process.send(job)

@@ -17,7 +17,16 @@ from launchbay.compiler.architectures import CPU_ARCH
 from launchbay.compiler.assembler import build_ptx
 from launchbay.compiler.binaries import build_binary
 from launchbay.compiler.disassembler import LIBRARY_FOLDERS, disassemble
-from launchbay.compiler.messages import Build, Built, Disassemble, Disassembled, Job, Outcome, Ready, Refused
+from launchbay.compiler.messages import (
+    Build,
+    CompileFailed,
+    CompilerJob,
+    CompilerOutcome,
+    Disassemble,
+    Disassembled,
+    ModuleBuilt,
+    Ready,
+)
 from launchbay.compiler.source import build_source
 from launchbay.processes.channel import ChildChannel
 from launchbay.processes.sandbox import confine
@@ -33,7 +42,7 @@ _ADDRESS_SLACK_BYTES = 1 << 30
 
 def main(sock: socket.socket, sandbox: bool, memory_bytes: int, scratch: str | None, nvdisasm: str | None) -> None:
     """Builds modules or, given `nvdisasm`, disassembles them: a compiler must not read the libraries that it needs."""
-    channel: ChildChannel[Job] = ChildChannel(sock, Job)
+    channel: ChildChannel[CompilerJob] = ChildChannel(sock, CompilerJob)
     _limit(memory_bytes)
     if scratch:
         os.environ["TMPDIR"] = scratch  # NVRTC needs a temporary file to precompile headers
@@ -73,21 +82,21 @@ def _usable(scratch: str | None) -> Path | None:
     return None
 
 
-def _run(job: Job, scratch: Path | None, nvdisasm: str) -> Outcome:
+def _run(job: CompilerJob, scratch: Path | None, nvdisasm: str) -> CompilerOutcome:
     try:
         if isinstance(job, Disassemble):
             text = disassemble(nvdisasm, job.image)
             _check_size(len(text))
             return Disassembled(text)
-        return Built(_build(job, scratch))
+        return ModuleBuilt(_build(job, scratch))
     except LaunchbayError as error:
-        return Refused(error.problem())
+        return CompileFailed(error.problem())
     except MemoryError:
         raise  # ending the process, which the pool reports with the memory limit
     except Exception as error:
         name = type(error).__name__
         failure = CompileError(f"the compiler failed on this code with an internal {name}.", diagnostics=[], log="")
-        return Refused(failure.problem(), "".join(traceback.format_tb(error.__traceback__)) + name, spent=True)
+        return CompileFailed(failure.problem(), "".join(traceback.format_tb(error.__traceback__)) + name, spent=True)
 
 
 def _build(job: Build, scratch: Path | None) -> Artifact:

@@ -41,7 +41,7 @@ class _Function(NamedTuple):
     body: str  # with whatever follows it, up to the next function
 
 
-class Declaration(NamedTuple):
+class PtxVariable(NamedTuple):
     directives: str  # such as ".param .u64"
     name: str
     bracket: str  # empty unless it is an array
@@ -118,22 +118,22 @@ def _kernels_using(text: str, declaration: re.Pattern[str]) -> dict[str, list[st
     return used
 
 
-def kernel_params(ptx: str) -> dict[str, list[Declaration]]:
+def kernel_params(ptx: str) -> dict[str, list[PtxVariable]]:
     """By kernel symbol."""
     params = {}
     for function in _functions(without_comments(ptx)):
         if function.is_kernel:
             matches = map(_PARAM.match, function.params.split(","))
-            params[function.name] = [Declaration(*match.groups("")) for match in matches if match]
+            params[function.name] = [PtxVariable(*match.groups("")) for match in matches if match]
     return params
 
 
-def variables(ptx: str) -> dict[str, Declaration]:
+def variables(ptx: str) -> dict[str, PtxVariable]:
     """By symbol."""
-    return {parts[1]: Declaration(*parts) for parts in _VARIABLE.findall(without_comments(ptx))}
+    return {parts[1]: PtxVariable(*parts) for parts in _VARIABLE.findall(without_comments(ptx))}
 
 
-def typed_params(declared: list[Declaration], params: tuple[Param, ...]) -> tuple[Param, ...]:
+def typed_params(declared: list[PtxVariable], params: tuple[Param, ...]) -> tuple[Param, ...]:
     """The parameters that a cubin lists, with the names and types that its PTX declares."""
     if len(declared) != len(params):
         return params
@@ -146,7 +146,7 @@ def typed_params(declared: list[Declaration], params: tuple[Param, ...]) -> tupl
     return tuple(typed)
 
 
-def declared_type(declaration: Declaration | None, untyped: Type) -> Type:
+def declared_type(declaration: PtxVariable | None, untyped: Type) -> Type:
     """The type of what a cubin lists as `untyped`, as far as its declaration tells."""
     if declaration is None:
         return untyped

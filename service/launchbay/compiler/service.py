@@ -12,7 +12,7 @@ from launchbay.compiler.cache import Key, ModuleCache, Target, code_bytes
 from launchbay.compiler.code import Code
 from launchbay.compiler.description import describe
 from launchbay.compiler.disassembler import find_nvdisasm
-from launchbay.compiler.messages import Build, Built, Disassemble, Disassembled
+from launchbay.compiler.messages import Build, Disassemble, Disassembled, ModuleBuilt
 from launchbay.compiler.pool import Pool
 from launchbay.protocol.errors import TooLarge, Unsupported
 from launchbay.protocol.signatures import Artifact
@@ -124,6 +124,6 @@ class Compiler:
             return artifact, True
         options.check(code)
         outcome = await self._pool.run(owner, Build(code, module, variant, arch, instances), size)
-        assert isinstance(outcome, Built)
+        assert isinstance(outcome, ModuleBuilt)
         self._cache.add(key, code, target, outcome.artifact, variant, sent=sent)
         return outcome.artifact, False

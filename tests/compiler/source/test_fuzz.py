@@ -6,9 +6,9 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from launchbay.compiler.source.program import Program
-from launchbay.compiler.source.pruning import Pruning
-from launchbay.compiler.source.translation import Translation
+from launchbay.compiler.source.parsing.parsed_source import ParsedSource
+from launchbay.compiler.source.rewriting.pruning import Pruning
+from launchbay.compiler.source.rewriting.translation import Translation
 from launchbay.protocol.errors import CompileError
 
 TOKENS = [
@@ -84,7 +84,7 @@ DEVICE_CODE = [
 @given(soup, soup)
 def test_lines_stay_in_place(source, header):
     source = re.sub(r"\\ +\n", "\\\\\n", source)
-    program = Program(source, {"h": header}, {})
+    program = ParsedSource(source, {"h": header}, {})
     unit = Translation(program, Pruning(program, ())).unit()
     assert unit.source.count("\n") == source.count("\n") + 3
 

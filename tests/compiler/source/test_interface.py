@@ -5,7 +5,7 @@ import re
 import pytest
 
 from launchbay.compiler.naming import find_kernel, find_variable
-from launchbay.compiler.source import dwarf
+from launchbay.compiler.source.interface import dwarf
 from launchbay.protocol.errors import UnknownKernel
 from launchbay.protocol.signatures import Handle, Pointer, Record, Repeated, Scalar, TensorMapType, Untyped
 

@@ -8,14 +8,17 @@ from pathlib import Path
 from launchbay.compiler import naming, options, toolkit
 from launchbay.compiler.code import Code
 from launchbay.compiler.cubin import inspect_cubin
-from launchbay.compiler.source import diagnostics, interface, libraries, nvrtc, precompiled, standins
-from launchbay.compiler.source.attributes import Attributes
-from launchbay.compiler.source.declarations import Declaration
+from launchbay.compiler.source import diagnostics
+from launchbay.compiler.source.compilers import nvrtc, precompiled
 from launchbay.compiler.source.explanations import ONLY_DECLARED, UNANNOTATED, UNDEFINED_FUNCTION, Explainer
-from launchbay.compiler.source.program import Program
-from launchbay.compiler.source.pruning import Pruning
-from launchbay.compiler.source.text import words
-from launchbay.compiler.source.translation import Translation
+from launchbay.compiler.source.headers import libraries, standins
+from launchbay.compiler.source.interface import signatures
+from launchbay.compiler.source.parsing.declarations import Declaration
+from launchbay.compiler.source.parsing.parsed_source import ParsedSource
+from launchbay.compiler.source.parsing.text import words
+from launchbay.compiler.source.rewriting.attributes import Attributes
+from launchbay.compiler.source.rewriting.pruning import Pruning
+from launchbay.compiler.source.rewriting.translation import Translation
 from launchbay.protocol.results import Diagnostic
 from launchbay.protocol.signatures import Artifact
 
@@ -55,7 +58,7 @@ def build_source(code: Code, arch: str, instances: Sequence[str], scratch: Path 
     build = _Build(code, arch, wanted, scratch)
     output, found = build.run()
     info = inspect_cubin(output.image)
-    described = interface.Interface(build.program, build.pruning, output, build.probes)
+    described = signatures.SignatureReader(build.parsed, build.pruning, output, build.probes)
     kernels, variables = described.describe(info, build.debug_image)
     artifact = Artifact(
         id="",
@@ -65,7 +68,7 @@ def build_source(code: Code, arch: str, instances: Sequence[str], scratch: Path 
         log=diagnostics.shortened_log(output.log),
         diagnostics=tuple(diagnostics.shortened(found)),
         kernels=tuple(kernels),
-        templates=tuple(interface.templates(build.program)),
+        templates=tuple(signatures.templates(build.parsed)),
         variables=tuple(variables),
         instances={name: output.symbols.get(probe.symbol, "") for name, probe in build.instances.items()},
         stateful=info.stateful,
@@ -89,20 +92,20 @@ class _Build:
         self._scratch = scratch
         self._fixed = ["--no-cache", "--device-int128", _NO_IMPLIED_ZEROS]
         self._fixed += [f"--include-path={folder}" for folder in toolkit.include_dirs()]
-        self.program = Program(code.source or "", code.headers, macros)
-        if any(map(Attributes(self.program.macros).are_appended_by_a_macro, self.program.files)):
+        self.parsed = ParsedSource(code.source or "", code.headers, macros)
+        if any(map(Attributes(self.parsed.macros).are_appended_by_a_macro, self.parsed.files)):
             self._fixed.append(_NO_IGNORED_ATTRIBUTES)
         names = [name for name in wanted if naming.is_instance(name) and options.is_one_line(name)]
-        self.instances = {name: interface.instance_probe(self.program, name) for name in names}
-        self.probes = [*self.instances.values(), *interface.probes(self.program)]
-        roots = words(" ".join(names)) - self.program.kernel_names
-        self.pruning = Pruning(self.program, roots, default_device=_DEFAULT_DEVICE in self.flags)
-        self._translation = Translation(self.program, self.pruning)
-        self._files = {file.name for file in self.program.files}
+        self.instances = {name: signatures.instance_probe(self.parsed, name) for name in names}
+        self.probes = [*self.instances.values(), *signatures.probes(self.parsed)]
+        roots = words(" ".join(names)) - self.parsed.kernel_names
+        self.pruning = Pruning(self.parsed, roots, default_device=_DEFAULT_DEVICE in self.flags)
+        self._translation = Translation(self.parsed, self.pruning)
+        self._files = {file.name for file in self.parsed.files}
         self._refused: dict[str, str] = {}  # why, by name expression without its spaces
         self._causes: dict[Declaration, list[Diagnostic]] = defaultdict(list)
 
-    def run(self) -> tuple[nvrtc.Output, list[Diagnostic]]:
+    def run(self) -> tuple[nvrtc.CompilerOutput, list[Diagnostic]]:
         for runs_left in reversed(range(_MAX_RUNS)):
             output = self._compile(debug=_DEBUG in self.flags)
             log = diagnostics.tidied(output.log, self._files, self._is_local)
@@ -115,7 +118,7 @@ class _Build:
             ptx = self._compile(debug=_DEBUG in self.flags, assemble=False).ptx
             log = diagnostics.with_source_lines(log, ptx, self._files)
         own = [one for one in diagnostics.parse(log, self._files) if one.file != _NAME_MAP]
-        raise diagnostics.failure(Explainer(self.program, output.log).explain(own, self._causes), log)
+        raise diagnostics.failure(Explainer(self.parsed, output.log).explain(own, self._causes), log)
 
     def debug_image(self) -> bytes:
         return self._compile(debug=True).image
@@ -123,7 +126,7 @@ class _Build:
     def refusal(self, instance: str) -> str:
         return self._refused.get(_compact(self.instances[instance].symbol), "")
 
-    def _compile(self, *, debug: bool, assemble: bool = True) -> nvrtc.Output:
+    def _compile(self, *, debug: bool, assemble: bool = True) -> nvrtc.CompilerOutput:
         unit = self._translation.unit()
         target = self._arch if assemble else self._arch.replace("sm", "compute")
         flags = [
@@ -134,8 +137,8 @@ class _Build:
             _DEBUG if debug else "--generate-line-info",
         ]
         expressions = [name for probe in self.probes for name in probe if _compact(name) not in self._refused]
-        job = nvrtc.Job(unit.source, unit.headers, list(dict.fromkeys(flags)), list(dict.fromkeys(expressions)))
-        return precompiled.run(job, unit.leading, None if self.program.computes_includes else self._scratch)
+        job = nvrtc.NvrtcInput(unit.source, unit.headers, list(dict.fromkeys(flags)), list(dict.fromkeys(expressions)))
+        return precompiled.run(job, unit.leading, None if self.parsed.computes_includes else self._scratch)
 
     def _is_local(self, file: str, line: int) -> bool:
         return any(found.span.function for found in self.pruning.compiled_at(file, line))

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from launchbay.compiler import toolkit
-from launchbay.compiler.source import standins
+from launchbay.compiler.source.headers import standins
 from launchbay.protocol.errors import CompileError
 from launchbay.protocol.results import Diagnostic
 

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from launchbay.compiler import mangling
-from launchbay.compiler.source import attributes, diagnostics
-from launchbay.compiler.source.declarations import Declaration, Kind
-from launchbay.compiler.source.program import Program
-from launchbay.compiler.source.pruning import walk
-from launchbay.compiler.source.rewrites import DOUBT
-from launchbay.compiler.source.text import words
+from launchbay.compiler.source import diagnostics
+from launchbay.compiler.source.parsing.declarations import Declaration, Role
+from launchbay.compiler.source.parsing.parsed_source import ParsedSource
+from launchbay.compiler.source.parsing.text import words
+from launchbay.compiler.source.rewriting import attributes
+from launchbay.compiler.source.rewriting.pruning import walk
+from launchbay.compiler.source.rewriting.rewrites import DOUBT
 from launchbay.protocol.results import Diagnostic
 
 UNDEFINED_FUNCTION = re.compile(
@@ -33,13 +34,13 @@ _NOT_ASCII = re.compile(r"[^\0-\x7f]")
 
 
 class Explainer:
-    def __init__(self, program: Program, log: str) -> None:
-        self._program = program
-        self._files = {file.name: file for file in program.files}
+    def __init__(self, parsed: ParsedSource, log: str) -> None:
+        self._parsed = parsed
+        self._files = {file.name: file for file in parsed.files}
         self._doubted = iter(_DOUBTED.findall(log))
         self._host: dict[str, Declaration] = {}
-        for found in walk(program.declarations):
-            if found.kind in (Kind.HOST_FUNCTION, Kind.HOST_VARIABLE):
+        for found in walk(parsed.declarations):
+            if found.role in (Role.HOST_FUNCTION, Role.HOST_VARIABLE):
                 self._host |= dict.fromkeys(found.names, found)
 
     def explain(self, found: list[Diagnostic], causes: Mapping[Declaration, list[Diagnostic]]) -> list[Diagnostic]:
@@ -49,7 +50,7 @@ class Explainer:
         earlier: list[Diagnostic] = []
         for declaration, its_errors in reversed(list(causes.items())):
             same_line = any(error.line == declaration.lines[0] for error in errors)
-            if same_line or declaration.names & mentioned or (declaration.kind is Kind.MACRO and not earlier):
+            if same_line or declaration.names & mentioned or (declaration.role is Role.MACRO and not earlier):
                 earlier[:0] = its_errors
                 mentioned |= self._mentioned(its_errors)
         # A kernel whose first parameter has an unknown type is read as a variable, and the real error comes last.
@@ -111,7 +112,7 @@ class Explainer:
             return f"The line has U+{ord(stray[0]):04X} {unicodedata.name(stray[0], '')}. Replace it with ASCII."
         suspects = words(line) if "namespace" in error.message else set(_QUOTED.findall(error.message))
         for name in sorted(suspects):
-            if (host := self._host.get(name)) and host.kind is Kind.HOST_VARIABLE:
+            if (host := self._host.get(name)) and host.role is Role.HOST_VARIABLE:
                 if {"texture", "surface"} & host.specifiers:
                     return "CUDA 12 removed texture and surface references. Read the array through a pointer."
                 return (

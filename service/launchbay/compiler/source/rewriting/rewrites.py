@@ -5,13 +5,13 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 
-from launchbay.compiler.source import libraries, standins
-from launchbay.compiler.source.attributes import Attributes
-from launchbay.compiler.source.macros import LAUNCHES, Macros
-from launchbay.compiler.source.outline import Outliner
-from launchbay.compiler.source.program import Program
-from launchbay.compiler.source.pruning import Pruning
-from launchbay.compiler.source.text import WORD, Directive, Edit, Text, words
+from launchbay.compiler.source.headers import libraries, standins
+from launchbay.compiler.source.parsing.macros import LAUNCHES, Macros
+from launchbay.compiler.source.parsing.parsed_source import ParsedSource
+from launchbay.compiler.source.parsing.spans import SpanFinder
+from launchbay.compiler.source.parsing.text import WORD, Directive, Edit, Text, words
+from launchbay.compiler.source.rewriting.attributes import Attributes
+from launchbay.compiler.source.rewriting.pruning import Pruning
 
 DOUBT = f"{standins.PREFIX}doubt_"
 _SYSTEM_MACRO = re.compile(rf"\b(?:{'|'.join(standins.SYSTEM_MACROS)})\b")
@@ -20,25 +20,25 @@ _SAVED = re.compile(r'\b(push|pop)_macro\s*+\(\s*+"(\w++)"')
 _MACRO_HEAD = re.compile(r"\s*+\w++(?:\([^()]*+\))?")
 
 
-def rewrites(program: Program, pruning: Pruning, used: set[str]) -> dict[Text, list[Edit]]:
+def rewrites(parsed: ParsedSource, pruning: Pruning, used: set[str]) -> dict[Text, list[Edit]]:
     edits: dict[Text, list[Edit]] = defaultdict(list)
-    attributes = Attributes(program.macros)
-    renamed = used - program.macros.words.keys() - program.kernel_names
-    for file in program.files:
+    attributes = Attributes(parsed.macros)
+    renamed = used - parsed.macros.words.keys() - parsed.kernel_names
+    for file in parsed.files:
         for directive in file.directives:
             if directive.keyword == "line" or directive.keyword.isdigit():
                 edits[file].append(Edit(directive.start, directive.end, ""))
             elif directive.keyword == "define" and LAUNCHES in directive.rest and "__global__" in directive.rest:
-                edits[file] += _without_launchers(file, directive, program.macros)
+                edits[file] += _without_launchers(file, directive, parsed.macros)
         edits[file] += attributes.edits(file)
-        edits[file] += _restored_macros(file, program.macros, used)
+        edits[file] += _restored_macros(file, parsed.macros, used)
         for pattern, names in ((_SYSTEM_MACRO, standins.SYSTEM_MACROS), (_CALL, standins.RENAMED_CALLS)):
             if not renamed.isdisjoint(names):
                 matches = (match for match in pattern.finditer(file.masked) if match[0] in renamed)
                 edits[file] += (Edit(*match.span(), standins.PREFIX + match[0]) for match in matches)
-    if doubtful := _doubtful_macros(program):
-        for file in program.files:
-            compiled = [found.span for found in program.by_file[file.name] if pruning.is_compiled(found)]
+    if doubtful := _doubtful_macros(parsed):
+        for file in parsed.files:
+            compiled = [found.span for found in parsed.by_file[file.name] if pruning.is_compiled(found)]
             bounds = [offset for span in compiled for offset in (span.start, span.end)]
             edits[file] += _refusals(file, doubtful, bounds, used)
     return edits
@@ -49,7 +49,7 @@ def _without_launchers(file: Text, directive: Directive, macros: Macros) -> Iter
     head = _MACRO_HEAD.match(directive.rest)
     body = Text("", directive.rest.replace("#", "_"))
     offset = directive.end - len(directive.rest)
-    for span in Outliner(body, macros).spans(head.end() if head else 0, len(body.view)):
+    for span in SpanFinder(body, macros).spans(head.end() if head else 0, len(body.view)):
         text = body.view[span.start : span.end]
         if span.function and LAUNCHES in text and "__global__" not in text:
             start, end = offset + span.start, offset + span.end
@@ -74,13 +74,13 @@ def _restored_macros(file: Text, macros: Macros, used: set[str]) -> Iterator[Edi
                 yield Edit(directive.start, directive.end, f"#error {message}")
 
 
-def _doubtful_macros(program: Program) -> set[str]:
+def _doubtful_macros(parsed: ParsedSource) -> set[str]:
     """The tested macros whose values come, or may come, from a header that is not read."""
-    patterns = {libraries.host_macros(name) for name in program.unsent}
+    patterns = {libraries.host_macros(name) for name in parsed.unsent}
     theirs = re.compile("|".join(filter(None, (libraries.STANDARD_MACROS, *patterns))))
-    candidates = (program.tested | program.macros.mentioned) - program.macros.words.keys()
+    candidates = (parsed.tested | parsed.macros.mentioned) - parsed.macros.words.keys()
     unknown = [word for word in candidates if theirs.fullmatch(word) and not standins.is_torch_macro(word)]
-    return program.macros.leading_to(unknown) & program.tested
+    return parsed.macros.leading_to(unknown) & parsed.tested
 
 
 def _refusals(file: Text, doubtful: set[str], bounds: list[int], used: set[str]) -> Iterator[Edit]:

@@ -13,7 +13,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from launchbay.compiler import toolkit
-from launchbay.compiler.source import nvrtc, standins
+from launchbay.compiler.source.compilers import nvrtc
+from launchbay.compiler.source.headers import standins
 
 MAX_BYTES = 1 << 30
 _WORTH_IT = ("cooperative_groups", "cub/", "cuda/", "thrust/", "curand_", "mma.h", "cuda_fp", "cuda_bf16.h")
@@ -23,7 +24,7 @@ _NO_MORE_FILES = "--diag-suppress=20283"  # says that nothing after a #line is p
 _FAMILY = secrets.token_hex(8)
 
 
-def run(job: nvrtc.Job, leading: Sequence[str], scratch: Path | None) -> nvrtc.Output:
+def run(job: nvrtc.NvrtcInput, leading: Sequence[str], scratch: Path | None) -> nvrtc.CompilerOutput:
     """Compiles the job after the `leading` headers."""
     includes = "".join(f"#include <{header}>\n" for header in leading)
     plain = job._replace(source=includes + job.source)
@@ -45,12 +46,12 @@ def run(job: nvrtc.Job, leading: Sequence[str], scratch: Path | None) -> nvrtc.O
     return output._replace(log=log)
 
 
-def _use(job: nvrtc.Job, path: Path) -> nvrtc.Output:
+def _use(job: nvrtc.NvrtcInput, path: Path) -> nvrtc.CompilerOutput:
     os.utime(path)
     return nvrtc.run(job._replace(flags=[*job.flags, f"--use-pch={path}"]))
 
 
-def _create(job: nvrtc.Job, path: Path) -> nvrtc.Output:
+def _create(job: nvrtc.NvrtcInput, path: Path) -> nvrtc.CompilerOutput:
     partial = path.with_suffix(f".{os.getpid()}.pch")
     try:
         output = nvrtc.run(job._replace(flags=[*job.flags, f"--create-pch={partial}"]))

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from launchbay.compiler.source.macros import Macros
-from launchbay.compiler.source.text import Edit, Text, words
+from launchbay.compiler.source.parsing.macros import Macros
+from launchbay.compiler.source.parsing.text import Edit, Text, words
 
 MEND = "NVRTC would ignore the attribute here. Write it right after the word struct"
 _BUILT_IN = ("__attribute__", "__attribute", "__align__", "__builtin_align__")

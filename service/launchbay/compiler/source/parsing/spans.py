@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from launchbay.compiler.source.macros import ATTRIBUTES, SPECIFIERS, Macros
-from launchbay.compiler.source.text import WORD, Text
+from launchbay.compiler.source.parsing.macros import ATTRIBUTES, SPECIFIERS, Macros
+from launchbay.compiler.source.parsing.text import WORD, Text
 
 _MAX_SCOPES = 64
 _SOMETHING = re.compile(r"\S")
@@ -39,7 +39,7 @@ class Span(NamedTuple):
     c_linkage: bool = False  # is within extern "C" { }
 
 
-class Outliner:
+class SpanFinder:
     def __init__(self, file: Text, macros: Macros) -> None:
         self._file = file
         self._view = file.view

@@ -13,14 +13,15 @@ from msgspec.structs import replace
 
 from launchbay.compiler import mangling, naming, ptx
 from launchbay.compiler.cubin import CubinInfo
-from launchbay.compiler.source import diagnostics, dwarf
-from launchbay.compiler.source.declarations import Declaration, Kind
-from launchbay.compiler.source.macros import Macros
-from launchbay.compiler.source.nvrtc import Output
-from launchbay.compiler.source.program import Program
-from launchbay.compiler.source.pruning import Pruning
-from launchbay.compiler.source.text import words
-from launchbay.compiler.source.translation import TYPE_PROBE
+from launchbay.compiler.source import diagnostics
+from launchbay.compiler.source.compilers.nvrtc import CompilerOutput
+from launchbay.compiler.source.interface import dwarf
+from launchbay.compiler.source.parsing.declarations import Declaration, Role
+from launchbay.compiler.source.parsing.macros import Macros
+from launchbay.compiler.source.parsing.parsed_source import ParsedSource
+from launchbay.compiler.source.parsing.text import words
+from launchbay.compiler.source.rewriting.pruning import Pruning
+from launchbay.compiler.source.rewriting.translation import TYPE_PROBE
 from launchbay.protocol.signatures import KernelSignature, Param, Pointer, Scalar, Type, Untyped, VariableSignature
 
 _LIBRARY = re.compile(r"(cub|thrust|cuda|cooperative_groups)::|precalc_xorwow|mrg32k3a|__cr_")
@@ -47,11 +48,11 @@ def probe(name: str) -> Probe:
     return Probe(f"&{name}", f"{TYPE_PROBE}<decltype({name})>")
 
 
-def instance_probe(program: Program, instance: str) -> Probe:
+def instance_probe(parsed: ParsedSource, instance: str) -> Probe:
     """A template in a namespace can be named without it, and a parameter list picks among overloads."""
     name, parameters = naming.split_parameters(instance)
     plain, bracket, arguments = name.partition("<")
-    matches = [template for template in templates(program) if f"::{template}".endswith(f"::{plain.strip()}")]
+    matches = [template for template in templates(parsed) if f"::{template}".endswith(f"::{plain.strip()}")]
     if len(matches) == 1:
         name = matches[0] + bracket + arguments
     if parameters is None:
@@ -59,34 +60,34 @@ def instance_probe(program: Program, instance: str) -> Probe:
     return Probe(f"(void (*)({parameters})){name}", f"{TYPE_PROBE}<void({parameters})>")
 
 
-def probes(program: Program) -> list[Probe]:
+def probes(parsed: ParsedSource) -> list[Probe]:
     """For what has no type in its symbol. One that fails, as in a branch of an #if that is not taken, is left out."""
     names: list[str] = []
-    for found in program.declarations:
+    for found in parsed.declarations:
         if found.template or found.specialisation:
             continue
-        if found.kind is Kind.DEVICE_VARIABLE and "__shared__" not in found.specifiers:
+        if found.role is Role.DEVICE_VARIABLE and "__shared__" not in found.specifiers:
             names += map(found.qualified, sorted(found.variables))
-        elif found.kind is Kind.KERNEL and found.span.function and found.names & program.c_names:
+        elif found.role is Role.KERNEL and found.span.function and found.names & parsed.c_names:
             names += map(found.qualified, found.names)
     return [probe(name) for name in dict.fromkeys(names)]
 
 
-def templates(program: Program) -> list[str]:
-    kernels = (found for found in program.declarations if found.kind is Kind.KERNEL and found.template)
+def templates(parsed: ParsedSource) -> list[str]:
+    kernels = (found for found in parsed.declarations if found.role is Role.KERNEL and found.template)
     return list(dict.fromkeys(found.qualified(name) for found in kernels for name in found.names if name))
 
 
-class Interface:
-    def __init__(self, program: Program, pruning: Pruning, output: Output, probed: list[Probe]) -> None:
-        self._program = program
+class SignatureReader:
+    def __init__(self, parsed: ParsedSource, pruning: Pruning, output: CompilerOutput, probed: list[Probe]) -> None:
+        self._parsed = parsed
         self._pruning = pruning
         self._ptx = output.ptx
         known = [one for one in probed if one.symbol in output.symbols and one.type in output.symbols]
         self._types = {output.symbols[one.symbol]: output.symbols[one.type] for one in known}
         self._definitions: dict[str, list[Declaration]] = defaultdict(list)
-        for found in program.declarations:
-            if found.kind is Kind.KERNEL and found.span.function and found.declarator:
+        for found in parsed.declarations:
+            if found.role is Role.KERNEL and found.span.function and found.declarator:
                 self._definitions[found.declarator.name].append(found)
         self._places = _places(output.ptx)
         self._open: set[str] = set()  # the symbols about which there is more to learn
@@ -116,7 +117,7 @@ class Interface:
 
     def _is_own(self, symbol: str) -> bool:
         name = mangling.name_of(symbol)
-        return not _LIBRARY.match(name) or self._program.declares(_base_name(name))
+        return not _LIBRARY.match(name) or self._parsed.declares(_base_name(name))
 
     def _kernel(self, kernel: KernelSignature) -> KernelSignature:
         name = mangling.name_of(kernel.symbol)
@@ -145,7 +146,7 @@ class Interface:
         path, line = self._places.get(kernel.symbol, _NOWHERE)
         found = [one for one in self._definitions.get(_base_name(name), ()) if line in one.lines]
         found = [one for one in found if _absolute(one.file.name) == path]
-        names = _plain_names(found[0], self._program.macros) if len(found) == 1 else None
+        names = _plain_names(found[0], self._parsed.macros) if len(found) == 1 else None
         return names if names is not None and len(names) == len(kernel.params) else None
 
     def _variable(self, variable: VariableSignature) -> VariableSignature | None:
@@ -153,7 +154,7 @@ class Interface:
         variable = replace(variable, name=mangling.name_of(variable.symbol))
         probed = _PROBED_VARIABLE.fullmatch(mangling.demangle(self._types.get(variable.symbol, "")))
         if probed is None:
-            if not self._program.may_declare_variable(_base_name(variable.name)):
+            if not self._parsed.may_declare_variable(_base_name(variable.name)):
                 return None
             self._open.add(variable.symbol)
             return variable

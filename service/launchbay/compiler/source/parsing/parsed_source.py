@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from launchbay.compiler.source import libraries
-from launchbay.compiler.source.declarations import Declaration, Kind, Reader
-from launchbay.compiler.source.macros import Macros
-from launchbay.compiler.source.nvrtc import MAIN_FILE
-from launchbay.compiler.source.text import Directive, Text, normalise, words
+from launchbay.compiler.source.compilers.nvrtc import MAIN_FILE
+from launchbay.compiler.source.headers import libraries
+from launchbay.compiler.source.parsing.declarations import Declaration, DeclarationReader, Role
+from launchbay.compiler.source.parsing.macros import Macros
+from launchbay.compiler.source.parsing.text import Directive, Text, normalise, words
 
 _HEADER_NAME = r'\s*+(?:"([^"\n]{0,4096}+)"|<([^>\n]{0,4096}+)>)'
 _INCLUDE = re.compile(_HEADER_NAME)
@@ -32,7 +32,7 @@ class Include(NamedTuple):
     always: bool  # no #if stands between it and the main file
 
 
-class Program:
+class ParsedSource:
     """Only headers that may be included are read."""
 
     def __init__(self, source: str, headers: Mapping[str, str], defines: Mapping[str, str]) -> None:
@@ -54,10 +54,10 @@ class Program:
         self.enclosing: dict[Include, Declaration] = {}  # for each #include in the middle of a declaration
         self.fragments: set[Text] = set()  # the headers that those name
         self._read_declarations()
-        kernels = [found for found in self.declarations if found.kind is Kind.KERNEL]
+        kernels = [found for found in self.declarations if found.role is Role.KERNEL]
         self.kernel_names = {name for kernel in kernels for name in kernel.names}
-        self._variables = {name for one in self.declarations if one.kind is Kind.DEVICE_VARIABLE for name in one.names}
-        self._opaque = any(found.kind is Kind.OPAQUE for found in self.declarations)
+        self._variables = {name for one in self.declarations if one.role is Role.DEVICE_VARIABLE for name in one.names}
+        self._opaque = any(found.role is Role.OPAQUE for found in self.declarations)
         external = self.macros.leading_to(["extern"])
         self.c_names = {
             name for one in kernels if one.span.c_linkage or one.specifiers & external for name in one.names
@@ -126,7 +126,7 @@ class Program:
         return name, matches[0] if len(matches) == 1 and matches[0] != file.name else None
 
     def _read_declarations(self) -> None:
-        reader = Reader(self.macros)
+        reader = DeclarationReader(self.macros)
         by_file: dict[Text, list[Include]] = defaultdict(list)
         for include in self.includes:
             by_file[include.file].append(include)

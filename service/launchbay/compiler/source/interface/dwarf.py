@@ -21,7 +21,7 @@ _BUILD_HASH = re.compile(r"(?<=_kernel_cu_)[0-9a-f]{8}(?=_)")  # in an unnamed n
 _POINTER_BYTES, _PLUS_CONSTANT = 8, 0x23
 _MAX_DEPTH, _MAX_MEMBERS = 32, 4096  # of one type, with those of its members
 
-Entry = Any  # a debugging information entry of pyelftools
+DebugEntry = Any  # a debugging information entry of pyelftools
 
 
 class Declared(NamedTuple):
@@ -58,7 +58,7 @@ class _Types:
     def __init__(self) -> None:
         self._members_left = _MAX_MEMBERS
 
-    def of(self, entry: Entry, depth: int = 0) -> Type:
+    def of(self, entry: DebugEntry, depth: int = 0) -> Type:
         while entry is not None and (entry.tag in _QUALIFIERS or entry.tag == "DW_TAG_typedef"):
             if _string(entry) in HANDLES:
                 return Handle(_string(entry), _POINTER_BYTES)
@@ -82,13 +82,13 @@ class _Types:
             return known
         return Record(known.spelling, size, tuple(members))
 
-    def _array(self, entry: Entry, depth: int) -> Type:
+    def _array(self, entry: DebugEntry, depth: int) -> Type:
         found = self.of(_target(entry), depth + 1)
         for count in reversed(_counts(entry)):
             found = array_of(found, count)
         return found
 
-    def _members(self, entry: Entry, depth: int, base: int = 0) -> list[Member] | None:
+    def _members(self, entry: DebugEntry, depth: int, base: int = 0) -> list[Member] | None:
         """None for a struct that named fields cannot describe: one with bit fields, unions or virtual functions."""
         members: list[Member] = []
         for child in _children(entry, "DW_TAG_member"):
@@ -114,7 +114,7 @@ def array_of(element: Type, count: int) -> Repeated:
     return Repeated(f"{name}[{count}]{bracket}{rest}", element.size * count, element, count)
 
 
-def _spell(entry: Entry, depth: int = 0) -> str:
+def _spell(entry: DebugEntry, depth: int = 0) -> str:
     """The type as the demangler would write it."""
     if entry is None or depth > _MAX_DEPTH:
         return "void"
@@ -133,7 +133,7 @@ def _spell(entry: Entry, depth: int = 0) -> str:
     return "function" if entry.tag == "DW_TAG_subroutine_type" else mangling.demangle(_string(entry)) or "union"
 
 
-def _class_name(entry: Entry) -> str:
+def _class_name(entry: DebugEntry) -> str:
     """CUDA 13 leaves out namespaces, so the members tell a library's types from others of the same name."""
     name = mangling.demangle(_string(entry)) or "struct"
     members = _children(entry, "DW_TAG_member")
@@ -148,7 +148,7 @@ def _class_name(entry: Entry) -> str:
     return name
 
 
-def _is_const(entry: Entry) -> bool:
+def _is_const(entry: DebugEntry) -> bool:
     while entry is not None and entry.tag in (*_QUALIFIERS, "DW_TAG_typedef", "DW_TAG_array_type"):
         if entry.tag == "DW_TAG_const_type":
             return True
@@ -156,7 +156,7 @@ def _is_const(entry: Entry) -> bool:
     return False
 
 
-def _offset(member: Entry) -> int:
+def _offset(member: DebugEntry) -> int:
     location = _value(member, "DW_AT_data_member_location", 0)
     if isinstance(location, int):
         return location
@@ -164,22 +164,22 @@ def _offset(member: Entry) -> int:
     return sum((byte & 0x7F) << (7 * place) for place, byte in enumerate(location[1:]))
 
 
-def _counts(array: Entry) -> list[int]:
+def _counts(array: DebugEntry) -> list[int]:
     bounds = _children(array, "DW_TAG_subrange_type")
     return [_value(bound, "DW_AT_count", _value(bound, "DW_AT_upper_bound", -1) + 1) for bound in bounds]
 
 
-def _children(entry: Entry, tag: str) -> list[Entry]:
+def _children(entry: DebugEntry, tag: str) -> list[DebugEntry]:
     return [child for child in entry.iter_children() if child.tag == tag]
 
 
-def _target(entry: Entry) -> Entry:
+def _target(entry: DebugEntry) -> DebugEntry:
     return entry.get_DIE_from_attribute("DW_AT_type") if "DW_AT_type" in entry.attributes else None
 
 
-def _value(entry: Entry, attribute: str, default: Any) -> Any:
+def _value(entry: DebugEntry, attribute: str, default: Any) -> Any:
     return entry.attributes[attribute].value if attribute in entry.attributes else default
 
 
-def _string(entry: Entry, attribute: str = "DW_AT_name") -> str:
+def _string(entry: DebugEntry, attribute: str = "DW_AT_name") -> str:
     return str(_value(entry, attribute, b"").decode(errors="replace"))

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from launchbay.compiler.source import syntax
-from launchbay.compiler.source.macros import (
+from launchbay.compiler.source.parsing import syntax
+from launchbay.compiler.source.parsing.macros import (
     ATTRIBUTES,
     FUNCTION_SPACES,
     LAUNCHES,
@@ -15,9 +15,9 @@ from launchbay.compiler.source.macros import (
     STRUCTURAL,
     Macros,
 )
-from launchbay.compiler.source.outline import Outliner, Span
-from launchbay.compiler.source.syntax import Declarator, Syntax
-from launchbay.compiler.source.text import Text, words
+from launchbay.compiler.source.parsing.spans import Span, SpanFinder
+from launchbay.compiler.source.parsing.syntax import Declarator, Syntax
+from launchbay.compiler.source.parsing.text import Text, words
 
 _MAX_CLASS_DEPTH = 8
 _LIBRARY_SPACES = ("C10_DEVICE", "C10_HOST_DEVICE", "_CCCL_DEVICE", "_CCCL_HOST_DEVICE")
@@ -33,7 +33,7 @@ _WORD_OR_CALL = re.compile(r"\s*+(\w++)\s*+(\()?")
 _SPECIAL_MEMBER = re.compile(r"=\s*+(?:default|delete)\b")
 
 
-class Kind(Enum):
+class Role(Enum):
     KERNEL = auto()
     DEVICE_FUNCTION = auto()
     DEVICE_VARIABLE = auto()
@@ -49,7 +49,7 @@ class Kind(Enum):
 class Declaration:
     file: Text
     span: Span
-    kind: Kind
+    role: Role
     names: frozenset[str] = frozenset()
     declarator: Declarator | None = None  # of a function
     variables: tuple[str, ...] = ()
@@ -92,7 +92,7 @@ class Declaration:
         return "::".join(filter(None, (*self.span.scope, name)))
 
 
-class Reader:
+class DeclarationReader:
     """Finds the declarations in the files of one program."""
 
     def __init__(self, macros: Macros) -> None:
@@ -107,12 +107,12 @@ class Reader:
         self._type_makers = macros.leading_to(_TYPE_MAKERS)
 
     def read(self, file: Text) -> list[Declaration]:
-        outliner = Outliner(file, self._macros)
-        return [self._classify(file, outliner, span, 0) for span in outliner.spans(0, len(file.view))]
+        finder = SpanFinder(file, self._macros)
+        return [self._classify(file, finder, span, 0) for span in finder.spans(0, len(file.view))]
 
-    def _classify(self, file: Text, outliner: Outliner, span: Span, depth: int, owner: str = "") -> Declaration:
+    def _classify(self, file: Text, finder: SpanFinder, span: Span, depth: int, owner: str = "") -> Declaration:
         head_end = span.end if span.body is None else span.body
-        found = Declaration(file, span, Kind.OPAQUE, member=depth > 0, signature_end=span.end)
+        found = Declaration(file, span, Role.OPAQUE, member=depth > 0, signature_end=span.end)
         found.specifiers = words(file.code[span.start : head_end])
         found.constexpr = not self._constexpr.isdisjoint(found.specifiers)
         found.specialisation = bool(SPECIALISATION.match(file.view, span.start, head_end))
@@ -121,22 +121,22 @@ class Reader:
         if span.macro:
             return found if found.member else self._macro_use(found)
         if span.function:
-            found.signature_end = outliner.signature_end(span)
+            found.signature_end = finder.signature_end(span)
             signature = span.head[span.subject - span.start : found.signature_end - span.start]
             parsed = syntax.parse(signature + "{}", member=found.member)
-            declarator = parsed.declarators[0] if parsed and parsed.declarators else _guess(outliner.flatten(span))
+            declarator = parsed.declarators[0] if parsed and parsed.declarators else _guess(finder.flatten(span))
             return self._function(found, declarator, owner)
         if _INSTANTIATION.match(span.head) or self._announces_instance(span):
-            found.kind = Kind.HOST_ONLY if self._device.isdisjoint(found.specifiers) else Kind.OPAQUE
+            found.role = Role.HOST_ONLY if self._device.isdisjoint(found.specifiers) else Role.OPAQUE
             return found
         if found.member and not (span.body or "(" in span.head or "static" in found.specifiers):
             return found
         parsed = syntax.parse(_skeleton(file, span), member=found.member)
         if parsed is None:
-            return self._unreadable(found, outliner, depth)
+            return self._unreadable(found, finder, depth)
         if len(parsed.declarators) == 1 and parsed.declarators[0].parameters is not None and span.body is None:
             return self._function(found, parsed.declarators[0], owner)
-        self._read_members(found, outliner, parsed.types[0].name if parsed.types else "", depth)
+        self._read_members(found, finder, parsed.types[0].name if parsed.types else "", depth)
         return self._data(found, parsed)
 
     def _announces_instance(self, span: Span) -> bool:
@@ -149,15 +149,15 @@ class Reader:
         found.declarator, found.names = declarator, frozenset([declarator.name])
         found.specialisation |= declarator.specialised
         if not self._kernels.isdisjoint(found.specifiers):
-            found.kind = Kind.KERNEL
+            found.role = Role.KERNEL
         elif not self._device.isdisjoint(found.specifiers):
-            found.kind = Kind.DEVICE_FUNCTION
+            found.role = Role.DEVICE_FUNCTION
         elif self._structural & found.specifiers - found.names or _hides(found) or _holds_kernel(found):
-            found.kind = Kind.OPAQUE
+            found.role = Role.OPAQUE
         elif not found.member:
-            found.kind = Kind.HOST_FUNCTION if declarator.name else Kind.HOST_ONLY
+            found.role = Role.HOST_FUNCTION if declarator.name else Role.HOST_ONLY
         elif not _SPECIAL_MEMBER.search(span.head) and _is_method(found, declarator, owner, self._macros):
-            found.kind = Kind.HOST_FUNCTION
+            found.role = Role.HOST_FUNCTION
         return found
 
     def _data(self, found: Declaration, parsed: Syntax) -> Declaration:
@@ -175,17 +175,17 @@ class Reader:
             found.variables = tuple(declarator.name for declarator in parsed.declarators)
         constant = not self._const.isdisjoint(outside)
         if not self._kernels.isdisjoint(outside) or _hides(found):
-            found.kind = Kind.OPAQUE
+            found.role = Role.OPAQUE
         elif parsed.declarators and not self._device.isdisjoint(outside):
-            found.kind = Kind.OPAQUE if found.member else Kind.DEVICE_VARIABLE
+            found.role = Role.OPAQUE if found.member else Role.DEVICE_VARIABLE
         elif found.member and ("static" not in found.specifiers or parsed.types):
-            found.kind = Kind.OPAQUE
+            found.role = Role.OPAQUE
         elif not parsed.declarators or constant:
-            found.kind = Kind.SHARED
+            found.role = Role.SHARED
         elif parsed.types or (span.body and "enum" in found.specifiers):
-            found.kind, found.instances_from = Kind.SHARED, self._after_attributes(found.file, tail, span.end)
+            found.role, found.instances_from = Role.SHARED, self._after_attributes(found.file, tail, span.end)
         else:
-            found.kind = Kind.HOST_VARIABLE
+            found.role = Role.HOST_VARIABLE
         return found
 
     def _after_attributes(self, file: Text, position: int, end: int) -> int:
@@ -196,14 +196,14 @@ class Reader:
             position = file.closing.get(word.start(2), word.end(1))
         return position
 
-    def _unreadable(self, found: Declaration, outliner: Outliner, depth: int) -> Declaration:
+    def _unreadable(self, found: Declaration, finder: SpanFinder, depth: int) -> Declaration:
         """Unknown macros and extensions defeat the parser. What then looks like host code is left out if it fails."""
         span = found.span
-        flat = outliner.flatten(span)
+        flat = finder.flatten(span)
         plain = not found.member and span.body is None and self._macros.function_like.isdisjoint(words(flat))
         if plain and _PROTOTYPE.fullmatch(flat):
             return self._function(found, _guess(flat), "")
-        self._read_members(found, outliner, "", depth)
+        self._read_members(found, finder, "", depth)
         everything = words(found.file.code[span.start : span.end])
         plausible = "(" in span.head or "=" in span.head or span.body is not None or "extern" in found.specifiers
         if plausible and not found.member and self._kernels.isdisjoint(everything):
@@ -220,18 +220,18 @@ class Reader:
             return found
         declares = found.constexpr or not self._type_makers.isdisjoint(found.specifiers)
         if not declares and (span.function or not self._host.isdisjoint(used)):
-            found.kind = Kind.HOST_ONLY
+            found.role = Role.HOST_ONLY
         elif not found.constexpr:
-            found.kind = Kind.MACRO
+            found.role = Role.MACRO
         return found
 
-    def _read_members(self, found: Declaration, outliner: Outliner, name: str, depth: int) -> None:
+    def _read_members(self, found: Declaration, finder: SpanFinder, name: str, depth: int) -> None:
         span = found.span
         is_class = {"struct", "class", "union"} & words(span.head[span.subject - span.start :])
-        if span.body and is_class and "enum" not in found.specifiers and "=" not in outliner.flatten(span):
-            spans = outliner.spans(span.body + 1, found.file.closing[span.body] - 1, members=True)
+        if span.body and is_class and "enum" not in found.specifiers and "=" not in finder.flatten(span):
+            spans = finder.spans(span.body + 1, found.file.closing[span.body] - 1, members=True)
             if depth < _MAX_CLASS_DEPTH:
-                found.members = [self._classify(found.file, outliner, inner, depth + 1, name) for inner in spans]
+                found.members = [self._classify(found.file, finder, inner, depth + 1, name) for inner in spans]
             for member in found.members:
                 member.constructor = name in member.names
 

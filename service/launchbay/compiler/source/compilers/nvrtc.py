@@ -9,14 +9,14 @@ from cuda.bindings import nvrtc
 MAIN_FILE = "kernel.cu"
 
 
-class Job(NamedTuple):
+class NvrtcInput(NamedTuple):
     source: str
     headers: Mapping[str, str]
     flags: Sequence[str]
     expressions: Sequence[str] = ()  # names of functions and variables whose symbols are wanted
 
 
-class Output(NamedTuple):
+class CompilerOutput(NamedTuple):
     """`image` is empty if the compile failed."""
 
     log: str
@@ -25,12 +25,12 @@ class Output(NamedTuple):
     symbols: Mapping[str, str] = {}  # by expression
 
 
-def run(job: Job) -> Output:
+def run(job: NvrtcInput) -> CompilerOutput:
     names, texts = _encoded(list(job.headers)), _encoded(list(job.headers.values()))
     source = job.source.encode(errors="replace")
     status, program = nvrtc.nvrtcCreateProgram(source, MAIN_FILE.encode(), len(names), texts, names)
     if status:
-        return Output(f"nvrtc: error: {status.name}")
+        return CompilerOutput(f"nvrtc: error: {status.name}")
     try:
         expressions = dict(zip(job.expressions, _encoded(job.expressions), strict=True))
         for expression in expressions.values():
@@ -39,11 +39,11 @@ def run(job: Job) -> Output:
             (status,) = nvrtc.nvrtcCompileProgram(program, len(job.flags), _encoded(job.flags))
         log = _text(_read(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
         if status:
-            return Output(log or f"nvrtc: error: {status.name}")
+            return CompilerOutput(log or f"nvrtc: error: {status.name}")
         ptx = _text(_read(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX))
         image = _read(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
         lowered = {name: nvrtc.nvrtcGetLoweredName(program, encoded)[1] for name, encoded in expressions.items()}
-        return Output(log, ptx, image, {name: _text(symbol) for name, symbol in lowered.items() if symbol})
+        return CompilerOutput(log, ptx, image, {name: _text(symbol) for name, symbol in lowered.items() if symbol})
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

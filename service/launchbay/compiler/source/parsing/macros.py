@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-from launchbay.compiler.source.text import Text, words
+from launchbay.compiler.source.parsing.text import Text, words
 
 FUNCTION_SPACES = frozenset(("__global__", "__device__"))
 MEMORY_SPACES = frozenset(("__device__", "__constant__", "__managed__", "__shared__"))

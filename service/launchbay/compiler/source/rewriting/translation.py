@@ -3,12 +3,12 @@
 import re
 from typing import NamedTuple
 
-from launchbay.compiler.source import libraries, standins
-from launchbay.compiler.source.declarations import Declaration
-from launchbay.compiler.source.program import Include, Program
-from launchbay.compiler.source.pruning import Pruning
-from launchbay.compiler.source.rewrites import rewrites
-from launchbay.compiler.source.text import Edit
+from launchbay.compiler.source.headers import libraries, standins
+from launchbay.compiler.source.parsing.declarations import Declaration
+from launchbay.compiler.source.parsing.parsed_source import Include, ParsedSource
+from launchbay.compiler.source.parsing.text import Edit
+from launchbay.compiler.source.rewriting.pruning import Pruning
+from launchbay.compiler.source.rewriting.rewrites import rewrites
 
 TYPE_PROBE = f"{standins.PREFIX}type"  # the symbol of an instance of this template spells out a type
 _PRELUDE, _CUB, _TORCH, _SENT = (standins.FOLDER + name for name in ("prelude.h", "cub.h", "torch_base.h", "sent/"))
@@ -18,7 +18,7 @@ _USING_STD = re.compile(r"\busing\s++namespace\s++std\b")
 _NEEDS_RUNTIME = re.compile(r"(?!__CUDA_ARCH__|__CUDACC__).*?(?i:cuda)|tex|surf|CU")
 
 
-class Unit(NamedTuple):
+class TranslatedSource(NamedTuple):
     leading: list[str]  # toolkit headers that come before everything else, and so can be precompiled
     source: str
     headers: dict[str, str]
@@ -28,17 +28,17 @@ class Unit(NamedTuple):
 class Translation:
     """Starts lean, with only the headers and built-ins that the device code seems to use."""
 
-    def __init__(self, program: Program, pruning: Pruning) -> None:
-        self._program = program
+    def __init__(self, parsed: ParsedSource, pruning: Pruning) -> None:
+        self._parsed = parsed
         self._pruning = pruning
-        self._used = pruning.words | program.tested
+        self._used = pruning.words | parsed.tested
         self._missed: set[str] = set()  # names that a compile found undefined
-        self._own_macros = set(program.macros.words)
-        self._device_headers = set(filter(libraries.is_for_device, program.unsent))
+        self._own_macros = set(parsed.macros.words)
+        self._device_headers = set(filter(libraries.is_for_device, parsed.unsent))
         self._skipped = libraries.unused(self._device_headers, self._used)
-        self._cub = libraries.cub_headers(self._used) if _ALL_OF_CUB in program.unsent else []
-        named = program.tested | (self._own_macros - program.defines.keys())
-        self._movable = not program.computes_includes and not any(map(libraries.CONFIGURATION.fullmatch, named))
+        self._cub = libraries.cub_headers(self._used) if _ALL_OF_CUB in parsed.unsent else []
+        named = parsed.tested | (self._own_macros - parsed.defines.keys())
+        self._movable = not parsed.computes_includes and not any(map(libraries.CONFIGURATION.fullmatch, named))
 
     def widen(self, undefined: set[str]) -> bool:
         """Supplies more, after a compile has missed these names. False if there is nothing more that could help."""
@@ -50,58 +50,58 @@ class Translation:
             self._cub = libraries.cub_headers(None)
         return self.unit() != before
 
-    def unit(self) -> Unit:
-        program = self._program
-        edits = rewrites(program, self._pruning, self._used)
-        for declaration in program.declarations:
+    def unit(self) -> TranslatedSource:
+        parsed = self._parsed
+        edits = rewrites(parsed, self._pruning, self._used)
+        for declaration in parsed.declarations:
             edits[declaration.file] += self._pruning.edits(declaration)
-        for include in program.includes:
+        for include in parsed.includes:
             if (text := self._replacement(include)) is not None:
                 edits[include.file].append(Edit(include.start, include.end, text))
-        texts = {file: f'#line 1 "{file.name}"\n{file.edited(edits[file])}' for file in program.files}
+        texts = {file: f'#line 1 "{file.name}"\n{file.edited(edits[file])}' for file in parsed.files}
 
-        moved = dict.fromkeys(include.name for include in program.includes if self._is_moved(include))
+        moved = dict.fromkeys(include.name for include in parsed.includes if self._is_moved(include))
         leading = [part for name in moved for part in (self._cub if name == _ALL_OF_CUB else [name])]
         implied, lines = self._prelude()
         leading = list(dict.fromkeys(leading + implied))
 
         # A macro that is not an option leaves the precompiled headers fit for its other values.
-        options = set(filter(libraries.CONFIGURATION.fullmatch, program.defines))
-        flags = [f"-D{name}={program.defines[name]}" for name in sorted(options)]
-        lines += [f"#define {name} {value}" for name, value in program.defines.items() if name not in options]
+        options = set(filter(libraries.CONFIGURATION.fullmatch, parsed.defines))
+        flags = [f"-D{name}={parsed.defines[name]}" for name in sorted(options)]
+        lines += [f"#define {name} {value}" for name, value in parsed.defines.items() if name not in options]
 
-        uses_toolkit = bool(leading or self._device_headers - self._skipped or program.computes_includes)
+        uses_toolkit = bool(leading or self._device_headers - self._skipped or parsed.computes_includes)
         if not uses_toolkit and not any(map(_NEEDS_RUNTIME.match, self._used)):
             flags.append("--minimal")
-        own_integers = any(map(_defines_integer, program.declarations))
+        own_integers = any(map(_defines_integer, parsed.declarations))
         headers = standins.headers(for_toolkit=uses_toolkit, own_integers=own_integers) | {
             _PRELUDE: "".join(f"{line}\n" for line in lines),
             _CUB: "".join(f"#include <{part}>\n" for part in self._cub),
         }
-        headers |= {_SENT + name: texts[file] for name, file in program.headers.items()}
-        if program.computes_includes:
-            headers |= {name: f'#include "{_SENT}{name}"\n' for name in program.headers}
-        return Unit(leading, f"#include <{_PRELUDE}>\n{texts[program.main]}", headers, flags)
+        headers |= {_SENT + name: texts[file] for name, file in parsed.headers.items()}
+        if parsed.computes_includes:
+            headers |= {name: f'#include "{_SENT}{name}"\n' for name in parsed.headers}
+        return TranslatedSource(leading, f"#include <{_PRELUDE}>\n{texts[parsed.main]}", headers, flags)
 
     def _prelude(self) -> tuple[list[str], list[str]]:
         """The toolkit's headers and the lines that supply the names which the program uses without declaring."""
-        program, declared = self._program, self._pruning.declared
+        parsed, declared = self._parsed, self._pruning.declared
         foreign = self._used - declared - self._own_macros
         included = self._device_headers - self._skipped
         # A plain "half" is as often a variable, so that alone waits for a compile to miss it.
-        hints = foreign - program.tested - ({"half"} - self._missed)
-        if any(map(libraries.host_macros, program.unsent)):
+        hints = foreign - parsed.tested - ({"half"} - self._missed)
+        if any(map(libraries.host_macros, parsed.unsent)):
             hints |= foreign & {"half"}
-        headers = [header for header in libraries.implied(hints, program.tested) if header not in included]
-        headers += libraries.version_headers(program.unsent, foreign)
+        headers = [header for header in libraries.implied(hints, parsed.tested) if header not in included]
+        headers += libraries.version_headers(parsed.unsent, foreign)
         lines = standins.definitions(self._used, declared - self._missed, self._own_macros - self._missed)
 
         additions = []
         if "std" in self._used:
-            qualified = {name for file in program.files for name in _STD_NAME.findall(file.masked)} & self._used
-            opened = any(_USING_STD.search(file.masked) for file in program.files)
+            qualified = {name for file in parsed.files for name in _STD_NAME.findall(file.masked)} & self._used
+            opened = any(_USING_STD.search(file.masked) for file in parsed.files)
             additions.append(standins.std_names(qualified, foreign if opened else set()))
-        if any(name.startswith(libraries.TORCH) for name in program.unsent):
+        if any(name.startswith(libraries.TORCH) for name in parsed.unsent):
             additions.append(standins.torch_names(foreign - {"CUDA_VERSION"} if "cuda.h" in included else foreign))
         for more_headers, more_lines in additions:
             headers += more_headers
@@ -114,7 +114,7 @@ class Translation:
         return wanted and include.sent is None and not include.test
 
     def _is_moved(self, include: Include) -> bool:
-        free = self._movable and include.always and include not in self._program.enclosing
+        free = self._movable and include.always and include not in self._parsed.enclosing
         return free and self._is_compiled(include)
 
     def _replacement(self, include: Include) -> str | None:
@@ -123,8 +123,8 @@ class Translation:
         if include.test:
             return "1" if include.sent is not None or libraries.is_standard(name) else None
         if include.sent is not None:
-            enclosing = self._program.enclosing.get(include)
-            only_code = not self._program.headers[include.sent].directives
+            enclosing = self._parsed.enclosing.get(include)
+            only_code = not self._parsed.headers[include.sent].directives
             dropped = enclosing is not None and only_code and not self._pruning.is_compiled(enclosing)
             return "" if dropped else f'#include "{_SENT}{include.sent}"'
         if libraries.is_standard(name):

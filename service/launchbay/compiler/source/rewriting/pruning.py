@@ -12,15 +12,15 @@ from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from functools import cached_property
 
-from launchbay.compiler.source import syntax
-from launchbay.compiler.source.declarations import Declaration, Kind
-from launchbay.compiler.source.macros import PASTES
-from launchbay.compiler.source.program import Program
-from launchbay.compiler.source.text import Edit, Text, words
+from launchbay.compiler.source.parsing import syntax
+from launchbay.compiler.source.parsing.declarations import Declaration, Role
+from launchbay.compiler.source.parsing.macros import PASTES
+from launchbay.compiler.source.parsing.parsed_source import ParsedSource
+from launchbay.compiler.source.parsing.text import Edit, Text, words
 
 # Names that the language, or a library's template, calls without their being written.
 _IMPLICIT = (syntax.OPERATOR, syntax.DESTRUCTOR, "begin", "end", "get", "swap")
-_ALWAYS = (Kind.KERNEL, Kind.DEVICE_VARIABLE, Kind.OPAQUE)
+_ALWAYS = (Role.KERNEL, Role.DEVICE_VARIABLE, Role.OPAQUE)
 _HOST_TYPES = re.compile(
     r"\b(?:(?:torch|at)::Tensor|std::(?:(?:[io]|string|[io]?f)stream|string|vector|map|function|unique_ptr|shared_ptr)"
     r"|FILE|cu(?:blas|blasLt|dnn)Handle_t)\b"
@@ -42,35 +42,35 @@ class Action(Enum):
 class Pruning:
     """`actions` has every declaration that is compiled, and those dropped for not compiling."""
 
-    def __init__(self, program: Program, roots: Iterable[str], *, default_device: bool = False) -> None:
-        self._program = program
+    def __init__(self, parsed: ParsedSource, roots: Iterable[str], *, default_device: bool = False) -> None:
+        self._parsed = parsed
         self._default_device = default_device
         self.actions: dict[Declaration, Action] = {}
         self.words: set[str] = set()  # all that the remaining code may mention
         self._waiting: dict[str, list[Declaration]] = defaultdict(list)
         self._pending: list[str] = [*roots, *_IMPLICIT]
-        everything = list(walk(program.declarations))
-        self.declared = {name for found in program.declarations if not found.specialisation for name in found.names}
+        everything = list(walk(parsed.declarations))
+        self.declared = {name for found in parsed.declarations if not found.specialisation for name in found.names}
         self._device_names = {name for found in everything if _may_be_defined_later(found) for name in found.names}
-        self._specialisable = {name for one in everything if one.kind is Kind.DEVICE_FUNCTION for name in one.names}
+        self._specialisable = {name for one in everything if one.role is Role.DEVICE_FUNCTION for name in one.names}
         self._with_body = {name for found in everything if found.span.function for name in found.names}
 
-        for fragment in program.fragments:
+        for fragment in parsed.fragments:
             self._pending += words(fragment.code)
-        for file in program.files:
-            self._pending += _between(file, program.by_file[file.name])
-        for declaration in program.declarations:
-            self._offer(declaration, always=declaration.kind in _ALWAYS or self._has_unnamed_effect(declaration))
+        for file in parsed.files:
+            self._pending += _between(file, parsed.by_file[file.name])
+        for declaration in parsed.declarations:
+            self._offer(declaration, always=declaration.role in _ALWAYS or self._has_unnamed_effect(declaration))
         self._close()
         self._needed = set(self.words)  # by kernels, as opposed to device functions that nothing calls
-        for declaration in program.declarations:
-            if declaration.kind is Kind.DEVICE_FUNCTION:
+        for declaration in parsed.declarations:
+            if declaration.role is Role.DEVICE_FUNCTION:
                 self._keep(declaration)
         self._close()
 
     def give_up(self, declaration: Declaration, undefined: set[str]) -> bool:
         """Leaves out more of a declaration that did not compile, if that is safe. It missed the `undefined` names."""
-        if declaration.kind is Kind.MACRO and declaration.span.scope:
+        if declaration.role is Role.MACRO and declaration.span.scope:
             # What it declares is unknown and cannot be blocked, so it must not mention a name that it could be hiding.
             mentioned = words(declaration.file.code[declaration.span.start : declaration.span.end])
             if self._hideable & mentioned - undefined:
@@ -87,15 +87,15 @@ class Pruning:
         opened = _OPENED.match(declaration.span.head)
         if not opened or declaration.file.masked_line(declaration.lines[0]).count(";") < 2:
             return False
-        return opened[1] == "std" or any(opened[1] in one.span.scope for one in self._program.declarations)
+        return opened[1] == "std" or any(opened[1] in one.span.scope for one in self._parsed.declarations)
 
     def is_device_variable_at(self, file: str | None, line: int | None) -> bool:
         found = self.compiled_at(file, line)
-        return bool(found) and all(one.kind is Kind.DEVICE_VARIABLE for one in found)
+        return bool(found) and all(one.role is Role.DEVICE_VARIABLE for one in found)
 
     def compiled_at(self, file: str | None, line: int | None) -> list[Declaration]:
         """What to blame for an error on a line: the members there that could be left out, or else their class."""
-        return list(self._blame(self._program.by_file.get(file or "", []), line or 0))
+        return list(self._blame(self._parsed.by_file.get(file or "", []), line or 0))
 
     def _blame(self, siblings: list[Declaration], line: int) -> Iterator[Declaration]:
         first = bisect_left(siblings, line, key=lambda declaration: declaration.lines[-1])
@@ -131,29 +131,29 @@ class Pruning:
                 return f"__device__ virtual void __launchbay_virtual_{declaration.span.start}() = 0;"
             # A constructor bears on the class's layout, and a method on what a trait finds. No call can match these.
             uncallable = f"(struct __launchbay_tag_{declaration.span.start}&);"
-            if declaration.kind is Kind.HOST_FUNCTION and "friend" not in declaration.specifiers:
+            if declaration.role is Role.HOST_FUNCTION and "friend" not in declaration.specifiers:
                 start = "__device__ explicit" if declaration.constructor else "__device__ void"
-                return "".join(f"{start} {name}{uncallable}" for name in names if name not in self._program.macros)
+                return "".join(f"{start} {name}{uncallable}" for name in names if name not in self._parsed.macros)
             # A base class or an outer scope may have the same name.
-            hidden = names if declaration.kind in (Kind.HOST_VARIABLE, Kind.SHARED) else []
+            hidden = names if declaration.role in (Role.HOST_VARIABLE, Role.SHARED) else []
             return "".join(f"struct {name};" for name in hidden)
-        variable = declaration.kind is Kind.HOST_VARIABLE and not declaration.members
+        variable = declaration.role is Role.HOST_VARIABLE and not declaration.members
         if action is Action.BLOCK or (variable and declaration.span.scope and not _is_qualified(declaration)):
             return "".join(f"namespace {name} {{}}" for name in names)
         return ""
 
     def _has_unnamed_effect(self, declaration: Declaration) -> bool:
-        if declaration.kind is Kind.MACRO:
+        if declaration.role is Role.MACRO:
             return True
-        if declaration.kind is not Kind.SHARED:
+        if declaration.role is not Role.SHARED:
             return False
         # The names of a declaration made by way of macros are unknown, and a library may use a specialisation.
         foreign = declaration.specialisation and not declaration.names & self.declared
-        made_by_macro = any(name in self._program.macros for name in declaration.names)
+        made_by_macro = any(name in self._parsed.macros for name in declaration.names)
         return not declaration.names or foreign or made_by_macro or "enum" in declaration.specifiers
 
     def _offer(self, declaration: Declaration, *, always: bool) -> None:
-        renamed = declaration.constexpr and any(name in self._program.macros for name in declaration.names)
+        renamed = declaration.constexpr and any(name in self._parsed.macros for name in declaration.names)
         if always or renamed or not declaration.names.isdisjoint(self.words):
             self._keep(declaration)
         else:
@@ -168,21 +168,21 @@ class Pruning:
         for member in declaration.members:
             self._pending += words(code[position : member.span.start])
             position = member.span.end
-            by_name = member.kind is Kind.HOST_FUNCTION and not member.runs_unnamed
+            by_name = member.role is Role.HOST_FUNCTION and not member.runs_unnamed
             self._offer(member, always=not by_name)
         end = declaration.signature_end if action is Action.DECLARE else declaration.span.end
         found = words(code[position:end])
-        if declaration.kind in (Kind.KERNEL, Kind.DEVICE_FUNCTION):  # to declare a name is not to use it
+        if declaration.role in (Role.KERNEL, Role.DEVICE_FUNCTION):  # to declare a name is not to use it
             found -= declaration.names - words(code[declaration.signature_end : end])
         self._pending += found
 
     def _first_action(self, declaration: Declaration) -> Action:
-        kind = declaration.kind
-        if kind is Kind.HOST_ONLY or (kind is Kind.HOST_VARIABLE and not self._default_device):
+        role = declaration.role
+        if role is Role.HOST_ONLY or (role is Role.HOST_VARIABLE and not self._default_device):
             return Action.DROP
-        if kind is Kind.SHARED and _HOST_NAMESPACES.match(declaration.span.head):
+        if role is Role.SHARED and _HOST_NAMESPACES.match(declaration.span.head):
             return Action.DROP
-        if kind is not Kind.HOST_FUNCTION:
+        if role is not Role.HOST_FUNCTION:
             return Action.KEEP
         if _HOST_TYPES.search(declaration.span.head):
             return Action.DROP
@@ -193,28 +193,28 @@ class Pruning:
         return _without_body(declaration)
 
     def _fallback(self, declaration: Declaration) -> Action | None:
-        kind, action = declaration.kind, self.actions[declaration]
+        role, action = declaration.role, self.actions[declaration]
         needed = not declaration.names.isdisjoint(self._needed)
-        if kind is Kind.HOST_FUNCTION:
+        if role is Role.HOST_FUNCTION:
             if action is Action.ADOPT and declaration.span.function:
                 return _without_body(declaration)
             return Action.BLOCK if declaration.constexpr else Action.DROP
-        if kind is Kind.KERNEL and not declaration.span.function:
+        if role is Role.KERNEL and not declaration.span.function:
             return None if declaration.names & self._with_body else Action.DROP
-        if kind is Kind.DEVICE_FUNCTION:
+        if role is Role.DEVICE_FUNCTION:
             # A fault in the main file's own device code is reported, whether or not a kernel calls it yet.
-            optional = declaration.file is not self._program.main or "__host__" in declaration.specifiers
+            optional = declaration.file is not self._parsed.main or "__host__" in declaration.specifiers
             return Action.DROP if optional and not needed and not declaration.runs_unnamed else None
-        if kind is Kind.SHARED and (declaration.specialisation or _is_qualified(declaration)):
+        if role is Role.SHARED and (declaration.specialisation or _is_qualified(declaration)):
             unused = not needed and declaration.names <= self.declared
             return Action.DROP if unused or _LIBRARY_TYPES.search(declaration.span.head) else None
-        return Action.BLOCK if kind in (Kind.SHARED, Kind.MACRO, Kind.HOST_VARIABLE) else None
+        return Action.BLOCK if role in (Role.SHARED, Role.MACRO, Role.HOST_VARIABLE) else None
 
     @cached_property
     def _hideable(self) -> set[str]:
-        compiled = (found for found in self.actions if found.kind is not Kind.HOST_FUNCTION and not found.member)
+        compiled = (found for found in self.actions if found.role is not Role.HOST_FUNCTION and not found.member)
         names = {name for found in compiled for name in found.names}
-        return names | self._program.macros.declaring(names)
+        return names | self._parsed.macros.declaring(names)
 
     def _close(self) -> None:
         self._spread()
@@ -227,7 +227,7 @@ class Pruning:
             word = self._pending.pop()
             if word not in self.words:
                 self.words.add(word)
-                self._pending += self._program.macros.words.get(word, ())
+                self._pending += self._parsed.macros.words.get(word, ())
                 for declaration in self._waiting.pop(word, ()):
                     self._keep(declaration)
 
@@ -266,4 +266,4 @@ def _without_body(function: Declaration) -> Action:
 
 def _may_be_defined_later(declaration: Declaration) -> bool:
     """A definition or specialisation need not repeat the execution space of a device function."""
-    return declaration.kind is Kind.DEVICE_FUNCTION and (declaration.template or not declaration.span.function)
+    return declaration.role is Role.DEVICE_FUNCTION and (declaration.template or not declaration.span.function)

@@ -1,0 +1,1 @@
+"""Runs a compiler: text in, PTX and cubin out."""

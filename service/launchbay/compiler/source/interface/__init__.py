@@ -1,0 +1,1 @@
+"""Finds the declared names and exact types of a built module's kernels and variables."""
