@@ -35,7 +35,7 @@ def store(group: Group, space: str, address: Array, values: Array) -> None:
     for members, cells, index, found in locate(group, space, address, values.itemsize, "write"):
         part = values if members is None or values.size == 1 else values[members]
         cells[index] = (part if index.size > 1 else part[:1]).view(cells.dtype)
-        group.batch.run.changes += found != "local"
+        group.batch.grid.changes += found != "local"
 
 
 def locate(group: Group, space: str, address: Array, width: int, action: str) -> list[Piece]:
@@ -47,7 +47,7 @@ def locate(group: Group, space: str, address: Array, width: int, action: str) ->
     if space in ("shared", "local"):
         return [_on_chip(group, None, space, address, width, action)]
 
-    addresses = group.batch.run.addresses
+    addresses = group.batch.grid.addresses
     region = addresses.at_or_below(first)
     offset = address - (region.start + -region.start % width)
     if _highest(offset) < (region.end & -width) - (region.start + -region.start % width):
@@ -93,7 +93,7 @@ def _in_region(
 def _on_chip(group: Group, members: Array | None, space: str, address: Array, width: int, action: str) -> Piece:
     batch = group.batch
     if space == "shared":
-        size, memory, starts = batch.run.shared_bytes, batch.shared, group.shared_starts
+        size, memory, starts = batch.grid.shared_bytes, batch.shared, group.shared_starts
     else:
         size, memory, starts = group.frame.top, batch.local, group.threads * batch.local.shape[1]
     if _highest(address) + width > size:

@@ -9,7 +9,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from launchbay.devices.cpu.ptx.syntax import BITS, DTYPES, Address, Instruction, Label, Operand, Register, Several
+from launchbay.devices.cpu.ptx.syntax import (
+    BITS,
+    DTYPES,
+    AddressOperand,
+    Instruction,
+    Label,
+    Operand,
+    Register,
+    Several,
+)
 from launchbay.devices.cpu.site import split_opcode
 
 _FLOATS = ("f16", "f16x2", "bf16", "bf16x2", "f32", "f64")
@@ -88,7 +97,7 @@ def _stretches(body: list[Instruction | Label]) -> Iterator[list[Instruction]]:
 def _registers(operand: Operand) -> Iterator[Register]:
     if isinstance(operand, Register):
         yield operand
-    elif isinstance(operand, Address):
+    elif isinstance(operand, AddressOperand):
         yield from _registers(operand.base)
     elif isinstance(operand, Several):
         for item in operand.items:
@@ -102,7 +111,7 @@ def _written(instruction: Instruction) -> list[Register]:
 def _read(instruction: Instruction) -> Iterator[tuple[int, Register]]:
     """With their positions. A guarded instruction may keep what its destination holds, which counts as a read."""
     for position, operand in enumerate(instruction.operands):
-        if position or instruction.guard is not None or isinstance(operand, Address):
+        if position or instruction.guard is not None or isinstance(operand, AddressOperand):
             yield from ((position, register) for register in _registers(operand))
 
 

@@ -7,11 +7,13 @@ from collections.abc import Callable
 import numpy as np
 
 from launchbay.devices.base import Access, Launch
+from launchbay.devices.cpu.grid import Grid
 from launchbay.devices.cpu.heap import Heap
-from launchbay.devices.cpu.memory import CAPACITY, Memory, Region
-from launchbay.devices.cpu.program import Kernel, Program, program_of
-from launchbay.devices.cpu.ptx.syntax import Pointer, encode
-from launchbay.devices.cpu.run import Run, plan_batches
+from launchbay.devices.cpu.linking import Linker, linker_of
+from launchbay.devices.cpu.memory import CAPACITY, GlobalMemory, Region
+from launchbay.devices.cpu.ptx.syntax import InitialAddress, encode
+from launchbay.devices.cpu.scheduling import plan_batches, run_grid
+from launchbay.devices.cpu.state import LinkedKernel
 from launchbay.protocol.errors import InvalidLaunch, InvalidRequest, Unsupported
 from launchbay.protocol.results import DeviceInfo
 
@@ -28,7 +30,7 @@ class CpuDevice:
 
     def __init__(self, id: str) -> None:
         self._id = id
-        self._memory = Memory()
+        self._memory = GlobalMemory()
 
     def describe(self) -> DeviceInfo:
         return DeviceInfo(
@@ -90,14 +92,14 @@ class CpuDevice:
 
 
 class CpuModule:
-    def __init__(self, image: bytes, memory: Memory) -> None:
+    def __init__(self, image: bytes, memory: GlobalMemory) -> None:
         self._image = image
-        program = self.program
+        linker = self.linker
         self._memory = memory
         self.heap = Heap(memory)
-        self.base = memory.allocate(program.variable_bytes).address if program.offsets else 0
+        self.base = memory.allocate(linker.variable_bytes).address if linker.offsets else 0
         self._regions: list[Region] = []
-        for variable, offset in program.offsets.items():
+        for variable, offset in linker.offsets.items():
             start = self.base + offset
             data = memory.view(start, variable.size)
             for position, run in variable.data:
@@ -108,15 +110,15 @@ class CpuModule:
             self._regions.append(Region("global", start, start + variable.size, data, access))
 
     @property
-    def program(self) -> Program:
-        return program_of(self._image)
+    def linker(self) -> Linker:
+        return linker_of(self._image)
 
-    def _resolve(self, pointer: Pointer) -> int:
-        source = self.program.source
+    def _resolve(self, pointer: InitialAddress) -> int:
+        source = self.linker.source
         variable = source.variables.get(pointer.symbol)
         address = pointer.offset
-        if variable in self.program.offsets:
-            address += self.program.offsets[variable]
+        if variable in self.linker.offsets:
+            address += self.linker.offsets[variable]
             address += self.base if pointer.generic or variable.space == "global" else 0
         elif pointer.symbol in source.functions:
             address += source.functions[pointer.symbol].address
@@ -128,7 +130,7 @@ class CpuModule:
         return address
 
     def prepare(self, symbol: str, launch: Launch) -> Callable[[], None]:
-        kernel = self.program.kernel(symbol)
+        kernel = self.linker.kernel(symbol)
         _check(kernel, launch)
         batches = plan_batches(kernel, launch)
 
@@ -138,17 +140,17 @@ class CpuModule:
                 others = (item for item in self._memory.allocations if item.address not in (self.base, self.heap.start))
                 extents = [(allocation.address, allocation.data.size) for allocation in others]
             regions = self._memory.regions(extents) + self._regions
-            if "heap" in kernel.features or self.heap.start:
+            if "heap" in kernel.layout.features or self.heap.start:
                 regions.append(self.heap.region())
-            Run(self, kernel, launch, regions).execute(batches)
+            run_grid(Grid(kernel.layout, launch, regions, self.base, self.heap), kernel, batches)
 
         return start
 
     def variable(self, symbol: str) -> int:
-        variable = self.program.source.variables.get(symbol)
-        if variable not in self.program.offsets:
+        variable = self.linker.source.variables.get(symbol)
+        if variable not in self.linker.offsets:
             raise InvalidRequest(f"the module has no __device__ or __constant__ variable {symbol}")
-        return self.base + self.program.offsets[variable]
+        return self.base + self.linker.offsets[variable]
 
     def unload(self) -> None:
         if self.base:
@@ -157,7 +159,7 @@ class CpuModule:
         self.heap.release()
 
 
-def _check(kernel: Kernel, launch: Launch) -> None:
+def _check(kernel: LinkedKernel, launch: Launch) -> None:
     if launch.cluster is not None:
         raise Unsupported("the CPU device does not support clusters. Leave out cluster, or use a GPU.")
     for name, shape, limit in (("grid", launch.grid, _MAX_GRID), ("block", launch.block, _MAX_BLOCK)):
@@ -173,11 +175,11 @@ def _check(kernel: Kernel, launch: Launch) -> None:
     required = [*directives.get(".reqntid", launch.block), 1, 1][:3]
     if list(launch.block) != required:
         raise InvalidLaunch(f"block is {list(launch.block)}, but this kernel requires {required}")
-    if kernel.dynamic_shared_offset + launch.shared_bytes > _MAX_SHARED_BYTES:
+    if kernel.layout.dynamic_shared_offset + launch.shared_bytes > _MAX_SHARED_BYTES:
         raise InvalidLaunch(
-            f"shared_bytes is {launch.shared_bytes} and the kernel declares {kernel.static_shared_bytes} more, "
+            f"shared_bytes is {launch.shared_bytes} and the kernel declares {kernel.layout.static_shared_bytes} more, "
             f"but a block has at most {_MAX_SHARED_BYTES} bytes of shared memory"
         )
-    given, sizes = [len(param) for param in launch.params], [param.size for param in kernel.params]
+    given, sizes = [len(param) for param in launch.params], [param.size for param in kernel.layout.params]
     if given != sizes:
         raise InvalidLaunch(f"the arguments have the sizes {given}, but the parameters have {sizes}")

@@ -6,13 +6,14 @@ backward branches go through, so that threads finish each turn together.
 
 from collections.abc import Iterator
 
-from launchbay.devices.cpu.state import Block, Group
+from launchbay.devices.cpu.state import BasicBlock, Group
+from launchbay.devices.cpu.synchronization import poll
 from launchbay.protocol.errors import Unsupported
 
 _MAX_NESTING = 100
 
 
-def order_blocks(entry: Block, blocks: list[Block]) -> list[Block]:
+def order_blocks(entry: BasicBlock, blocks: list[BasicBlock]) -> list[BasicBlock]:
     """The blocks that `entry` leads to, with latches added, and each one's `order` set."""
     ordered = _arrange(entry, set(blocks), 0)
     for order, block in enumerate(ordered):
@@ -20,8 +21,8 @@ def order_blocks(entry: Block, blocks: list[Block]) -> list[Block]:
     return ordered
 
 
-def _arrange(root: Block, inside: set[Block], nesting: int) -> list[Block]:
-    ordered: list[Block] = []
+def _arrange(root: BasicBlock, inside: set[BasicBlock], nesting: int) -> list[BasicBlock]:
+    ordered: list[BasicBlock] = []
     for component in reversed(_components(root, inside)):
         header = component[0]
         if len(component) == 1 and header not in header.exits:
@@ -36,20 +37,20 @@ def _arrange(root: Block, inside: set[Block], nesting: int) -> list[Block]:
     return ordered
 
 
-def _latch(header: Block, polls: bool) -> Block:
-    def repeat(group: Group) -> Block | None:
-        return group.batch.poll(group, header) if polls else header
+def _latch(header: BasicBlock, polls: bool) -> BasicBlock:
+    def repeat(group: Group) -> BasicBlock | None:
+        return poll(group, header) if polls else header
 
-    return Block(steps=[repeat], exits=[header])
+    return BasicBlock(steps=[repeat], exits=[header])
 
 
-def _components(root: Block, inside: set[Block]) -> list[list[Block]]:
+def _components(root: BasicBlock, inside: set[BasicBlock]) -> list[list[BasicBlock]]:
     """Tarjan's strongly connected components, last first. Each starts with the block that it was entered by."""
-    components: list[list[Block]] = []
-    stack: list[Block] = []
-    position: dict[Block, int] = {}
-    lowest: dict[Block, int] = {}  # only of blocks that are on the stack
-    path: list[tuple[Block | None, Iterator[Block]]] = [(None, iter([root]))]
+    components: list[list[BasicBlock]] = []
+    stack: list[BasicBlock] = []
+    position: dict[BasicBlock, int] = {}
+    lowest: dict[BasicBlock, int] = {}  # only of blocks that are on the stack
+    path: list[tuple[BasicBlock | None, Iterator[BasicBlock]]] = [(None, iter([root]))]
     while path:
         block, targets = path[-1]
         for target in targets:

@@ -1,6 +1,6 @@
 """The memory of device-side malloc. It belongs to a module, and is as large as CUDA's default."""
 
-from launchbay.devices.cpu.memory import Memory, Region
+from launchbay.devices.cpu.memory import GlobalMemory, Region
 from launchbay.devices.cpu.ptx.syntax import align_up
 
 _HEAP_BYTES = 8 << 20
@@ -8,7 +8,7 @@ _ALIGNMENT = 16
 
 
 class Heap:
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: GlobalMemory) -> None:
         self._memory = memory
         self.start = 0
         self._sizes: dict[int, int] = {}  # of the blocks in use, by address

@@ -7,30 +7,30 @@ from launchbay.devices.cpu.flow import order_blocks
 from launchbay.devices.cpu.instructions import build
 from launchbay.devices.cpu.ptx.syntax import Function, Instruction, Label, Negated, Register
 from launchbay.devices.cpu.site import Site
-from launchbay.devices.cpu.state import Block, Group, Routine, Step
+from launchbay.devices.cpu.state import BasicBlock, Group, InstructionStep, Routine
 
 _RELEASE_AT = 4  # dead values that may pile up in a block
 
-Built = list[tuple[Site, Step]]
+Built = list[tuple[Site, InstructionStep]]
 
 
 def lower(function: Function, body: list[Instruction | Label]) -> Routine:
     routine = Routine(function)
     statements = _without_guards([*body, Instruction("ret", [], None, 0, None)])
-    labelled: dict[Label, Block] = {}
-    entry = block = Block()
-    built: dict[Block, Built] = {block: []}
+    labelled: dict[Label, BasicBlock] = {}
+    entry = block = BasicBlock()
+    built: dict[BasicBlock, Built] = {block: []}
     for statement in statements:
         if isinstance(statement, Label):
             if built[block]:
-                block = Block()
+                block = BasicBlock()
                 built[block] = []
             labelled[statement] = block
             continue
         site = Site(statement, routine, block)
         built[block].append((site, build(site)))
         if site.targets is not None:
-            block = Block()
+            block = BasicBlock()
             built[block] = []
 
     blocks = list(built)
@@ -60,7 +60,7 @@ def _without_guards(statements: list[Instruction | Label]) -> list[Instruction |
     return result
 
 
-def _link(block: Block, last: Site, following: Block, labelled: dict[Label, Block]) -> None:
+def _link(block: BasicBlock, last: Site, following: BasicBlock, labelled: dict[Label, BasicBlock]) -> None:
     if last.continues:
         block.exits.append(following)
     for label in last.targets or ():
@@ -81,7 +81,7 @@ def _inputs(built: Built) -> set[Register]:
     return inputs
 
 
-def _fill(block: Block, built: Built, lasting: set[Register]) -> tuple[int, set[Register]]:
+def _fill(block: BasicBlock, built: Built, lasting: set[Register]) -> tuple[int, set[Register]]:
     """Give a block its steps, which drop its temporaries once they are dead.
 
     Returns the most that it holds at once, and those that it leaves behind.
@@ -106,7 +106,7 @@ def _fill(block: Block, built: Built, lasting: set[Register]) -> tuple[int, set[
     return most, held
 
 
-def _release(registers: list[Register]) -> Step:
+def _release(registers: list[Register]) -> InstructionStep:
     def release(group: Group) -> None:
         for register in registers:
             del group[register]

@@ -41,7 +41,7 @@ class Allocation:
     access: Access = "write"
 
 
-class Memory:
+class GlobalMemory:
     def __init__(self) -> None:
         self.allocations: list[Allocation] = []  # by address
         self.used = 0

@@ -14,14 +14,14 @@ _MAX_WIDTH = 1 << 20
 _snprintf = ctypes.CDLL(None).snprintf
 
 
-class Memory(Protocol):
+class ReadableMemory(Protocol):
     def read(self, address: int, size: int) -> bytes: ...
 
     def string(self, address: int, limit: int = ...) -> bytes: ...
 
 
 class _Arguments:
-    def __init__(self, address: int, memory: Memory) -> None:
+    def __init__(self, address: int, memory: ReadableMemory) -> None:
         self._address, self._memory = address, memory
         self.count = 0
 
@@ -37,7 +37,7 @@ class _Arguments:
         return max(-_MAX_WIDTH, min(int(self.take("i") if field == b"*" else field or 0), _MAX_WIDTH))
 
 
-def render(format: bytes, address: int, memory: Memory, write: Callable[[bytes], None]) -> int:
+def render(format: bytes, address: int, memory: ReadableMemory, write: Callable[[bytes], None]) -> int:
     """Write the text, and return how many arguments it used."""
     arguments = _Arguments(address, memory)
 

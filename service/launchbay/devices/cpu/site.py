@@ -9,21 +9,21 @@ from launchbay.devices.cpu.memory import WINDOWS
 from launchbay.devices.cpu.ptx.syntax import (
     BITS,
     DTYPES,
-    Address,
+    AddressOperand,
     Array,
     Function,
     Instruction,
     Label,
     Negated,
     Operand,
+    PtxVariable,
     Register,
     Several,
     Special,
-    Variable,
     encode,
 )
 from launchbay.devices.cpu.special import RESERVED_SHARED, SPECIAL_REGISTERS
-from launchbay.devices.cpu.state import Block, Group, Reader, Routine, Writer
+from launchbay.devices.cpu.state import BasicBlock, Group, Reader, Routine, Writer
 from launchbay.protocol.errors import Unsupported
 
 _SPACES = {"global", "const", "shared", "local", "param"}
@@ -58,7 +58,7 @@ def split_opcode(text: str) -> Opcode:
 
 
 class Site:
-    def __init__(self, instruction: Instruction, routine: Routine, block: Block) -> None:
+    def __init__(self, instruction: Instruction, routine: Routine, block: BasicBlock) -> None:
         self.instruction = instruction
         self.opcode = split_opcode(instruction.opcode)
         self.operands = instruction.operands
@@ -88,7 +88,7 @@ class Site:
         if not self.opcode.flags <= flags or len(self.opcode.types) != types:
             raise self.unsupported()
 
-    def ends_block(self, *targets: Operand, continues: bool = True) -> list[Block]:
+    def ends_block(self, *targets: Operand, continues: bool = True) -> list[BasicBlock]:
         """The block's exits, which are filled in later."""
         self.targets = [target for target in targets if isinstance(target, Label)]
         if len(self.targets) != len(targets):
@@ -173,10 +173,10 @@ class Site:
 
     def address(self, operand: Operand, space: str) -> tuple[str, Reader]:
         """The space that `access` is to look in, and the addresses there."""
-        if not isinstance(operand, Address):
+        if not isinstance(operand, AddressOperand):
             raise self.unsupported("an address without brackets")
         base = operand.base
-        if isinstance(base, Variable):
+        if isinstance(base, PtxVariable):
             space = "local" if base.frame_offset is not None else base.space
         elif space == "param" and not self.routine.function.is_kernel:
             space = "local"
@@ -191,7 +191,7 @@ class Site:
 
     def _address_value(self, operand: Operand) -> Reader:
         """An address in its own state space, as 64 bits."""
-        if isinstance(operand, Address):
+        if isinstance(operand, AddressOperand):
             base, offset = self._address_value(operand.base), encode(operand.offset, "u64")
             return (lambda group: base(group) + offset) if operand.offset else base
         if isinstance(operand, Register) and operand.dtype.itemsize == 4:
@@ -202,7 +202,7 @@ class Site:
         if isinstance(operand, Function):
             self.routine.functions[operand] = None
             return self.reader(operand.address, "u64")
-        if not isinstance(operand, Variable):
+        if not isinstance(operand, PtxVariable):
             raise self.unsupported("this kind of operand")
         variable, frame_offset = operand, operand.frame_offset
         if variable.space == "tex":
@@ -210,9 +210,9 @@ class Site:
         if frame_offset is not None:
             return lambda group: np.array([group.frame.base + frame_offset], np.uint64)
         self.routine.variables[variable] = None
-        return lambda group: np.array([group.batch.run.address_of(variable)], np.uint64)
+        return lambda group: np.array([group.batch.grid.address_of(variable)], np.uint64)
 
 
 def window(group: Group, space: str) -> int:
     """The generic address of a state space's address zero."""
-    return group.batch.run.module.base if space == "const" else WINDOWS.get(space, 0)
+    return group.batch.grid.base if space == "const" else WINDOWS.get(space, 0)

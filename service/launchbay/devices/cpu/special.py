@@ -1,64 +1,17 @@
-"""Where each thread of a batch is, and the special registers that tell it."""
+"""The special registers, such as %tid and %clock."""
 
 import time
 from collections.abc import Callable
-from functools import cached_property, lru_cache, partial
+from functools import partial
 
 import numpy as np
 
 from launchbay.devices.cpu.ptx.syntax import Array
-from launchbay.devices.cpu.state import WARP, Group, Reader
-from launchbay.protocol.results import Dim3
+from launchbay.devices.cpu.shape import WARP
+from launchbay.devices.cpu.state import Group, Reader
 
 # Where cooperative groups keep the state of tiles that are larger than a warp.
 RESERVED_SHARED = "%reserved_smem_offset_1"
-
-
-def coordinates(index: int, dimensions: Dim3) -> Dim3:
-    x, y, _ = dimensions
-    return index % x, index // x % y, index // (x * y)
-
-
-class Shape:
-    """Arrays with an element for each thread of a batch of `count` blocks."""
-
-    def __init__(self, block: Dim3, count: int) -> None:
-        self.block = block
-        self.count = count
-        self.block_size = block[0] * block[1] * block[2]
-        self.warps_per_block = -(-self.block_size // WARP)
-        self.threads = np.arange(count * self.block_size)
-        # The one block of a small batch is a single value, which keeps what is computed from it small too.
-        self.blocks = self.threads // self.block_size if count > 1 else np.zeros(1, np.int64)
-        self.ranks = (self.threads % self.block_size).astype(np.uint32)
-
-    @cached_property
-    def indices(self) -> list[Array]:
-        x, y, _ = self.block
-        axes = (self.ranks % x, self.ranks // x % y, self.ranks // (x * y))
-        return [axis if size > 1 else axis[:1] for axis, size in zip(axes, self.block, strict=True)]
-
-    @cached_property
-    def lanes(self) -> Array:
-        return self.ranks % WARP
-
-    @cached_property
-    def lane_bits(self) -> Array:
-        return np.left_shift(np.uint32(1), self.lanes)
-
-    @cached_property
-    def warps(self) -> Array:
-        """The position in the batch of each thread's warp."""
-        return self.blocks * self.warps_per_block + self.ranks // WARP
-
-    @cached_property
-    def slots(self) -> Array:
-        """Each thread's position, if every warp were full."""
-        result: Array = self.warps * WARP + self.lanes
-        return result
-
-
-shape_of = lru_cache(maxsize=16)(Shape)
 
 
 def _thread_index(axis: int, group: Group) -> Array:
@@ -67,7 +20,7 @@ def _thread_index(axis: int, group: Group) -> Array:
 
 def _block_index(axis: int, group: Group) -> Array:
     batch = group.batch
-    grid = batch.run.launch.grid
+    grid = batch.grid.launch.grid
     if grid[axis] == 1:
         return np.zeros(1, np.uint32)
     numbers = np.arange(batch.first_block, batch.first_block + batch.shape.count)
@@ -75,11 +28,11 @@ def _block_index(axis: int, group: Group) -> Array:
 
 
 def _block_size(axis: int, group: Group) -> Array:
-    return np.array([group.batch.run.launch.block[axis]], np.uint32)
+    return np.array([group.batch.grid.launch.block[axis]], np.uint32)
 
 
 def _grid_size(axis: int, group: Group) -> Array:
-    return np.array([group.batch.run.launch.grid[axis]], np.uint32)
+    return np.array([group.batch.grid.launch.grid[axis]], np.uint32)
 
 
 def _uniform(value: Callable[[Group], int]) -> Reader:
@@ -108,10 +61,10 @@ SPECIAL_REGISTERS: dict[str, Reader] = {
     "%clock_hi": _uniform(lambda group: time.monotonic_ns() >> 32),
     **dict.fromkeys(("%globaltimer", "%globaltimer_lo"), _uniform(lambda group: time.time_ns())),
     "%globaltimer_hi": _uniform(lambda group: time.time_ns() >> 32),
-    "%dynamic_smem_size": _uniform(lambda group: group.batch.run.launch.shared_bytes),
-    "%total_smem_size": _uniform(lambda group: group.batch.run.shared_bytes),
+    "%dynamic_smem_size": _uniform(lambda group: group.batch.grid.launch.shared_bytes),
+    "%total_smem_size": _uniform(lambda group: group.batch.grid.shared_bytes),
     RESERVED_SHARED: _uniform(lambda group: 0),
     # The driver passes the address of a cooperative grid's barrier in these two.
-    "%envreg1": _uniform(lambda group: group.batch.run.grid_barrier >> 32),
-    "%envreg2": _uniform(lambda group: group.batch.run.grid_barrier & 0xFFFFFFFF),
+    "%envreg1": _uniform(lambda group: group.batch.grid.grid_barrier >> 32),
+    "%envreg2": _uniform(lambda group: group.batch.grid.grid_barrier & 0xFFFFFFFF),
 }

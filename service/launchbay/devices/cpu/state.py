@@ -8,22 +8,23 @@ element for them all. Values are never changed in place, so registers can share 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from weakref import WeakSet
 
 import numpy as np
 
-from launchbay.devices.cpu.ptx.syntax import Array, Function, Instruction, Operand, Register, Variable
+from launchbay.devices.cpu.grid import Feature, Grid, KernelLayout
+from launchbay.devices.cpu.ptx.syntax import Array, Function, Instruction, Operand, PtxVariable, Register, align_up
+from launchbay.devices.cpu.shape import BatchShape, lane_sets, shape_of
 
-if TYPE_CHECKING:
-    from launchbay.devices.cpu.batch import Batch
+BARRIERS = 16
+_MAX_CALL_DEPTH = 1024
 
-WARP = 32
-
-Feature = Literal["polls", "cas", "indirect", "alloca", "heap", "reserved shared"]
 Reader = Callable[["Group"], Array]
 Writer = Callable[["Group", Array], None]
 # The last step of a block returns the block to go on with, or None if it has handed the group's threads on.
-Step = Callable[["Group"], "Block | None"]
+InstructionStep = Callable[["Group"], "BasicBlock | None"]
+# From the batch's shape, the threads that meet and their operands, to their results.
+Exchange = Callable[[BatchShape, Array, Sequence[Array]], Sequence[Array]]
 
 
 class Violation(Exception):
@@ -34,12 +35,12 @@ class Violation(Exception):
 
 
 @dataclass(eq=False, slots=True)
-class Block:
+class BasicBlock:
     """A basic block."""
 
-    steps: list[Step] = field(default_factory=list)
-    sources: dict[Step, Instruction] = field(default_factory=dict)
-    exits: list["Block"] = field(default_factory=list)
+    steps: list[InstructionStep] = field(default_factory=list)
+    sources: dict[InstructionStep, Instruction] = field(default_factory=dict)
+    exits: list["BasicBlock"] = field(default_factory=list)
     writes: set[Register] = field(default_factory=set)  # those that outlive the block
     polls: bool = False  # it may be waiting for another thread's write
     order: int = 0
@@ -50,11 +51,19 @@ class Routine:
     """A function that is ready to run."""
 
     function: Function
-    blocks: list[Block] = field(default_factory=list)  # in the order that threads are scheduled in
+    blocks: list[BasicBlock] = field(default_factory=list)  # in the order that threads are scheduled in
     register_bytes: int = 0  # at most, for each thread
-    variables: dict[Variable, None] = field(default_factory=dict)
+    variables: dict[PtxVariable, None] = field(default_factory=dict)
     functions: dict[Function, None] = field(default_factory=dict)  # those that it calls or takes the address of
     features: set[Feature] = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class LinkedKernel:
+    entry: Routine
+    routines: dict[int, Routine]  # all that it can reach, by function address
+    layout: KernelLayout
+    files: dict[int, str]  # the names that its instructions' locations refer to
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +72,7 @@ class Caller:
     lanes: Array
     instruction: Instruction
     results: Sequence[Operand]
-    block: Block
+    block: BasicBlock
 
 
 class Frame:
@@ -150,3 +159,123 @@ class Group(dict[Register, Array]):
     @cached_property
     def shared_starts(self) -> Array:
         return self.blocks * self.batch.shared_stride
+
+
+@dataclass(eq=False, slots=True)
+class SyncPoint:
+    """An instruction that threads wait at.
+
+    The first operand of a warp's is the member mask. A barrier's first two are its number and its count of threads,
+    which is zero for the whole block.
+    """
+
+    kind: object  # threads meet those at instructions of an equal kind
+    is_barrier: bool
+    exchange: Exchange
+    writers: list[Writer]
+    instruction: Instruction
+    block: BasicBlock
+
+
+@dataclass(slots=True)
+class WaitingThreads:
+    point: SyncPoint
+    frame: Frame
+    lanes: Array
+    threads: Array
+    operands: list[Array]
+
+
+@dataclass(slots=True)
+class PollCounts:
+    long_waits: set[BasicBlock]  # the headers of loops that part of a warp has spun in for long, anywhere in the grid
+    turns: int = 0
+    turns_apart: int = 0  # in a row, that parts of warps took without the rest
+    changes_seen: int = -1
+    preempted: bool = False  # a loop last gave way although memory was changing
+
+
+class Batch:
+    """The memory of some whole blocks, and where each of their threads is: ready, polling, waiting or ended."""
+
+    def __init__(
+        self,
+        grid: Grid,
+        kernel: LinkedKernel,
+        first_block: int,
+        count: int,
+        stack_bytes: int,
+        long_waits: set[BasicBlock],
+    ) -> None:
+        self.grid = grid
+        self.kernel = kernel
+        self.first_block = first_block
+        self.shape: BatchShape = shape_of(grid.launch.block, count)
+        threads = self.shape.threads
+        self.shared_stride = align_up(grid.shared_bytes, 16)
+        self.shared: Array = np.zeros(count * self.shared_stride, np.uint8)
+        self.local: Array = np.zeros((threads.size, align_up(kernel.entry.function.frame_bytes, 16)), np.uint8)
+        self.alive = np.ones(threads.size, np.bool_)
+        self.live = threads.size
+        self.ready: dict[Frame, None] = {}
+        self.polling: list[tuple[Frame, Array, BasicBlock]] = []
+        self.polls = PollCounts(long_waits)
+        self.waiting: dict[object, list[WaitingThreads]] = {}  # by the kind of their synchronization point
+        self.arrivals = np.zeros(count * BARRIERS, np.int64)  # of warps that did not wait
+        self.arriving: dict[int, Array] = {}  # by barrier, the lanes of warps that have arrived only in part
+        self._live_lanes: Array | None = None
+        self._stack_bytes = stack_bytes
+        frame = Frame(self, kernel.entry, threads, 0, None)
+        self._frames = WeakSet([frame])
+        self.queue(frame, frame.whole.lanes, frame.routine.blocks[0])
+
+    def close(self) -> None:
+        """Break the cycles of references, so that the memory is freed at once."""
+        for frame in list(self._frames):
+            frame.close()
+        self._frames.clear()
+        self.ready.clear()
+        self.polling.clear()
+        self.waiting.clear()
+
+    def queue(self, frame: Frame, lanes: Array, block: BasicBlock) -> None:
+        frame.waiting.setdefault(block.order, []).append(lanes)
+        self.ready[frame] = None
+
+    def suspend(self, group: Group, block: BasicBlock) -> None:
+        group.save()
+        self.queue(group.frame, group.lanes, block)
+
+    def call(self, routine: Routine, threads: Array, caller: Caller) -> Group:
+        base = align_up(caller.frame.top, routine.function.frame_alignment)
+        frame = Frame(self, routine, threads, base, caller)
+        self._frames.add(frame)
+        self.grow_stack(frame)
+        self.queue(frame, frame.whole.lanes, routine.blocks[0])
+        return frame.whole
+
+    def grow_stack(self, frame: Frame) -> None:
+        """Grow local memory to hold the frame."""
+        if frame.depth > _MAX_CALL_DEPTH or frame.top + frame.register_bytes > self._stack_bytes:
+            raise Violation(f"stack overflow, {frame.depth} calls deep")
+        capacity = self.local.shape[1]
+        if frame.top > capacity:
+            grown = np.zeros((self.alive.size, align_up(min(frame.top * 3 // 2, self._stack_bytes), 16)), np.uint8)
+            grown[:, :capacity] = self.local
+            self.local = grown
+
+    def exit(self, group: Group) -> None:
+        self.live -= group.size
+        if self.live:
+            self.alive[group.threads] = False
+            self._live_lanes = None
+        frame: Frame | None = group.frame
+        while frame is not None:
+            frame.leave(group.size)
+            frame = frame.caller.frame if frame.caller else None
+
+    def live_lanes(self) -> Array:
+        """For each warp, the mask of its threads that have not ended."""
+        if self._live_lanes is None:
+            self._live_lanes = lane_sets(self.shape, np.flatnonzero(self.alive))
+        return self._live_lanes

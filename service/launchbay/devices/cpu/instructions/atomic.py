@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from launchbay.devices.cpu import access
-from launchbay.devices.cpu.instructions import floating
+from launchbay.devices.cpu.access import locate
+from launchbay.devices.cpu.instructions.floating import add
 from launchbay.devices.cpu.instructions.floats import propagate
 from launchbay.devices.cpu.instructions.movement import CACHE_HINTS, ORDERS, SCOPES, VECTORS
 from launchbay.devices.cpu.instructions.table import builds, spellings
 from launchbay.devices.cpu.ptx.syntax import BITS, DTYPES, Array
 from launchbay.devices.cpu.site import Site, split_opcode
-from launchbay.devices.cpu.state import Group, Step, Violation
+from launchbay.devices.cpu.state import Group, InstructionStep, Violation
 
 # Up to this many threads on one address are served a turn at a time, together with those on other addresses.
 _FEW = 24
@@ -34,7 +34,7 @@ def _accumulating(function: np.ufunc, apply: Callable[..., Array] | None = None)
 
 def _float_sum(spelling: str) -> Callable[[Array, Array], Array]:
     opcode = split_opcode(spelling)
-    return lambda old, value: floating.add(opcode, old, value)
+    return lambda old, value: add(opcode, old, value)
 
 
 def _double_sum(old: Array, value: Array) -> Array:
@@ -90,7 +90,7 @@ _IN_GLOBAL_MEMORY = {
 
 
 @builds("atom", "red")
-def _atomic(site: Site) -> Step:
+def _atomic(site: Site) -> InstructionStep:
     op = site.opcode
     length = max((VECTORS.get(flag, 1) for flag in op.flags), default=1)
     update = _BY_OPCODE.get((op.flags - _IGNORED, op.types))
@@ -111,7 +111,7 @@ def _atomic(site: Site) -> Step:
     def step(group: Group) -> None:
         start = address(group)
         if length > 1:  # each element is atomic by itself, but the vector must be aligned and in bounds as a whole
-            access.locate(group, space, start, length * width, "write")
+            locate(group, space, start, length * width, "write")
         found = [
             modify(group, space, start + place * width, update, [read(group) for read in element])
             for place, element in enumerate(readers)
@@ -126,7 +126,7 @@ def modify(group: Group, space: str, address: Array, update: Update, operands: S
     """Apply an update for each thread, and return what each one found."""
     dtype = operands[0].dtype
     found = np.empty(group.size, dtype)
-    for members, cells, index, where in access.locate(group, space, address, dtype.itemsize, "write"):
+    for members, cells, index, where in locate(group, space, address, dtype.itemsize, "write"):
         if where == "local":
             raise Violation("atomic operation on local memory", 0 if members is None else int(members[0]))
         chosen = slice(None) if members is None else members
@@ -135,7 +135,7 @@ def modify(group: Group, space: str, address: Array, update: Update, operands: S
         before = cells.take(index)
         own = _IN_GLOBAL_MEMORY.get(update, update) if where == "global" else update
         found[chosen] = _in_turn(cells.view(dtype), index, own, values)
-        group.batch.run.changes += bool((cells.take(index) != before).any())
+        group.batch.grid.changes += bool((cells.take(index) != before).any())
     return found
 
 

@@ -18,13 +18,13 @@ class _ThreadMemory:
     def _from(self, address: int) -> Array:
         """The bytes from an address to the end of what it is in."""
         batch = self._group.batch
-        region = batch.run.addresses.at_or_below(address)
+        region = batch.grid.addresses.at_or_below(address)
         thread = int(self._group.threads[self._member])
         data = region.data[:0] if region.access == "none" else region.data
         if region.space == "local":
             data = batch.local[thread, : self._group.frame.top]
         elif region.space == "shared":
-            data = batch.shared[thread // batch.shape.block_size * batch.shared_stride :][: batch.run.shared_bytes]
+            data = batch.shared[thread // batch.shape.block_size * batch.shared_stride :][: batch.grid.shared_bytes]
         return data[min(address - region.start, data.size) :]
 
     def _illegal(self, address: int) -> Violation:
@@ -46,14 +46,14 @@ class _ThreadMemory:
 
 
 def _print(group: Group, formats: Array, arguments: Array) -> Array:
-    run = group.batch.run
+    grid = group.batch.grid
     counts = np.zeros(group.size, np.int64)
     for member, (format, address) in enumerate(zip(formats.tolist(), arguments.tolist(), strict=True)):
         memory = _ThreadMemory(group, member)
         if not format:
             counts[member] = -1
-        elif run.output_left:
-            counts[member] = render(memory.string(format), address, memory, run.print)
+        elif grid.output_left:
+            counts[member] = render(memory.string(format), address, memory, grid.print)
     return counts
 
 
@@ -66,18 +66,18 @@ def _fail_assertion(group: Group, message: Array, file: Array, line: Array, func
 
 
 def _allocate(group: Group, sizes: Array) -> Array:
-    heap = group.batch.run.module.heap
+    heap = group.batch.grid.heap
     return np.array([heap.allocate(size) for size in sizes.tolist()], np.uint64)
 
 
 def _allocate_aligned(group: Group, sizes: Array, alignments: Array) -> Array:
-    heap = group.batch.run.module.heap
+    heap = group.batch.grid.heap
     return np.array(list(map(heap.allocate, sizes.tolist(), alignments.tolist())), np.uint64)
 
 
 def _free(group: Group, addresses: Array) -> Array:
     for member, address in enumerate(addresses.tolist()):
-        if address and not group.batch.run.module.heap.free(address):
+        if address and not group.batch.grid.heap.free(address):
             raise Violation(f"free of {address:#x}, which malloc did not return or which is free already", member)
     return addresses
 

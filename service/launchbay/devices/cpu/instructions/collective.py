@@ -7,10 +7,19 @@ import numpy as np
 
 from launchbay.devices.cpu.instructions.table import builds, spellings
 from launchbay.devices.cpu.ptx.syntax import Array, Operand, Several
-from launchbay.devices.cpu.rendezvous import BARRIERS, Exchange, Meeting, lane_sets
+from launchbay.devices.cpu.shape import WARP, BatchShape, lane_sets
 from launchbay.devices.cpu.site import Opcode, Site, split_opcode
-from launchbay.devices.cpu.special import Shape
-from launchbay.devices.cpu.state import WARP, Block, Group, Reader, Step, Violation, Writer
+from launchbay.devices.cpu.state import (
+    BARRIERS,
+    Exchange,
+    Group,
+    InstructionStep,
+    Reader,
+    SyncPoint,
+    Violation,
+    Writer,
+)
+from launchbay.devices.cpu.synchronization import arrive, synchronize
 
 _REDUCTIONS: dict[str, np.ufunc] = {
     "add": np.add,
@@ -22,23 +31,23 @@ _REDUCTIONS: dict[str, np.ufunc] = {
 }
 
 
-def _slots(shape: Shape, threads: Array) -> Array | slice:
+def _slots(shape: BatchShape, threads: Array) -> Array | slice:
     """The threads' places among all lanes of all warps."""
     return slice(None) if threads is shape.threads and shape.block_size % WARP == 0 else shape.slots[threads]
 
 
-def _by_lane(shape: Shape, threads: Array, values: Array) -> Array:
+def _by_lane(shape: BatchShape, threads: Array, values: Array) -> Array:
     """A row for each warp. Lanes that do not take part hold zero."""
     table = np.zeros(shape.count * shape.warps_per_block * WARP, values.dtype)
     table[_slots(shape, threads)] = values
     return table.reshape(-1, WARP)
 
 
-def _members(shape: Shape, threads: Array, mask: Array) -> Array:
+def _members(shape: BatchShape, threads: Array, mask: Array) -> Array:
     return lane_sets(shape, threads)[shape.warps[threads]] & mask
 
 
-def _shuffle(op: Opcode, shape: Shape, threads: Array, operands: Sequence[Array]) -> list[Array]:
+def _shuffle(op: Opcode, shape: BatchShape, threads: Array, operands: Sequence[Array]) -> list[Array]:
     _, values, selector, control = operands
     table, slots = _by_lane(shape, threads, values), _slots(shape, threads)
     alike = selector.size == control.size == 1  # so that one warp's pattern serves for all
@@ -59,7 +68,7 @@ def _shuffle(op: Opcode, shape: Shape, threads: Array, operands: Sequence[Array]
     return [table[shape.warps[threads], source], inside]
 
 
-def _vote(op: Opcode, shape: Shape, threads: Array, operands: Sequence[Array]) -> list[Array]:
+def _vote(op: Opcode, shape: BatchShape, threads: Array, operands: Sequence[Array]) -> list[Array]:
     mask, votes = operands
     ayes = lane_sets(shape, threads[np.broadcast_to(votes, threads.shape)])[shape.warps[threads]] & mask
     if "ballot" in op.flags:
@@ -70,7 +79,7 @@ def _vote(op: Opcode, shape: Shape, threads: Array, operands: Sequence[Array]) -
     return [everyone if "all" in op.flags else everyone | (ayes == 0)]
 
 
-def _match(op: Opcode, shape: Shape, threads: Array, operands: Sequence[Array]) -> list[Array]:
+def _match(op: Opcode, shape: BatchShape, threads: Array, operands: Sequence[Array]) -> list[Array]:
     mask, values = operands
     members = _members(shape, threads, mask)
     equal = _by_lane(shape, threads, values)[shape.warps[threads]] == values[:, None]
@@ -78,7 +87,7 @@ def _match(op: Opcode, shape: Shape, threads: Array, operands: Sequence[Array]) 
     return [peers] if "any" in op.flags else [np.where(peers == members, members, 0), peers == members]
 
 
-def _reduce(op: Opcode, shape: Shape, threads: Array, operands: Sequence[Array]) -> list[Array]:
+def _reduce(op: Opcode, shape: BatchShape, threads: Array, operands: Sequence[Array]) -> list[Array]:
     mask, values = operands
     (name,) = op.flags - {"sync"}
     _, first, teams = np.unique(shape.warps[threads] << WARP | mask, return_index=True, return_inverse=True)
@@ -88,7 +97,7 @@ def _reduce(op: Opcode, shape: Shape, threads: Array, operands: Sequence[Array])
     return [totals[teams]]
 
 
-def _only_wait(shape: Shape, threads: Array, operands: Sequence[Array]) -> list[Array]:
+def _only_wait(shape: BatchShape, threads: Array, operands: Sequence[Array]) -> list[Array]:
     return []
 
 
@@ -106,18 +115,17 @@ WARP_FORMS = {spelling: form for pattern, form in _WARP_PATTERNS.items() for spe
 _WARP_OPCODES = {split_opcode(spelling): form for spelling, form in WARP_FORMS.items()}
 
 
-def _meeting(site: Site, kind: object, exchange: Exchange, readers: list[Reader], writers: list[Writer]) -> Step:
+def _synchronizing(
+    site: Site, kind: object, exchange: Exchange, readers: list[Reader], writers: list[Writer]
+) -> InstructionStep:
     site.ends_block()
-    meeting = Meeting(kind, kind in ("barrier", "counting barrier"), exchange, writers, site.instruction, site.block)
+    point = SyncPoint(kind, kind in ("barrier", "counting barrier"), exchange, writers, site.instruction, site.block)
 
-    def meet(group: Group) -> Block | None:
-        return group.batch.rendezvous.meet(group, meeting, [read(group) for read in readers])
-
-    return meet
+    return lambda group: synchronize(group, point, [read(group) for read in readers])
 
 
 @builds("shfl", "vote", "match", "redux")
-def _warp_wide(site: Site) -> Step:
+def _warp_wide(site: Site) -> InstructionStep:
     op = site.opcode
     if op not in _WARP_OPCODES:
         raise site.unsupported()
@@ -126,25 +134,25 @@ def _warp_wide(site: Site) -> Step:
     destination, *sources, mask = site.expect(len(types) + 2)
     destinations = site.items(destination, len(results) if isinstance(destination, Several) else 1)
     readers = [site.reader(mask, "u32"), *map(site.reader, sources, types)]
-    return _meeting(site, op, partial(exchange, op), readers, list(map(site.writer, destinations, results)))
+    return _synchronizing(site, op, partial(exchange, op), readers, list(map(site.writer, destinations, results)))
 
 
-def _elect(shape: Shape, threads: Array, operands: Sequence[Array]) -> list[Array]:
+def _elect(shape: BatchShape, threads: Array, operands: Sequence[Array]) -> list[Array]:
     members = _members(shape, threads, operands[0])
     leader = np.bitwise_count(~members & (members - 1)).astype(np.uint32)
     return [leader, leader == shape.lanes[threads]]
 
 
 @builds("elect")
-def _election(site: Site) -> Step:
+def _election(site: Site) -> InstructionStep:
     site.allow({"sync"})
     destinations, mask = site.expect(2)
     writers = list(map(site.writer, site.items(destinations, 2), ("b32", "pred")))
-    return _meeting(site, "elect", _elect, [site.reader(mask, "u32")], writers)
+    return _synchronizing(site, "elect", _elect, [site.reader(mask, "u32")], writers)
 
 
 @builds("activemask")
-def _active_mask(site: Site) -> Step:
+def _active_mask(site: Site) -> InstructionStep:
     write = site.writer(site.expect(1)[0], "b32")
 
     def step(group: Group) -> None:
@@ -168,7 +176,7 @@ def _barrier_number(site: Site, operand: Operand) -> Reader:
     return checked
 
 
-def _count_votes(shape: Shape, threads: Array, operands: Sequence[Array]) -> list[Array]:
+def _count_votes(shape: BatchShape, threads: Array, operands: Sequence[Array]) -> list[Array]:
     """For each thread, how many at its barrier voted yes, and how many voted."""
     slots = threads // shape.block_size * BARRIERS + operands[0]
     ayes = np.bincount(slots, np.broadcast_to(operands[2], threads.shape))
@@ -186,18 +194,20 @@ def _tally_writer(site: Site, destination: Operand) -> Writer:
 
 
 @builds("bar", "barrier")
-def _barrier(site: Site) -> Step:
+def _barrier(site: Site) -> InstructionStep:
     flags = site.opcode.flags - {"cta", "aligned"}
     if flags == {"warp", "sync"}:
-        return _meeting(site, "warp", _only_wait, [site.reader(site.expect(1)[0], "u32")], [])
+        return _synchronizing(site, "warp", _only_wait, [site.reader(site.expect(1)[0], "u32")], [])
     if flags == {"arrive"}:
         number = _barrier_number(site, site.expect(2)[0])
-        return lambda group: group.batch.rendezvous.arrive(group, number(group))
+        return lambda group: arrive(group, number(group))
     if flags == {"sync"}:
         barrier, count = [*site.expect(1, 2), 0][:2]
-        return _meeting(site, "barrier", _only_wait, [_barrier_number(site, barrier), site.reader(count, "u32")], [])
+        return _synchronizing(
+            site, "barrier", _only_wait, [_barrier_number(site, barrier), site.reader(count, "u32")], []
+        )
     if flags not in ({"red", "popc"}, {"red", "and"}, {"red", "or"}):
         raise site.unsupported("clusters" if "cluster" in flags else "")
     destination, barrier, *rest, vote = site.expect(3, 4)
     readers = [_barrier_number(site, barrier), site.reader([*rest, 0][0], "u32"), site.reader(vote, "pred")]
-    return _meeting(site, "counting barrier", _count_votes, readers, [_tally_writer(site, destination)])
+    return _synchronizing(site, "counting barrier", _count_votes, readers, [_tally_writer(site, destination)])

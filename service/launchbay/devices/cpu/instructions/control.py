@@ -13,18 +13,18 @@ from launchbay.devices.cpu.ptx.syntax import (
     Function,
     Label,
     Operand,
+    PtxVariable,
     Register,
     Several,
-    Variable,
     align_up,
     encode,
 )
 from launchbay.devices.cpu.site import Site
-from launchbay.devices.cpu.state import Block, Caller, Group, Step, Violation
+from launchbay.devices.cpu.state import BasicBlock, Caller, Group, InstructionStep, Violation
 
 
 @builds("bra")
-def _branch(site: Site) -> Step:
+def _branch(site: Site) -> InstructionStep:
     site.allow({"uni"})
     guard = site.instruction.guard
     exits = site.ends_block(*site.expect(1), continues=guard is not None)
@@ -32,7 +32,7 @@ def _branch(site: Site) -> Step:
         return lambda group: exits[0]
     condition = site.reader(guard, "pred")
 
-    def branch(group: Group) -> Block | None:
+    def branch(group: Group) -> BasicBlock | None:
         taken = condition(group)
         count = np.count_nonzero(taken)
         if count in (0, taken.size):
@@ -46,13 +46,13 @@ def _branch(site: Site) -> Step:
 
 
 @builds("brx")
-def _indexed_branch(site: Site) -> Step:
+def _indexed_branch(site: Site) -> InstructionStep:
     site.allow({"idx", "uni"})
     operand, table = site.expect(2)
     exits = site.ends_block(*(table.targets if isinstance(table, Label) else [table]), continues=False)
     read = site.reader(operand, "u32")
 
-    def branch(group: Group) -> Block | None:
+    def branch(group: Group) -> BasicBlock | None:
         index = read(group)
         if index.max() >= len(exits):
             raise Violation(f"branch to entry {index.max()} of a list of {len(exits)}", int(index.argmax()))
@@ -67,7 +67,7 @@ def _indexed_branch(site: Site) -> Step:
 
 
 @builds("trap", "brkpt")
-def _trap(site: Site) -> Step:
+def _trap(site: Site) -> InstructionStep:
     site.ends_block(continues=False)
 
     def trap(group: Group) -> None:
@@ -77,13 +77,13 @@ def _trap(site: Site) -> Step:
 
 
 @builds("exit")
-def _exit(site: Site) -> Step:
+def _exit(site: Site) -> InstructionStep:
     site.ends_block(continues=False)
     return lambda group: group.batch.exit(group)
 
 
 @builds("ret")
-def _return(site: Site) -> Step:
+def _return(site: Site) -> InstructionStep:
     site.ends_block(continues=False)
     results = site.routine.function.results
     site.reads += [result for result in results if isinstance(result, Register)]
@@ -104,7 +104,7 @@ def _return(site: Site) -> Step:
 
 
 @builds("alloca")
-def _allocate_on_stack(site: Site) -> Step:
+def _allocate_on_stack(site: Site) -> InstructionStep:
     destination, size, alignment = [*site.expect(2, 3), 16][:3]
     read, write = site.reader(size, "u64"), site.writer(destination, "u64")
     if not isinstance(alignment, int):
@@ -114,7 +114,7 @@ def _allocate_on_stack(site: Site) -> Step:
     def allocate(group: Group) -> None:
         start = align_up(group.frame.top, max(alignment, 16))
         group.frame.top = start + int(read(group).max())
-        group.batch.make_room(group.frame)
+        group.batch.grow_stack(group.frame)
         write(group, encode(start, "u64"))
 
     return allocate
@@ -122,7 +122,7 @@ def _allocate_on_stack(site: Site) -> Step:
 
 def _get(group: Group, item: Operand) -> Array:
     """The bytes of an argument or a result, with a row for each thread."""
-    if isinstance(item, Variable):
+    if isinstance(item, PtxVariable):
         start = group.frame.base + (item.frame_offset or 0)
         return group.batch.local[group.threads, start : start + item.size]
     if isinstance(item, Register):
@@ -134,7 +134,7 @@ def _get(group: Group, item: Operand) -> Array:
 
 
 def _put(group: Group, item: Operand, data: Array) -> None:
-    if isinstance(item, Variable):
+    if isinstance(item, PtxVariable):
         start = group.frame.base + (item.frame_offset or 0)
         size = min(item.size, data.shape[1])
         group.batch.local[group.threads, start : start + size] = data[:, :size]
@@ -143,9 +143,9 @@ def _put(group: Group, item: Operand, data: Array) -> None:
 
 
 def _put_extras(group: Group, item: Operand, data: Array) -> None:
-    assert isinstance(item, Variable)
+    assert isinstance(item, PtxVariable)
     group.frame.top += data.shape[1]
-    group.batch.make_room(group.frame)
+    group.batch.grow_stack(group.frame)
     _put(group, replace(item, size=data.shape[1]), data)
 
 
@@ -165,7 +165,7 @@ def _call_operands(site: Site) -> tuple[Sequence[Operand], Operand, Sequence[Ope
         raise site.unsupported("a call of nothing")
     arguments = operands[1].items if len(operands) > 1 and isinstance(operands[1], Several) else ()
     for item in (*results, *arguments):
-        on_stack = isinstance(item, Variable) and item.frame_offset is not None
+        on_stack = isinstance(item, PtxVariable) and item.frame_offset is not None
         if not on_stack and not isinstance(item, Register | int | np.floating):
             raise site.unsupported("this kind of argument")
     site.reads += [item for item in arguments if isinstance(item, Register)]
@@ -174,7 +174,7 @@ def _call_operands(site: Site) -> tuple[Sequence[Operand], Operand, Sequence[Ope
 
 
 @builds("call")
-def _call(site: Site) -> Step:
+def _call(site: Site) -> InstructionStep:
     site.allow({"uni"})
     results, callee, arguments = _call_operands(site)
     if isinstance(callee, Function) and callee.body is None and callee.name in BUILTINS:
@@ -194,7 +194,7 @@ def _call(site: Site) -> Step:
         group.save()
         for address in addresses if addresses.size == 1 else np.unique(addresses):
             members = np.flatnonzero(group.spread(addresses == address))
-            routine = group.batch.run.kernel.routines.get(int(address))
+            routine = group.batch.kernel.routines.get(int(address))
             if routine is None or routine.function.is_kernel:
                 raise Violation(f"call through a pointer ({address:#x}) that is not to a function", int(members[0]))
             function = routine.function
@@ -210,7 +210,7 @@ def _call(site: Site) -> Step:
     return call
 
 
-def _call_builtin(site: Site, name: str, results: Sequence[Operand], arguments: Sequence[Operand]) -> Step:
+def _call_builtin(site: Site, name: str, results: Sequence[Operand], arguments: Sequence[Operand]) -> InstructionStep:
     count, builtin = BUILTINS[name]
     if len(arguments) != count:
         raise site.unsupported(f"{name} with {len(arguments)} arguments")

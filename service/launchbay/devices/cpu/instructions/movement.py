@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from launchbay.devices.cpu import access
+from launchbay.devices.cpu.access import load, store
 from launchbay.devices.cpu.instructions.table import builds, spellings
 from launchbay.devices.cpu.memory import WINDOW_BYTES, WINDOWS
-from launchbay.devices.cpu.ptx.syntax import BITS, DTYPES, Address, Array, Operand, Several, Variable
+from launchbay.devices.cpu.ptx.syntax import BITS, DTYPES, AddressOperand, Array, Operand, PtxVariable, Several
 from launchbay.devices.cpu.site import Site, window
-from launchbay.devices.cpu.state import Group, Reader, Step, Violation, Writer
+from launchbay.devices.cpu.state import Group, InstructionStep, Reader, Violation, Writer
 
 SCOPES = {"cta", "gpu", "sys"}
 ORDERS = {"relaxed", "acquire", "release", "acq_rel", "volatile"}
@@ -63,7 +63,7 @@ def _vector(site: Site) -> tuple[int, int]:
 
 
 @builds("mov")
-def _move(site: Site) -> Step:
+def _move(site: Site) -> InstructionStep:
     site.allow(set(VECTORS), types=1)
     type = site.opcode.type
     count, width = _vector(site)
@@ -89,23 +89,23 @@ def _memory_access(site: Site) -> tuple[int, int]:
 
 
 @builds("ld", "ldu")
-def _load(site: Site) -> Step:
+def _load(site: Site) -> InstructionStep:
     count, width = _memory_access(site)
     if site.opcode.flags & {*ORDERS, "cv", "cg"}:
         site.polls()
     write = _packed_writer(site, site.operands[0], site.opcode.type, count)
     source = site.operands[1]
-    if isinstance(source, Address) and (param := _parameter(site, source, width)):
+    if isinstance(source, AddressOperand) and (param := _parameter(site, source, width)):
         start, end, bits = source.offset, source.offset + width, BITS[width]
-        return lambda group: write(group, group.batch.run.arguments[param][start:end].view(bits))
+        return lambda group: write(group, group.batch.grid.arguments[param][start:end].view(bits))
     space, address = site.address(source, site.opcode.space)
-    return lambda group: write(group, access.load(group, space, address(group), width))
+    return lambda group: write(group, load(group, space, address(group), width))
 
 
-def _parameter(site: Site, source: Address, width: int) -> Variable | None:
+def _parameter(site: Site, source: AddressOperand, width: int) -> PtxVariable | None:
     """The kernel's parameter that a load is known to be inside and aligned in."""
     param = source.base
-    if not isinstance(param, Variable) or param.space != "param" or param.frame_offset is not None:
+    if not isinstance(param, PtxVariable) or param.space != "param" or param.frame_offset is not None:
         return None
     site.routine.variables[param] = None
     inside = 0 <= source.offset <= param.size - width
@@ -113,15 +113,15 @@ def _parameter(site: Site, source: Address, width: int) -> Variable | None:
 
 
 @builds("st")
-def _store(site: Site) -> Step:
+def _store(site: Site) -> InstructionStep:
     count, _ = _memory_access(site)
     space, address = site.address(site.operands[0], site.opcode.space)
     read = _packed_reader(site, site.operands[1], site.opcode.type, count)
-    return lambda group: access.store(group, space, address(group), read(group))
+    return lambda group: store(group, space, address(group), read(group))
 
 
 @builds("cvta")
-def _convert_address(site: Site) -> Step:
+def _convert_address(site: Site) -> InstructionStep:
     site.allow({*_SPACES, "to"}, types=1)
     destination, source = site.expect(2)
     space, to_generic = site.opcode.space, "to" not in site.opcode.flags
@@ -136,7 +136,7 @@ def _convert_address(site: Site) -> Step:
 
 
 @builds("isspacep")
-def _is_in_space(site: Site) -> Step:
+def _is_in_space(site: Site) -> InstructionStep:
     site.allow(_SPACES)
     destination, source = site.expect(2)
     read, write = site.reader(source, "u64"), site.writer(destination, "pred")
@@ -147,32 +147,32 @@ def _is_in_space(site: Site) -> Step:
         if space == "global":
             write(group, (address - WINDOWS["shared"] >= WINDOW_BYTES) & (address - WINDOWS["local"] >= WINDOW_BYTES))
         else:
-            size = group.batch.run.kernel.program.constant_bytes if space == "const" else WINDOW_BYTES
+            size = group.batch.grid.layout.constant_bytes if space == "const" else WINDOW_BYTES
             write(group, address - window(group, space) < size)
 
     return test
 
 
 @builds("prefetch", "prefetchu", "applypriority", "discard", "pmevent", "griddepcontrol")
-def nothing(site: Site) -> Step:
+def nothing(site: Site) -> InstructionStep:
     """Every access takes effect at once and in order, launches never overlap, and there is no cache."""
     return lambda group: None
 
 
 @builds("nanosleep", "membar", "fence")
-def _pause(site: Site) -> Step:
+def _pause(site: Site) -> InstructionStep:
     """These do nothing either, but a loop that has one may be waiting for another thread."""
     site.polls()
     return nothing(site)
 
 
 @builds("createpolicy")
-def _create_policy(site: Site) -> Step:
+def _create_policy(site: Site) -> InstructionStep:
     write = site.writer(site.expect(1, 2, 3, 4)[0], "b64")
     return lambda group: write(group, np.zeros(1, np.uint64))
 
 
-def copy_async(site: Site) -> Step:
+def copy_async(site: Site) -> InstructionStep:
     """The copy is made at once, so there is never anything to wait for."""
     flags = site.opcode.flags
     if flags in ({"async", "commit_group"}, {"async", "wait_group"}, {"async", "wait_all"}):
@@ -189,10 +189,10 @@ def copy_async(site: Site) -> Step:
     def copy(group: Group) -> None:
         addresses, lengths = source(group), length(group)
         if (lengths == width).all():
-            values = access.load(group, "global", addresses, width)
+            values = load(group, "global", addresses, width)
         else:
             values = _load_prefixes(group, group.spread(addresses), group.spread(lengths), width)
-        access.store(group, "shared", target(group), values)
+        store(group, "shared", target(group), values)
 
     return copy
 
@@ -216,7 +216,7 @@ def _load_prefixes(group: Group, addresses: Array, lengths: Array, width: int) -
             # The other threads read what the first one that wants to does.
             spare = int(wanted.argmax())
             try:
-                values = access.load(group, "global", np.where(wanted, addresses, addresses[spare]) + offset, size)
+                values = load(group, "global", np.where(wanted, addresses, addresses[spare]) + offset, size)
             except Violation as violation:
                 violation.member = max(violation.member, spare)
                 raise

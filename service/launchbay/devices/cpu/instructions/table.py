@@ -18,10 +18,10 @@ from typing import Any, TypeVar
 
 from launchbay.devices.cpu.ptx.syntax import DTYPES, Operand, Register, Several
 from launchbay.devices.cpu.site import Opcode, Site, split_opcode
-from launchbay.devices.cpu.state import Group, Reader, Step, Writer
+from launchbay.devices.cpu.state import Group, InstructionStep, Reader, Writer
 
 Compute = TypeVar("Compute", bound=Callable[..., Any])
-Builder = Callable[[Site], Step]
+Builder = Callable[[Site], InstructionStep]
 
 _CARRY = Register("the carry flag", DTYPES["pred"])
 _FEATURES = {
@@ -74,7 +74,7 @@ def builds(*names: str) -> Callable[[Builder], Builder]:
     return add
 
 
-def build(site: Site) -> Step:
+def build(site: Site) -> InstructionStep:
     opcode = site.opcode
     if opcode.name in BUILDERS:
         return BUILDERS[opcode.name](site)
@@ -95,7 +95,7 @@ def _with_carry(operands: list[Operand], types: tuple[str, ...]) -> list[tuple[O
     return [*pairs, (_CARRY, "pred")] if "C" in types else pairs
 
 
-def _step(compute: Callable[..., Any], readers: list[Reader], writers: list[Writer]) -> Step:
+def _step(compute: Callable[..., Any], readers: list[Reader], writers: list[Writer]) -> InstructionStep:
     def several(group: Group) -> None:
         for write, value in zip(writers, compute(*[read(group) for read in readers]), strict=True):
             write(group, value)

@@ -5,13 +5,13 @@ A barrier's 64 bits hold the arrivals that its phase still needs, those that eac
 
 import numpy as np
 
-from launchbay.devices.cpu import access
+from launchbay.devices.cpu.access import load, store
 from launchbay.devices.cpu.instructions.atomic import Update, modify
 from launchbay.devices.cpu.instructions.movement import ORDERS, SCOPES, copy_async, nothing
 from launchbay.devices.cpu.instructions.table import builds
 from launchbay.devices.cpu.ptx.syntax import Array
 from launchbay.devices.cpu.site import Site
-from launchbay.devices.cpu.state import Group, Step
+from launchbay.devices.cpu.state import Group, InstructionStep
 
 _EXPECTED, _PHASE = 20, 63
 _COUNT = (1 << _EXPECTED) - 1
@@ -34,7 +34,7 @@ _ARRIVE = Update(_arrival, _arrivals)
 
 
 @builds("mbarrier")
-def _memory_barrier(site: Site) -> Step:
+def _memory_barrier(site: Site) -> InstructionStep:
     flags = site.opcode.flags - SCOPES - ORDERS - {"shared", "noComplete"}
     if flags == {"inval"}:
         return nothing(site)
@@ -42,7 +42,7 @@ def _memory_barrier(site: Site) -> Step:
         target, arrivals = site.expect(2)
         (space, address), count = site.address(target, site.opcode.space), site.reader(arrivals, "u32")
         both = np.uint64(1 | 1 << _EXPECTED)
-        return lambda group: access.store(group, space, address(group), count(group) * both)
+        return lambda group: store(group, space, address(group), count(group) * both)
     if flags == {"pending_count"}:
         destination, source = site.expect(2)
         write, state = site.writer(destination, "u32"), site.reader(source, "u64")
@@ -54,7 +54,7 @@ def _memory_barrier(site: Site) -> Step:
     raise site.unsupported()
 
 
-def _arrive(site: Site, drops: bool) -> Step:
+def _arrive(site: Site, drops: bool) -> InstructionStep:
     destination, target, arrivals = [*site.expect(2, 3), 1][:3]
     space, address = site.address(target, site.opcode.space)
     read, write = site.reader(arrivals, "u32"), site.writer(destination, "b64")
@@ -66,7 +66,7 @@ def _arrive(site: Site, drops: bool) -> Step:
     return arrive
 
 
-def _test(site: Site, by_parity: bool) -> Step:
+def _test(site: Site, by_parity: bool) -> InstructionStep:
     destination, target, token = site.expect(3, 4)[:3]
     space, address = site.address(target, site.opcode.space)
     read, write = site.reader(token, "u32" if by_parity else "u64"), site.writer(destination, "pred")
@@ -74,13 +74,13 @@ def _test(site: Site, by_parity: bool) -> Step:
 
     def test(group: Group) -> None:
         awaited = read(group) & 1 if by_parity else read(group) >> _PHASE
-        write(group, access.load(group, space, address(group), 8) >> _PHASE != awaited)
+        write(group, load(group, space, address(group), 8) >> _PHASE != awaited)
 
     return test
 
 
 @builds("cp")
-def _copy(site: Site) -> Step:
+def _copy(site: Site) -> InstructionStep:
     if "mbarrier" not in site.opcode.flags:
         return copy_async(site)
     site.allow({"async", "mbarrier", "arrive", "noinc", "shared"}, types=1)

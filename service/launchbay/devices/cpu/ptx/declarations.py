@@ -8,11 +8,11 @@ from launchbay.devices.cpu.ptx.syntax import (
     BITS,
     DTYPES,
     DType,
+    InitialAddress,
     Operand,
-    Pointer,
+    PtxVariable,
     Register,
     Several,
-    Variable,
     encode,
     malformed,
 )
@@ -50,7 +50,7 @@ class Scope:
 
 
 @dataclass
-class Kind:
+class DeclaredType:
     """All that a declaration says before its first name."""
 
     space: str
@@ -60,10 +60,10 @@ class Kind:
     opaque: bool = False
 
 
-def read_kind(tokens: Tokens) -> Kind:
+def read_type(tokens: Tokens) -> DeclaredType:
     if tokens.next not in SPACES:
         raise tokens.unexpected("a declaration")
-    kind = Kind(tokens.take()[1:])
+    kind = DeclaredType(tokens.take()[1:])
     pointee = False
     while tokens.next.startswith("."):
         word = tokens.take()
@@ -90,7 +90,7 @@ def read_kind(tokens: Tokens) -> Kind:
     return kind
 
 
-def declare_register(tokens: Tokens, kind: Kind, scope: Scope) -> Register:
+def declare_register(tokens: Tokens, kind: DeclaredType, scope: Scope) -> Register:
     name = tokens.name()
     dtype = DTYPES["pred"] if kind.type == "pred" else BITS[DTYPES[kind.type].itemsize]
     register = Register(name, dtype)
@@ -107,7 +107,7 @@ def declare_register(tokens: Tokens, kind: Kind, scope: Scope) -> Register:
     return register
 
 
-def declare_variable(tokens: Tokens, kind: Kind, scope: Scope) -> Variable:
+def declare_variable(tokens: Tokens, kind: DeclaredType, scope: Scope) -> PtxVariable:
     name = tokens.name()
     shape: list[int] = []
     while tokens.accept("["):
@@ -118,7 +118,7 @@ def declare_variable(tokens: Tokens, kind: Kind, scope: Scope) -> Variable:
         shape.append(kind.lanes)
     item = DTYPES[kind.type].itemsize
     space = "tex" if kind.opaque else kind.space
-    variable = Variable(name, space, item * math.prod(shape), max(kind.alignment, item * kind.lanes))
+    variable = PtxVariable(name, space, item * math.prod(shape), max(kind.alignment, item * kind.lanes))
     if tokens.accept("="):
         if kind.opaque:
             tokens.skip_past("}")
@@ -129,7 +129,7 @@ def declare_variable(tokens: Tokens, kind: Kind, scope: Scope) -> Variable:
     return variable
 
 
-def _initialise(tokens: Tokens, variable: Variable, type: str, shape: list[int], offset: int) -> int:
+def _initialise(tokens: Tokens, variable: PtxVariable, type: str, shape: list[int], offset: int) -> int:
     """Read the initial value of the part at `offset`, and return where it ends.
 
     PTX says that a short row is padded with zeros, but ptxas packs the next row right after it, and so does this.
@@ -158,10 +158,10 @@ def _initialise(tokens: Tokens, variable: Variable, type: str, shape: list[int],
     return offset + size
 
 
-def _pointer(tokens: Tokens) -> Pointer:
+def _pointer(tokens: Tokens) -> InitialAddress:
     symbol = tokens.name()
     generic = symbol == "generic" and tokens.accept("(")
     if generic:
         symbol = tokens.name()
         tokens.expect(")")
-    return Pointer(symbol, tokens.integer() if tokens.next in ("+", "-") else 0, generic)
+    return InitialAddress(symbol, tokens.integer() if tokens.next in ("+", "-") else 0, generic)

@@ -1,19 +1,26 @@
 """Reads a PTX module, and resolves its names. What the instructions mean is not its concern."""
 
-from launchbay.devices.cpu.ptx.declarations import SPACES, Kind, Scope, declare_register, declare_variable, read_kind
+from launchbay.devices.cpu.ptx.declarations import (
+    SPACES,
+    DeclaredType,
+    Scope,
+    declare_register,
+    declare_variable,
+    read_type,
+)
 from launchbay.devices.cpu.ptx.syntax import (
-    Address,
+    AddressOperand,
     Function,
     Instruction,
     Label,
     Location,
     Negated,
     Operand,
+    PtxFile,
+    PtxVariable,
     Register,
     Several,
-    Source,
     Special,
-    Variable,
     align_up,
     malformed,
 )
@@ -24,14 +31,14 @@ _LINKAGES = (".visible", ".extern", ".weak", ".common")
 _FIRST_FUNCTION_ADDRESS = 0x1000
 
 
-def parse(text: str) -> Source:
+def parse(text: str) -> PtxFile:
     return _Parser(text).module()
 
 
 class _Parser:
     def __init__(self, text: str) -> None:
         self.tokens = Tokens(text)
-        self.source = Source()
+        self.source = PtxFile()
         self.globals = Scope(None)
         self.location: Location | None = None
         self.locations: dict[tuple[int, int, int], Location] = {}
@@ -40,7 +47,7 @@ class _Parser:
         self.lists: list[tuple[Label, list[str], Scope]] = []
         self.unresolved = False
 
-    def module(self) -> Source:
+    def module(self) -> PtxFile:
         tokens = self.tokens
         tokens.expect(".version")
         tokens.take()
@@ -108,21 +115,21 @@ class _Parser:
                     tokens.count()
         self.location = self.locations[place] = Location(place[0], place[1], caller)
 
-    def _declaration(self, scope: Scope, extern: bool) -> list[Variable]:
-        kind = read_kind(self.tokens)
+    def _declaration(self, scope: Scope, extern: bool) -> list[PtxVariable]:
+        kind = read_type(self.tokens)
         declared = self.tokens.separated(lambda: self._declare(kind, scope), ";")
-        variables = [item for item in declared if isinstance(item, Variable)]
+        variables = [item for item in declared if isinstance(item, PtxVariable)]
         for variable in variables:
             variable.extern = extern
         return variables
 
-    def _declare(self, kind: Kind, scope: Scope) -> Variable | Register:
+    def _declare(self, kind: DeclaredType, scope: Scope) -> PtxVariable | Register:
         return (declare_register if kind.space == "reg" else declare_variable)(self.tokens, kind, scope)
 
-    def _parameters(self, scope: Scope) -> list[Variable | Register]:
+    def _parameters(self, scope: Scope) -> list[PtxVariable | Register]:
         if not self.tokens.accept("("):
             return []
-        return self.tokens.separated(lambda: self._declare(read_kind(self.tokens), scope), ")")
+        return self.tokens.separated(lambda: self._declare(read_type(self.tokens), scope), ")")
 
     def _function(self) -> None:
         tokens = self.tokens
@@ -145,7 +152,7 @@ class _Parser:
             raise malformed(tokens.line, f"{name[:80]} is defined twice")
         function.params, function.results, function.body = params, results, []
         self.location = None
-        on_stack = [] if is_kernel else [item for item in results + params if isinstance(item, Variable)]
+        on_stack = [] if is_kernel else [item for item in results + params if isinstance(item, PtxVariable)]
         tokens.expect("{")
         self._block(function, function.body, scope, _place(function, on_stack, 0), 0)
         if function.extras:
@@ -218,12 +225,12 @@ class _Parser:
         if is_name(tokens.next):
             operand = self._name(scope)
             if tokens.next in ("+", "-"):
-                return Address(operand, tokens.integer())
+                return AddressOperand(operand, tokens.integer())
         elif tokens.accept("["):
             items = tokens.separated(lambda: self._operand(scope, depth + 1), "]")
             if len(items) != 1:
                 return Several("[", tuple(items))
-            return items[0] if isinstance(items[0], Address) else Address(items[0], 0)
+            return items[0] if isinstance(items[0], AddressOperand) else AddressOperand(items[0], 0)
         elif tokens.accept("{"):
             operand = Several("{", tuple(tokens.separated(lambda: self._operand(scope, depth + 1), "}")))
         elif tokens.next in ("!", "-") and is_name(tokens.after_next):
@@ -234,7 +241,7 @@ class _Parser:
         return Several("|", (operand, self._name(scope))) if tokens.accept("|") else operand
 
 
-def _place(function: Function, variables: list[Variable], top: int) -> int:
+def _place(function: Function, variables: list[PtxVariable], top: int) -> int:
     for variable in variables:
         variable.frame_offset = align_up(top, variable.alignment)
         top = variable.frame_offset + variable.size
@@ -244,7 +251,7 @@ def _place(function: Function, variables: list[Variable], top: int) -> int:
 
 
 def _resolve(operand: Operand, scope: Scope) -> Operand:
-    if isinstance(operand, Address):
-        return Address(_resolve(operand.base, scope), operand.offset)
+    if isinstance(operand, AddressOperand):
+        return AddressOperand(_resolve(operand.base, scope), operand.offset)
     found = scope.find(operand.name) if isinstance(operand, Special) else None
     return operand if found is None else found

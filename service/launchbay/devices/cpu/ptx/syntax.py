@@ -61,7 +61,7 @@ class Label:
     targets: list["Operand"] = field(default_factory=list)  # of a .branchtargets list
 
 
-class Pointer(NamedTuple):
+class InitialAddress(NamedTuple):
     """An address among a variable's initial values, or the byte of one that `mask` selects."""
 
     symbol: str
@@ -71,14 +71,14 @@ class Pointer(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Variable:
+class PtxVariable:
     name: str
     space: str
     size: int
     alignment: int
     extern: bool = False
     data: list[tuple[int, bytearray]] = field(default_factory=list)  # initial bytes, by offset
-    pointers: list[tuple[int, int, Pointer]] = field(default_factory=list)  # offset, size and value
+    pointers: list[tuple[int, int, InitialAddress]] = field(default_factory=list)  # offset, size and value
     frame_offset: int | None = None  # of locals, and of the parameters of calls, which live on the stack too
 
 
@@ -86,8 +86,8 @@ class Variable:
 class Function:
     name: str
     is_kernel: bool
-    params: list[Variable | Register]
-    results: list[Variable | Register]
+    params: list[PtxVariable | Register]
+    results: list[PtxVariable | Register]
     body: list["Instruction | Label"] | None = None
     frame_bytes: int = 0
     frame_alignment: int = 16
@@ -95,10 +95,10 @@ class Function:
     address: int = 0
 
     @property
-    def extras(self) -> Variable | None:
+    def extras(self) -> PtxVariable | None:
         """The last parameter of a variadic function: an array of no stated length, with the further arguments."""
         last = self.params[-1] if self.params and not self.is_kernel else None
-        return last if isinstance(last, Variable) and not last.size else None
+        return last if isinstance(last, PtxVariable) and not last.size else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +109,7 @@ class Special:
 
 
 @dataclass(frozen=True, slots=True)
-class Address:
+class AddressOperand:
     """`[base + offset]`, or `base + offset` as a value."""
 
     base: "Operand"
@@ -129,7 +129,7 @@ class Several:
     items: tuple["Operand", ...]
 
 
-Operand = Register | Variable | Function | Label | Special | Address | Negated | Several | Number
+Operand = Register | PtxVariable | Function | Label | Special | AddressOperand | Negated | Several | Number
 
 
 class Location(NamedTuple):
@@ -148,8 +148,8 @@ class Instruction:
 
 
 @dataclass(eq=False)
-class Source:
+class PtxFile:
     functions: dict[str, Function] = field(default_factory=dict)
-    variables: dict[str, Variable] = field(default_factory=dict)
+    variables: dict[str, PtxVariable] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)
     debug: bool = False  # built with -G

@@ -1,15 +1,15 @@
-"""A parsed module, and what each of its kernels needs. None of it changes as kernels run, so it is cached."""
+"""Gives a PTX file's variables their places, and lowers all that a kernel reaches. Running changes none of it."""
 
-from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from launchbay.devices.base import ALIGNMENT
 from launchbay.devices.cpu.contraction import contract
+from launchbay.devices.cpu.grid import KernelLayout
 from launchbay.devices.cpu.instructions.builtins import BUILTINS
 from launchbay.devices.cpu.lowering import lower
 from launchbay.devices.cpu.ptx.parser import parse
-from launchbay.devices.cpu.ptx.syntax import Function, Variable, align_up
-from launchbay.devices.cpu.state import Feature, Routine
+from launchbay.devices.cpu.ptx.syntax import Function, PtxVariable, align_up
+from launchbay.devices.cpu.state import LinkedKernel, Routine
 from launchbay.protocol.errors import InvalidLaunch, UnknownKernel, Unsupported
 
 _VARIABLE_GAP = 4096
@@ -22,27 +22,13 @@ _MAX_PARAMETER_BYTES = 32764
 _CLUSTER_DIRECTIVES = (".explicitcluster", ".reqnctapercluster")
 
 
-@dataclass(eq=False)
-class Kernel:
-    program: "Program"
-    entry: Routine
-    routines: dict[int, Routine]  # all that it can reach, by function address
-    params: list[Variable]
-    offsets: dict[Variable, int]  # of its parameters and shared variables, each in its own space
-    param_bytes: int
-    static_shared_bytes: int
-    dynamic_shared_offset: int
-    features: set[Feature]
-    thread_bytes: int  # of registers and local memory, along its deepest calls
-
-
-class Program:
+class Linker:
     def __init__(self, image: bytes) -> None:
         self.source = parse(image.decode(errors="replace"))
         self._routines: dict[Function, Routine] = {}
-        self._kernels: dict[str, Kernel] = {}
+        self._kernels: dict[str, LinkedKernel] = {}
         # Constants come first, so that their offsets are also their addresses in the constant space.
-        self.offsets: dict[Variable, int] = {}
+        self.offsets: dict[PtxVariable, int] = {}
         self.variable_bytes = self.constant_bytes = 0
         for space in ("const", "global"):
             for variable in self.source.variables.values():
@@ -53,7 +39,7 @@ class Program:
             if space == "const":
                 self.constant_bytes = self.variable_bytes
 
-    def kernel(self, symbol: str) -> Kernel:
+    def kernel(self, symbol: str) -> LinkedKernel:
         if symbol not in self._kernels:
             function = self.source.functions.get(symbol)
             if function is None or not function.is_kernel:
@@ -87,20 +73,20 @@ class Program:
                     routines.append(self._routine(function))
         return routines
 
-    def _link(self, function: Function) -> Kernel:
+    def _link(self, function: Function) -> LinkedKernel:
         if any(directive in function.directives for directive in _CLUSTER_DIRECTIVES):
             raise Unsupported(f"{function.name} needs clusters, which the CPU device does not support. Use a GPU.")
         routines = self._reachable(function)
-        params = [param for param in function.params if isinstance(param, Variable)]
+        params = [param for param in function.params if isinstance(param, PtxVariable)]
         variables = list({variable: None for routine in routines for variable in routine.variables})
         shared = [variable for variable in variables if variable.space == "shared"]
         dynamic = [variable for variable in shared if variable.extern]
 
         features = {feature for routine in routines for feature in routine.features}
         if "reserved shared" in features:
-            shared.insert(0, Variable("reserved", "shared", _RESERVED_SHARED_BYTES, 16))
+            shared.insert(0, PtxVariable("reserved", "shared", _RESERVED_SHARED_BYTES, 16))
 
-        offsets: dict[Variable, int] = {}
+        offsets: dict[PtxVariable, int] = {}
         param_bytes = _lay_out(params, offsets)
         if param_bytes > _MAX_PARAMETER_BYTES:
             raise InvalidLaunch(f"the parameters take {param_bytes} bytes, and the limit is {_MAX_PARAMETER_BYTES}")
@@ -114,21 +100,14 @@ class Program:
         by_address = {routine.function.address: routine for routine in routines}
         thread_bytes = None if features & {"indirect", "alloca"} else _deepest(routines)
         thread_bytes = thread_bytes or sum(map(_call_bytes, routines)) + _GROWTH_BYTES
-        return Kernel(
-            self,
-            routines[0],
-            by_address,
-            params,
-            offsets,
-            param_bytes,
-            static_bytes,
-            dynamic_offset,
-            features,
-            thread_bytes,
+        offsets |= {variable: self.offsets[variable] for variable in variables if variable not in offsets}
+        layout = KernelLayout(
+            params, offsets, param_bytes, self.constant_bytes, static_bytes, dynamic_offset, thread_bytes, features
         )
+        return LinkedKernel(routines[0], by_address, layout, self.source.files)
 
 
-def _lay_out(variables: list[Variable], offsets: dict[Variable, int]) -> int:
+def _lay_out(variables: list[PtxVariable], offsets: dict[PtxVariable, int]) -> int:
     end = 0
     for variable in variables:
         offsets[variable] = align_up(end, variable.alignment)
@@ -154,19 +133,19 @@ def _deepest(routines: list[Routine]) -> int | None:
     return depths[routines[0].function]
 
 
-_recent: dict[bytes, Program] = {}
+_recent: dict[bytes, Linker] = {}
 
 
-def program_of(image: bytes) -> Program:
-    """A program takes some fifty times the memory of its text, so only the most recently used are kept."""
+def linker_of(image: bytes) -> Linker:
+    """A linker takes some fifty times the memory of its text, so only the most recently used are kept."""
     if len(image) > _MAX_IMAGE_BYTES:
         raise Unsupported(
             f"the PTX has {len(image)} bytes, and the CPU device runs at most {_MAX_IMAGE_BYTES}. Use a GPU."
         )
-    program = _recent.pop(image, None)
-    if program is None:
+    linker = _recent.pop(image, None)
+    if linker is None:
         while _recent and (len(_recent) >= _MOST_KEPT or sum(map(len, _recent)) + len(image) > _KEPT_IMAGE_BYTES):
             del _recent[next(iter(_recent))]
-        program = Program(image)
-    _recent[image] = program
-    return program
+        linker = Linker(image)
+    _recent[image] = linker
+    return linker
