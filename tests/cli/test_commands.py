@@ -148,7 +148,10 @@ def test_compile_errors_show_their_file_and_line(launchbay, folder):
         (f"{SUM} --benchmark", "--benchmark needs a GPU"),
         ("run add.cu --threads 1", "NAME=VALUE, such as"),
         ("run add.cu --threads 1 0 0 0 1", "such as x.npy, zeros:2"),
-        ("run add.cu --threads 1 ones:1:float64 ones:1 ones:1 1", "Send float32: convert it"),
+        (
+            "run add.cu --threads 1 ones:1:float64 ones:1 ones:1 1",
+            'Send float32, or set "reinterpret": true to pass the bytes as they are. For a file, convert it',
+        ),
         ("run add.cu --grid 1 --block 1 ones:1 ones:1 ones:1 1 --reference add.cu", "or --reference-grid and"),
         (TUNE, "nothing to vary"),
         (f"{TUNE} --variants add.cu", "add.cu: JSON is malformed"),

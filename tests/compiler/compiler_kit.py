@@ -10,8 +10,8 @@ import psutil
 import pytest
 import uvloop
 
-from launchbay.compiler.code import Code
 from launchbay.compiler.service import Compiler
+from launchbay.protocol.code import Code
 from launchbay.settings import Settings
 from launchbay.store import Store
 

@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from compiler.compiler_kit import ANN, BOB, Node, endless, fresh, until
-from launchbay.compiler.code import Code
 from launchbay.compiler.naming import find_kernel
+from launchbay.protocol.code import Code
 from launchbay.protocol.errors import Busy, CompileError, Unavailable
 
 

@@ -5,8 +5,8 @@ import pytest
 from compiler.compiler_kit import HEADER, VARIED, nvcc
 from launchbay.compiler import ptx, toolkit
 from launchbay.compiler.assembler import build_ptx
-from launchbay.compiler.code import Code
 from launchbay.compiler.service import describe
+from launchbay.protocol.code import Code
 from launchbay.protocol.errors import CompileError
 from launchbay.protocol.signatures import Integer, Pointer, Repeated, Scalar, Untyped
 

@@ -8,8 +8,8 @@ import pytest
 
 from compiler.compiler_kit import ANN, BOB, Node, fresh, until
 from launchbay.compiler.cache import RECHECK_SECONDS
-from launchbay.compiler.code import Code
 from launchbay.compiler.service import describe
+from launchbay.protocol.code import Code
 from launchbay.protocol.errors import CompileError, InvalidRequest, TooLarge, UnknownModule, Unsupported
 
 TEMPLATE = Code(source="template <class T> __global__ void fill(T* x, T value) { *x = value; }")

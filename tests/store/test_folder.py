@@ -1,6 +1,6 @@
 import pytest
 
-from launchbay.compiler.code import Code
+from launchbay.protocol.code import Code
 from launchbay.store import StoreError
 from store.store_kit import ANN, open_store, put, read, run_together
 

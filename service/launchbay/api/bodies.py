@@ -5,20 +5,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import multipart
+from pydantic import TypeAdapter
 
 from launchbay.api import jsontext
 from launchbay.api.exchange import Exchange
 from launchbay.api.translator import is_quick
 from launchbay.binding.inputs import Part
 from launchbay.protocol import npy, safetensors
+from launchbay.protocol.code import CONTENT_FIELDS
 from launchbay.protocol.dtypes import NAMES
 from launchbay.protocol.errors import InvalidRequest, TooLarge
-from launchbay.protocol.requests import MAX_ARRAYS, M, brief, validate
+from launchbay.protocol.model import T, validate
+from launchbay.protocol.requests import MAX_ARRAYS
+from launchbay.protocol.wording import brief
 
 UNMETERED_BYTES = 64 << 10
 _LARGEST_INLINE_BYTES = 1 << 20
 _MOST_PARTS = 4 * MAX_ARRAYS
-_CODE_PARTS = ("source", "ptx", "binary")
 _MOST_HEADER_QUOTES = 16 * safetensors.MAX_TENSORS
 _JSON_GROWTH = 8  # "0," becomes a float64, and then a value of its own dtype
 
@@ -32,7 +35,7 @@ class Received:
     pending: list[safetensors.Tensor] = field(default_factory=list)
     heavy: bool = False  # converting its arrays would stall the event loop
 
-    async def validate(self, model: type[M]) -> M:
+    async def validate(self, model: TypeAdapter[T]) -> T:
         return await asyncio.to_thread(validate, model, self.fields) if self.heavy else validate(model, self.fields)
 
 
@@ -180,7 +183,7 @@ async def _read_multipart(exchange: Exchange) -> Received:
             raise InvalidRequest(f"the part {brief(name)} comes twice, or is a header without a file name of its own.")
         seen.add(identity)
         heavy = len(content) > _LARGEST_INLINE_BYTES
-        code_bytes += len(content) if name in ("header", *_CODE_PARTS) else 0
+        code_bytes += len(content) if name in ("header", *CONTENT_FIELDS) else 0
         if code_bytes > (limit := int(settings.max_code_bytes)):
             raise TooLarge(f"the code has more than the limit of {limit} bytes, with its headers.", limit=limit)
         if name == "request":
@@ -188,7 +191,7 @@ async def _read_multipart(exchange: Exchange) -> Received:
             received = await parse_json(exchange, bytes(content))
         elif name == "header":
             headers[segment.filename] = content.decode(errors="replace")
-        elif name in _CODE_PARTS:
+        elif name in CONTENT_FIELDS:
             code[name] = bytes(content) if name == "binary" else content.decode(errors="replace")
         else:
             parts[name] = await asyncio.to_thread(_array_part, name, content) if heavy else _array_part(name, content)

@@ -23,8 +23,9 @@ from launchbay.binding.numbers import Unfit
 from launchbay.protocol import npy, safetensors
 from launchbay.protocol.dtypes import NAMES, SIZES, raw_bytes
 from launchbay.protocol.errors import InvalidRequest
-from launchbay.protocol.requests import Value, validate
+from launchbay.protocol.model import validate
 from launchbay.protocol.results import BufferInfo
+from launchbay.protocol.values import VALUE, Base64Array, InlineArray, ListArray, ZeroArray
 from launchbay.store import BufferWriter, StoredBuffer
 
 T = TypeVar("T", BufferWriter, StoredBuffer)
@@ -71,7 +72,7 @@ async def _stream(exchange: Exchange, dtype: str, shape: tuple[int, ...]) -> Buf
     return await asyncio.to_thread(writer.commit)
 
 
-async def _put(exchange: Exchange, part: Part, stated: Value) -> BufferInfo:
+async def _put(exchange: Exchange, part: Part, stated: InlineArray) -> BufferInfo:
     dtype, shape = relabel(stated, part.dtype, part.shape)
     if part.values is None:
         return await _stream(exchange, dtype, shape)
@@ -91,27 +92,28 @@ async def _npy_part(exchange: Exchange) -> Part:
     return Part(header.dtype, header.shape)
 
 
-async def _read_array(exchange: Exchange) -> tuple[Part, Value]:
+async def _read_array(exchange: Exchange) -> tuple[Part, InlineArray]:
     """The array, and what the request says of its dtype and shape."""
     form = media_type(exchange)
     if form == npy.MEDIA_TYPE or await exchange.body.peek(len(_NPY_MAGIC)) == _NPY_MAGIC:
-        return await _npy_part(exchange), Value()
+        return await _npy_part(exchange), ZeroArray()
     if form == safetensors.MEDIA_TYPE:
         tensors, metadata = await read_tensor_header(exchange, UNMETERED_BYTES)
         parts = [Part(tensor.dtype, tensor.shape) for tensor in tensors]
-        stated = validate(Value, (await parse_json(exchange, metadata.get("request", "{}").encode())).fields)
+        stated = validate(VALUE, (await parse_json(exchange, metadata.get("request", "{}").encode())).fields)
     else:
         received = await read_request(exchange)
-        parts, stated = list(received.parts.values()), validate(Value, received.fields)
+        parts, stated = list(received.parts.values()), validate(VALUE, received.fields)
         if not parts:
-            if stated.dtype is None or stated.content not in ("data", "base64"):
+            if not isinstance(stated, ListArray | Base64Array) or stated.dtype is None:
                 raise Unfit(
                     'needs a "dtype", and "data" or "base64". To store a generated array, "keep" it from a launch.'
                 )
             shape, values = await asyncio.to_thread(content_of, stated, stated.dtype, None)
-            return Part(stated.dtype, shape, values), Value()
-    if len(parts) != 1 or stated.content is not None:
-        raise InvalidRequest(f"a buffer is one array, and the body has {len(parts) + (stated.content is not None)}.")
+            return Part(stated.dtype, shape, values), ZeroArray()
+    if len(parts) != 1 or not isinstance(stated, ZeroArray):
+        count = len(parts) + (not isinstance(stated, ZeroArray))
+        raise InvalidRequest(f"a buffer is one array, and the body has {count}.")
     return parts[0], stated
 
 

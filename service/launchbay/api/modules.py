@@ -5,11 +5,12 @@ from launchbay.api.exchange import Answer, Exchange
 from launchbay.api.replies import json_answer
 from launchbay.api.service import arch_of
 from launchbay.binding.calls import code_of
-from launchbay.compiler.code import Code
 from launchbay.compiler.service import describe
+from launchbay.protocol.code import Code
 from launchbay.protocol.errors import InvalidRequest, Unsupported
-from launchbay.protocol.requests import CompileRequest, brief
+from launchbay.protocol.requests import COMPILE_REQUEST
 from launchbay.protocol.signatures import Artifact
+from launchbay.protocol.wording import brief
 
 TEXT = "text/plain; charset=utf-8"
 BINARY = "application/octet-stream"
@@ -26,7 +27,7 @@ async def compile_module(exchange: Exchange) -> Answer:
     received = await read_request(exchange)
     if received.parts:
         raise InvalidRequest(f"the part {brief(min(received.parts))} is an array, and compiling takes only code.")
-    request = await received.validate(CompileRequest)
+    request = await received.validate(COMPILE_REQUEST)
     artifact, cached = await _build(exchange, code_of(request), request.device)
     await exchange.service.compiler.flush(exchange.owner, artifact.module)
     return json_answer(describe(artifact, cached))

@@ -17,9 +17,9 @@ from launchbay.binding.inputs import Inputs
 from launchbay.binding.layout import Area
 from launchbay.binding.plan import Staged, trial_seed
 from launchbay.compiler.architectures import cubin_runs_on, ptx_builds_for
-from launchbay.compiler.code import Code
+from launchbay.protocol.code import Code
 from launchbay.protocol.errors import InvalidRequest, LaunchbayError, Unsupported, blame, from_problem
-from launchbay.protocol.requests import Judged
+from launchbay.protocol.requests import VerifiedRequest
 from launchbay.protocol.signatures import Artifact
 from launchbay.scheduler.lane import Lane
 
@@ -61,10 +61,10 @@ def _joined(pieces: list[tuple[Staged, int]]) -> list[tuple[Staged, int]]:
 
 
 class Preparation:
-    def __init__(self, service: Service, owner: str, received: Received, request: Judged) -> None:
+    def __init__(self, service: Service, owner: str, received: Received, request: VerifiedRequest) -> None:
         if request.timeout > service.settings.max_timeout:
             limit = service.settings.max_timeout
-            raise InvalidRequest(f'"timeout" is {request.timeout:g}, and the limit is {limit:g} s.')
+            raise InvalidRequest(f'"timeout" is {request.timeout:g}, and the limit is {limit:g} s.', fields=["timeout"])
         self.request = request
         self.compile_seconds = 0.0
         self._service = service
@@ -104,7 +104,7 @@ class Preparation:
         self._needs += tree.needs
         return tree, await _all([self._blamed_artifact(need, tree) for need in tree.needs])
 
-    async def build(self, request: Judged) -> Built:
+    async def build(self, request: VerifiedRequest) -> Built:
         """Compile the request's code, and beside it the reference's."""
         started = time.monotonic()
         outlines = [CallTree(request, "kernel")]
@@ -115,7 +115,7 @@ class Preparation:
         self.compile_seconds += time.monotonic() - started
         return built
 
-    async def bind(self, request: Judged, built: Built) -> Recipe:
+    async def bind(self, request: VerifiedRequest, built: Built) -> Recipe:
         """One call at a time, and each recipe is staged before the next is made."""
         arguments = request, self.request, self.inputs, self.device, built, self._reference
         calls = sum(len(each[0].calls) for each in (built, self._reference) if each)

@@ -7,7 +7,7 @@ from launchbay.api.bodies import media_type, read_request
 from launchbay.api.exchange import Exchange
 from launchbay.api.preparation import Preparation, Recipe
 from launchbay.protocol import safetensors
-from launchbay.protocol.requests import LaunchRequest
+from launchbay.protocol.requests import LAUNCH_REQUEST, LaunchRequest
 
 _MOST_RECIPES = 128
 _LONGEST_TEXT = 16 << 10
@@ -33,7 +33,7 @@ async def _short_text(exchange: Exchange, length: int) -> bytes | None:
 
 async def _prepare(exchange: Exchange) -> Prepared:
     received = await read_request(exchange)
-    request = await received.validate(LaunchRequest)
+    request = await received.validate(LAUNCH_REQUEST)
     work = Preparation(exchange.service, exchange.owner, received, request)
     return Prepared(request, work, await work.bind(request, await work.build(request)))
 

@@ -8,7 +8,7 @@ from launchbay.api import buffers, launching, metrics, modules, status, tuning
 from launchbay.api.exchange import Answer
 from launchbay.api.modules import BINARY
 from launchbay.api.replies import JSON
-from launchbay.protocol import npy, requests, results, safetensors
+from launchbay.protocol import npy, requests, results, safetensors, values
 
 FORM = "multipart/form-data"
 TEXT = "text/plain"
@@ -29,7 +29,7 @@ class Route:
     kind: Literal["probe", "work"] = "work"
 
 
-def _any_form(model: type[requests.Model]) -> dict[str, Any]:
+def _any_form(model: type[object]) -> dict[str, Any]:
     return {JSON: model, safetensors.MEDIA_TYPE: None, FORM: model}
 
 
@@ -57,7 +57,9 @@ ROUTES = [
     Route("GET", "/kernels/{module}/ptx", modules.module_ptx, {TEXT: None}),
     Route("GET", "/kernels/{module}/cubin", modules.module_cubin, {BINARY: None}),
     Route("GET", "/kernels/{module}/sass", modules.module_sass, {TEXT: None}),
-    Route("POST", "/buffers", buffers.store_buffer, {JSON: results.BufferInfo}, {JSON: requests.Value, **_ARRAY_FILES}),
+    Route(
+        "POST", "/buffers", buffers.store_buffer, {JSON: results.BufferInfo}, {JSON: values.ListArray, **_ARRAY_FILES}
+    ),
     Route("GET", "/buffers", buffers.list_buffers, {JSON: results.Buffers}),
     Route("GET", "/buffers/{id}", buffers.fetch_buffer, _ARRAY_FILES),
     Route("DELETE", "/buffers/{id}", buffers.delete_buffer, {}),

@@ -6,8 +6,8 @@ from importlib.resources import files
 
 from launchbay.api.access import SERVICE_OWNER, Access
 from launchbay.api.translator import Translator
-from launchbay.compiler.code import Code
 from launchbay.compiler.service import Compiler
+from launchbay.protocol.code import Code
 from launchbay.protocol.errors import Busy
 from launchbay.protocol.results import DeviceInfo
 from launchbay.scheduler.budget import Budget

@@ -14,7 +14,7 @@ from launchbay.api.stage import Stage
 from launchbay.api.timings import summarise
 from launchbay.binding.variants import apply_variant
 from launchbay.protocol.errors import InvalidRequest, LaunchbayError, from_problem
-from launchbay.protocol.requests import BenchmarkSettings, TuneRequest
+from launchbay.protocol.requests import TUNE_REQUEST, BenchmarkSettings, TuneRequest
 from launchbay.protocol.results import Notice, TuneResult, Variant
 from launchbay.worker.messages import Forget
 
@@ -111,7 +111,7 @@ class Tuning:
 async def tune(exchange: Exchange) -> Answer:
     """Try variants of one launch, and rank the correct ones by their time."""
     received = await read_request(exchange)
-    request = await received.validate(TuneRequest)
+    request = await received.validate(TUNE_REQUEST)
     if request.expect is None and request.reference is None:
         raise InvalidRequest('tuning needs "expect" or "reference", so that only correct variants are ranked.')
     request = request.model_copy(update={"benchmark": request.benchmark or BenchmarkSettings()})

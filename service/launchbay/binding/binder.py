@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 from launchbay.binding.calls import CallTree
 from launchbay.binding.checks import bind_checks
-from launchbay.binding.inputs import NOT_ARRAYS, Inputs
+from launchbay.binding.inputs import Inputs
 from launchbay.binding.plan import Array, Download, KernelLaunch, Measurement, Plan, Staged
 from launchbay.binding.program_binder import ProgramBinder, assign
 from launchbay.protocol.errors import ArgumentMismatch, InvalidRequest, LaunchbayError, OutOfMemory, Unsupported, blame
-from launchbay.protocol.requests import Judged, LaunchRequest, Value
+from launchbay.protocol.requests import LaunchRequest, VerifiedRequest
 from launchbay.protocol.results import DeviceInfo, Notice
 from launchbay.protocol.signatures import Artifact
+from launchbay.protocol.values import InlineArray, NamedArray, StructValue, Value
 
 _LARGEST_UNASKED_OUTPUT = 1 << 20
 Built = tuple[CallTree, list[Artifact]]
@@ -30,20 +31,22 @@ class Bound:
     warnings: list[Notice]
 
 
-def _inline_arrays(kernel: ProgramBinder, base: Judged) -> dict[str, Value]:
+def _inline_arrays(kernel: ProgramBinder, base: VerifiedRequest) -> dict[str, Value]:
     """The arrays that the request's own `args` give inline, by the tested kernel's names for them."""
     args = base.args or {}
     pending = list(args.items() if isinstance(args, dict) else zip(kernel.names(), args, strict=False))
-    arrays = {}
+    arrays: dict[str, Value] = {}
     for name, value in pending:
-        if value is not None and value.fields:
+        if isinstance(value, StructValue):
             pending += [(f"{name}.{member}", inner) for member, inner in value.fields.items()]
-        elif value is not None and value.content not in NOT_ARRAYS and value.array is None:
+        elif isinstance(value, InlineArray):
             arrays[name] = value
     return arrays
 
 
-def _bind_both(kernel: ProgramBinder, reference: ProgramBinder, request: Judged, base: Judged) -> None:
+def _bind_both(
+    kernel: ProgramBinder, reference: ProgramBinder, request: VerifiedRequest, base: VerifiedRequest
+) -> None:
     """The reference goes first, because it settles the default dtypes."""
     own = reference.tree.program
     if own.args is not None or own.steps is not None or request.steps is not None:
@@ -58,7 +61,7 @@ def _bind_both(kernel: ProgramBinder, reference: ProgramBinder, request: Judged,
         error.detail += " The reference inherits the arguments, and its signature gives their names."
         raise blame(error, "reference") from None
     for name, value in zip(names, values, strict=True):
-        if name in (own.arrays or ()) and value is not None and value.array is None:
+        if name in (own.arrays or ()) and value is not None and not isinstance(value, NamedArray):
             raise InvalidRequest(
                 f'the reference has "{name}" in its "arrays", but inherits an argument of that name. '
                 'Give it its own "args", or leave the array out.',
@@ -77,18 +80,19 @@ def _bind_both(kernel: ProgramBinder, reference: ProgramBinder, request: Judged,
     kernel.bind((names + kernel.names()[len(names) :], request.args))
 
 
-def _check_device(request: Judged, device: DeviceInfo) -> None:
+def _check_device(request: VerifiedRequest, device: DeviceInfo) -> None:
     wanted: dict[str, object] = {"benchmark": request.benchmark}
     if isinstance(request, LaunchRequest):
         wanted |= {"sanitize": request.sanitize, "profile": request.profile}
     given = [name for name, value in wanted.items() if value]
     if given and device.backend != "cuda":
         raise Unsupported(
-            f'"{given[0]}" needs a GPU. The device {device.id} checks results and accesses, not time or races.'
+            f'"{given[0]}" needs a GPU. The device {device.id} checks results and accesses, not time or races.',
+            fields=given[:1],
         )
 
 
-def _outputs(request: Judged, kernel: ProgramBinder, keep: list[int]) -> tuple[list[int], list[str]]:
+def _outputs(request: VerifiedRequest, kernel: ProgramBinder, keep: list[int]) -> tuple[list[int], list[str]]:
     """The arrays to return, and the names of those left out for their size."""
     if not isinstance(request, LaunchRequest):
         return [], []
@@ -103,7 +107,12 @@ def _outputs(request: Judged, kernel: ProgramBinder, keep: list[int]) -> tuple[l
 
 
 def bind(
-    request: Judged, base: Judged, inputs: Inputs, device: DeviceInfo, built: Built, built_reference: Built | None
+    request: VerifiedRequest,
+    base: VerifiedRequest,
+    inputs: Inputs,
+    device: DeviceInfo,
+    built: Built,
+    built_reference: Built | None,
 ) -> Bound:
     """`base` is the request before any tuning override: all that the reference may inherit from."""
     _check_device(request, device)
@@ -149,7 +158,7 @@ def bind(
     )
 
 
-def _overridden(request: Judged, base: Judged) -> dict[str, Value]:
+def _overridden(request: VerifiedRequest, base: VerifiedRequest) -> dict[str, Value]:
     original = base.arrays or {}
     return {name: value for name, value in (request.arrays or {}).items() if value is not original.get(name)}
 

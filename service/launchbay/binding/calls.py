@@ -3,15 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from launchbay.binding.numbers import Unfit, decode_base64
 from launchbay.binding.plan import Origin
-from launchbay.compiler.code import Code
 from launchbay.compiler.naming import is_instance
+from launchbay.protocol.code import BUILD_FIELDS, CODE_FIELDS, TEXT_FIELDS, Code
 from launchbay.protocol.errors import InvalidRequest, LaunchbayError, blame
-from launchbay.protocol.requests import CODE_FIELDS, MAX_STEPS, CodeFields, Judged, Program, Step
+from launchbay.protocol.requests import MAX_STEPS, CodeFields, Program, Step, VerifiedRequest
 
 MAX_MODULES = 64
-_SOURCE_SETTINGS = ("headers", "defines", "kernels", "options", "arch")
 _STEP_DEFAULTS = ("kernel", "block", "shared_bytes", "cluster")
 
 
@@ -44,37 +45,36 @@ def code_of(fields: CodeFields) -> Code | str:
         found = " and ".join(given) or "none"
         raise InvalidRequest(f'give exactly one of "source", "ptx", "binary" and "module". The request has {found}.')
     if fields.module is not None:
-        for name in _SOURCE_SETTINGS:
+        for name in BUILD_FIELDS:
             if getattr(fields, name):
                 raise InvalidRequest(f'"{name}" cannot change a built "module". Send the code again with it.')
         return fields.module
     try:
         binary = None if fields.binary is None else bytes(decode_base64(fields.binary))
     except Unfit as error:
-        raise InvalidRequest(f'"binary" {error}') from None
-    kernels, options = tuple(fields.kernels or ()), tuple(fields.options or ())
-    return Code(
-        fields.source, fields.ptx, binary, fields.headers or {}, fields.defines or {}, kernels, options, fields.arch
-    )
+        raise error.of_field("binary") from None
+    stated = {name: value for name in (*TEXT_FIELDS, *BUILD_FIELDS) if (value := getattr(fields, name)) is not None}
+    return msgspec.convert(stated | {"binary": binary}, Code)
 
 
 def _inherit(inner: Step, outer: Step, names: tuple[str, ...]) -> dict[str, Any]:
     """The outer fields that `inner` leaves out: `names`, and the code if it has none."""
     if all(getattr(inner, name) is None for name in CODE_FIELDS):
-        names = (*names, *CODE_FIELDS, *_SOURCE_SETTINGS)
+        names = (*names, *CODE_FIELDS, *BUILD_FIELDS)
     return {name: getattr(outer, name) for name in names if getattr(inner, name) is None}
 
 
-def reference_of(request: Judged) -> Program | None:
+def reference_of(request: VerifiedRequest) -> Program | None:
     """The reference with all that it inherits, except arguments: those are bound by its signature."""
     reference = request.reference
     if reference is None:
         return None
     if reference.grid is None and reference.threads is None and request.threads is None and reference.steps is None:
         raise InvalidRequest(
-            'the reference needs its own "threads", or "grid" and "block". It inherits only "threads", so that '
-            "too small a grid cannot hide in both.",
+            'the reference needs its own geometry: "reference.threads", or "reference.grid" and "reference.block". '
+            "It inherits only a count of threads, so that too small a grid cannot hide in both.",
             origin="reference",
+            fields=["reference.threads", "reference.grid", "reference.block"],
         )
     return reference.model_copy(update=_inherit(reference, request, ("threads",) if reference.grid is None else ()))
 
@@ -107,7 +107,7 @@ class CallTree:
         return Sequence(body, step.repeat)
 
     def _call(self, step: Step, brought_code: int | None) -> Call:
-        written = tuple(id(getattr(step, name)) for name in (*CODE_FIELDS, *_SOURCE_SETTINGS))
+        written = tuple(id(getattr(step, name)) for name in (*CODE_FIELDS, *BUILD_FIELDS))
         code = self._codes[written] = self._codes.get(written) or code_of(step)
         module = next(
             (index for index, need in enumerate(self.needs) if need.code is code or need.code == code), len(self.needs)

@@ -5,13 +5,15 @@ from launchbay.binding.numbers import Unfit
 from launchbay.binding.program_binder import ProgramBinder
 from launchbay.protocol.dtypes import COMPONENTS
 from launchbay.protocol.errors import InvalidRequest
-from launchbay.protocol.requests import Judged, Tolerance, Value, brief, suggest
+from launchbay.protocol.requests import Tolerance, VerifiedRequest
 from launchbay.protocol.results import Notice
+from launchbay.protocol.values import FilledArray, NamedArray, ScalarValue, Value
+from launchbay.protocol.wording import brief, suggest
 
 _DEFAULT_RTOL = {"float64": 1e-9, "float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}
 
 
-def _tolerance(request: Judged, array: plan.Array) -> tuple[float, float | None, bool]:
+def _tolerance(request: VerifiedRequest, array: plan.Array) -> tuple[float, float | None, bool]:
     chosen = request.tolerance.get(array.name) if isinstance(request.tolerance, dict) else request.tolerance
     chosen = chosen or Tolerance()
     if chosen.rtol is None and chosen.atol is None:
@@ -31,26 +33,26 @@ def _require_alike(tested: plan.Array, expected: plan.Array, whose: str) -> None
         )
 
 
-def _expectation(request: Judged, kernel: ProgramBinder, name: str, value: Value) -> plan.Check:
+def _expectation(request: VerifiedRequest, kernel: ProgramBinder, name: str, value: Value) -> plan.Check:
     table = kernel.table
     index = kernel.find(name, "expect")
     tested = table.arrays[index]
     dtype = tested.dtype
-    if value.array is not None and value.array in table.indices:
+    if isinstance(value, NamedArray) and value.array in table.indices:
         dtype = table.arrays[table.indices[value.array]].dtype
         message = f'"{name}" is compared with what "{value.array}" held before the launch, which the kernel can read.'
         table.inputs.warnings.append(Notice("expected_is_input", message))
-    elif value.content == "value" and not tested.shape:
-        value = Value(dtype=value.dtype, fill=value.value)
+    elif isinstance(value, ScalarValue) and not tested.shape:
+        value = FilledArray(dtype=value.dtype, fill=value.value)
     try:
         expected = table.content(value, f"expect.{name}", dtype, tested.shape, sealed=True)
     except Unfit as error:
-        raise InvalidRequest(f'"expect.{name}" {error}') from None
+        raise error.of_field(f"expect.{name}") from None
     _require_alike(tested, expected, f'"expect.{name}"')
     return plan.Check(index, expected, *_tolerance(request, tested))
 
 
-def _against_reference(request: Judged, kernel: ProgramBinder, reference: ProgramBinder) -> list[plan.Check]:
+def _against_reference(request: VerifiedRequest, kernel: ProgramBinder, reference: ProgramBinder) -> list[plan.Check]:
     """By default, an array that only one side may write is checked too, so that no signature can excuse a kernel."""
     ours, theirs = kernel.table, reference.table
     shared = [name for name in ours.indices if name in theirs.indices]
@@ -59,7 +61,7 @@ def _against_reference(request: Judged, kernel: ProgramBinder, reference: Progra
         if request.compare is None:
             index, other = ours.indices[name], theirs.indices[name]
         elif name in ours.named and name not in ours.indices and name not in theirs.indices:
-            raise InvalidRequest(f'"compare" names {brief(name)}, which neither kernel takes. {suggest(name, shared)}')
+            raise Unfit(f"names {brief(name)}, which neither kernel takes. {suggest(name, shared)}").of_field("compare")
         else:
             index, other = kernel.find(name, "compare"), reference.find(name, "compare")
         tested = ours.arrays[index]
@@ -76,20 +78,26 @@ def _against_reference(request: Judged, kernel: ProgramBinder, reference: Progra
     return checks
 
 
-def bind_checks(request: Judged, kernel: ProgramBinder, reference: ProgramBinder | None) -> tuple[plan.Check, ...]:
+def bind_checks(
+    request: VerifiedRequest, kernel: ProgramBinder, reference: ProgramBinder | None
+) -> tuple[plan.Check, ...]:
     checks = [_expectation(request, kernel, name, value) for name, value in (request.expect or {}).items()]
     if reference is not None:
         checks += _against_reference(request, kernel, reference)
     elif request.compare is not None or request.trials > 1:
-        raise InvalidRequest('"compare" and "trials" need a "reference".')
+        raise InvalidRequest('"compare" and "trials" need a "reference".', fields=["compare", "trials", "reference"])
     arrays = kernel.table.arrays
     if request.expect is None and reference is None:
         if request.strict or request.tolerance is not None:
-            raise InvalidRequest('"strict" and "tolerance" need something to compare with: "expect" or "reference".')
+            raise InvalidRequest(
+                '"strict" and "tolerance" need something to compare with: "expect" or "reference".',
+                fields=["strict", "tolerance", "expect", "reference"],
+            )
     elif not any(check.role == "asked" and arrays[check.array].size for check in checks):
         raise InvalidRequest(
             'nothing would be compared. Name an array that has elements in "expect" or "compare"; '
-            "by default a reference is compared on the arrays that both kernels may write."
+            "by default a reference is compared on the arrays that both kernels may write.",
+            fields=["expect", "compare"],
         )
     if isinstance(request.tolerance, dict):
         compared = [arrays[check.array].name for check in checks if check.role == "asked"]

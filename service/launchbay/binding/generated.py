@@ -4,8 +4,8 @@ import numpy as np
 
 from launchbay.binding import plan
 from launchbay.binding.numbers import FLOAT_MAX, INTEGER_RANGES, Unfit, exact_array, scalar
-from launchbay.protocol import requests
 from launchbay.protocol.dtypes import COMPONENTS, DTYPES
+from launchbay.protocol.values import Random, Range
 
 _WRAP = 1 << 64
 
@@ -23,7 +23,7 @@ def _whole(value: object, field: str, dtype: str) -> int:
     return int(exact_array(value))
 
 
-def bind_range(spec: requests.Range, dtype: str, count: int) -> plan.Range:
+def bind_range(spec: Range, dtype: str, count: int) -> plan.Range:
     if dtype in COMPONENTS:
         raise Unfit(f'is {dtype}, but a "range" is real. Send the values as "data".')
     start: float
@@ -48,7 +48,7 @@ def _neighbour(value: float, dtype: str, *, above: bool) -> float:
     return float(nearest)
 
 
-def _uniform_integers(spec: requests.Random, dtype: str, seed: int) -> plan.Random:
+def _uniform_integers(spec: Random, dtype: str, seed: int) -> plan.Random:
     if dtype == "bool" and spec.low is None and spec.high is None:
         return plan.Random("uniform", seed, 0, 2)
     if spec.low is None or spec.high is None:
@@ -61,7 +61,7 @@ def _uniform_integers(spec: requests.Random, dtype: str, seed: int) -> plan.Rand
     return plan.Random("uniform", seed, low % _WRAP, (high - low) % _WRAP)
 
 
-def _uniform_floats(spec: requests.Random, dtype: str, seed: int) -> plan.Random:
+def _uniform_floats(spec: Random, dtype: str, seed: int) -> plan.Random:
     low = -1.0 if spec.low is None else _finite(spec.low, "low")
     high = 1.0 if spec.high is None else _finite(spec.high, "high")
     bounds = _neighbour(low, dtype, above=True), _neighbour(high, dtype, above=False)
@@ -70,7 +70,7 @@ def _uniform_floats(spec: requests.Random, dtype: str, seed: int) -> plan.Random
     return plan.Random("uniform", seed, low, _finite(high - low, "high - low"), bounds)
 
 
-def bind_random(spec: requests.Random, dtype: str, count: int, seed: int) -> plan.Random:
+def bind_random(spec: Random, dtype: str, count: int, seed: int) -> plan.Random:
     """A complex array's real and imaginary parts are drawn alike."""
     if spec.distribution == "permutation":
         if dtype not in INTEGER_RANGES:

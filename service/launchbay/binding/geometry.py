@@ -10,6 +10,7 @@ from launchbay.protocol.signatures import KernelSignature
 
 _DEFAULT_BLOCKS = {1: (256, 1, 1), 2: (16, 16, 1), 3: (8, 8, 4)}
 _MAX_CLUSTER = 16
+_SIZES = ["threads", "grid", "block"]
 
 
 class Geometry(NamedTuple):
@@ -37,7 +38,7 @@ def _block(step: Step, kernel: KernelSignature) -> Dim3:
     if kernel.required_block is not None:
         return kernel.required_block
     if step.threads is None:
-        raise InvalidRequest('"grid" counts blocks, so it needs "block". Or give "threads" in place of both.')
+        raise InvalidRequest('"grid" counts blocks, so it needs "block". Or give "threads" for both.', fields=_SIZES)
     threads = _dim3(step.threads)
     block = list(map(min, threads, _DEFAULT_BLOCKS[3 if threads[2] > 1 else 2 if threads[1] > 1 else 1]))
     while kernel.max_threads and prod(block) > kernel.max_threads:
@@ -63,7 +64,9 @@ def _check_block(block: Dim3, kernel: KernelSignature, device: DeviceInfo) -> No
         )
     else:
         return
-    raise InvalidLaunch(f'"block" {list(block)} has {count} threads, but {reason}. Choose a block that fits.')
+    raise InvalidLaunch(
+        f'"block" {list(block)} has {count} threads, but {reason}. Choose one that fits.', fields=["block"]
+    )
 
 
 def _cluster(step: Step, kernel: KernelSignature, device: DeviceInfo) -> Dim3 | None:
@@ -74,9 +77,11 @@ def _cluster(step: Step, kernel: KernelSignature, device: DeviceInfo) -> Dim3 | 
         raise Unsupported(f"clusters need compute capability 9.0, and {device.id} has {device.compute_capability}.")
     if kernel.required_cluster not in (None, cluster):
         required = list(kernel.required_cluster or ())
-        raise InvalidLaunch(f'"cluster" is {list(cluster)}, but {kernel.name} was built for exactly {required}.')
+        raise InvalidLaunch(
+            f'"cluster" is {list(cluster)}, but {kernel.name} was built for exactly {required}.', fields=["cluster"]
+        )
     if prod(cluster) > _MAX_CLUSTER:
-        raise InvalidLaunch(f'"cluster" {list(cluster)} has more than {_MAX_CLUSTER} blocks.')
+        raise InvalidLaunch(f'"cluster" {list(cluster)} has more than {_MAX_CLUSTER} blocks.', fields=["cluster"])
     return cluster
 
 
@@ -84,20 +89,22 @@ def _shared_bytes(step: Step, kernel: KernelSignature, device: DeviceInfo) -> in
     if step.shared_bytes is None and kernel.dynamic_shared:
         raise InvalidLaunch(
             f'{kernel.name} uses dynamic shared memory (extern __shared__), so it needs "shared_bytes": '
-            "the third value in its <<<grid, block, bytes>>>."
+            "the third value in its <<<grid, block, bytes>>>.",
+            fields=["shared_bytes"],
         )
     dynamic = step.shared_bytes or 0
     if dynamic + kernel.shared_bytes > device.max_shared_bytes:
         raise InvalidLaunch(
             f'"shared_bytes" {dynamic} and the {kernel.shared_bytes} static bytes of {kernel.name} are more than '
-            f"the {device.max_shared_bytes} that a block can have on {device.id}."
+            f"the {device.max_shared_bytes} that a block can have on {device.id}.",
+            fields=["shared_bytes"],
         )
     return dynamic
 
 
 def bind_geometry(step: Step, kernel: KernelSignature, device: DeviceInfo) -> Geometry:
     if (step.grid is None) == (step.threads is None):
-        raise InvalidRequest('give either "threads", or "grid" (which counts blocks) with "block".')
+        raise InvalidRequest('give either "threads", or "grid" (which counts blocks) with "block".', fields=_SIZES)
     block = _block(step, kernel)
     _check_block(block, kernel, device)
     cluster = _cluster(step, kernel, device)
@@ -111,5 +118,5 @@ def bind_geometry(step: Step, kernel: KernelSignature, device: DeviceInfo) -> Ge
         if grid[axis] > device.max_grid[axis]:
             raise InvalidLaunch(f"the grid {list(grid)} is past the device's limit of {list(device.max_grid)} blocks.")
         if grid[axis] % unit[axis]:
-            raise InvalidLaunch(f'"grid" {list(grid)} must be a multiple of the cluster {list(unit)}.')
+            raise InvalidLaunch(f'"grid" {list(grid)} must be a multiple of the cluster {list(unit)}.', fields=["grid"])
     return Geometry(grid, block, _shared_bytes(step, kernel, device), cluster, step.cooperative)

@@ -11,13 +11,15 @@ from launchbay.binding import plan
 from launchbay.binding.generated import bind_random, bind_range
 from launchbay.binding.layout import Layout
 from launchbay.binding.numbers import Unfit, Values, convert, decode_base64, scalar_bytes
+from launchbay.protocol import values as kinds
 from launchbay.protocol.dtypes import COMPONENTS, SIZES
 from launchbay.protocol.errors import InvalidRequest
-from launchbay.protocol.requests import Judged, Program, Step, TuneRequest, Value, brief, suggest
+from launchbay.protocol.requests import Program, Step, TuneRequest, VerifiedRequest
 from launchbay.protocol.results import BufferInfo, Notice
+from launchbay.protocol.values import InlineArray, Value
+from launchbay.protocol.wording import brief, suggest
 
 Shape = tuple[int, ...]
-NOT_ARRAYS = frozenset(("value", "fields", "bytes", "tensor_map"))
 _CARRIERS = {"bfloat16": ("uint16", "int16"), "float8_e4m3fn": ("uint8", "int8"), "float8_e5m2": ("uint8", "int8")}
 _MAX_ELEMENTS = 1 << 48
 _MAX_EMPTY_ROWS = 1 << 20
@@ -38,13 +40,13 @@ def _values_in(step: Step) -> Iterator[Value | None]:
     while pending:
         value = pending.pop()
         yield value
-        if value is not None and value.fields:
+        if isinstance(value, kinds.StructValue):
             pending += value.fields.values()
     for inner in step.steps or ():
         yield from _values_in(inner)
 
 
-def relabel(value: Value, dtype: str, shape: Shape) -> tuple[str, Shape]:
+def relabel(value: InlineArray, dtype: str, shape: Shape) -> tuple[str, Shape]:
     """The dtype and shape that a value states for bytes that came with their own."""
     stated = value.dtype or dtype
     size = prod(shape) * SIZES[dtype]
@@ -53,7 +55,8 @@ def relabel(value: Value, dtype: str, shape: Shape) -> tuple[str, Shape]:
     elif stated != dtype and dtype not in _CARRIERS.get(stated, ()) and not value.reinterpret:
         raise Unfit(
             f"says {stated}, but its content is {dtype}, and is not converted. "
-            f'Send {stated}, or set "reinterpret": true to take the bytes as they are.'
+            f'Send {stated}, or set "reinterpret": true to take the bytes as they are.',
+            "reinterpret",
         )
     elif SIZES[stated] != SIZES[dtype]:
         shape = (size // SIZES[stated],)
@@ -74,9 +77,9 @@ def _fit(stated: list[int] | None, natural: Shape, dtype: str, size: int) -> Sha
     return shape
 
 
-def content_of(value: Value, dtype: str, shape: Shape | None) -> tuple[Shape, Values]:
+def content_of(value: kinds.ListArray | kinds.Base64Array, dtype: str, shape: Shape | None) -> tuple[Shape, Values]:
     """The shape and the elements, or their bytes, of an array that is written out. `shape` is a default for base64."""
-    if value.content == "data":
+    if isinstance(value, kinds.ListArray):
         values = convert(value.data, dtype)
         if value.shape is not None and values.ndim > 1 and values.shape != tuple(value.shape):
             raise Unfit(f'has "data" of shape {list(values.shape)}, but says the shape {value.shape}.')
@@ -90,7 +93,9 @@ def content_of(value: Value, dtype: str, shape: Shape | None) -> tuple[Shape, Va
 class Inputs:
     """Shared by a request's kernel, reference and variants, so that all get the same inputs and stage them once."""
 
-    def __init__(self, request: Judged, parts: Mapping[str, Part], find_buffer: Callable[[str], BufferInfo]) -> None:
+    def __init__(
+        self, request: VerifiedRequest, parts: Mapping[str, Part], find_buffer: Callable[[str], BufferInfo]
+    ) -> None:
         self.layout = Layout()
         self.places: dict[str, plan.Staged] = {}
         self.seeds: dict[str, int] = {}
@@ -101,24 +106,25 @@ class Inputs:
         self._parts = parts
         self._find_buffer = find_buffer
         self._settled: dict[int, str] = {}
-        self._resolved: dict[tuple[int, str | None], tuple[Value, plan.Array]] = {}
+        self._resolved: dict[tuple[int, str | None], tuple[InlineArray, plan.Array]] = {}
         if parts:
             self._place_parts(request)
 
-    def _place_parts(self, request: Judged) -> None:
+    def _place_parts(self, request: VerifiedRequest) -> None:
         expected = list((request.expect or {}).values())
         programs = [request, *([request.reference] if request.reference else ())]
         programs += request.variants if isinstance(request, TuneRequest) else ()
         values = [*expected, *(value for program in programs for value in _values_in(program))]
-        inline = {value.part for value in values if value is not None}
+        inline = {value.part for value in values if isinstance(value, kinds.UploadedArray)}
         for name in self._parts.keys() - inline:
-            entry = self.named.get(name) or Value()
-            if entry.content is not None:
-                raise InvalidRequest(
-                    f'the array {brief(name)} is both uploaded and given "{entry.content}" in "arrays".'
-                )
-            self.named[name] = entry.model_copy(update={"part": name})
-        sealed = {self.named.get(value.array, value).part if value.array else value.part for value in expected}
+            entry = self.named.get(name) or kinds.ZeroArray()
+            if not isinstance(entry, kinds.ZeroArray):
+                raise InvalidRequest(f'the array {brief(name)} is both uploaded and given content in "arrays".')
+            self.named[name] = kinds.UploadedArray.model_construct(**entry.model_dump(exclude_unset=True), part=name)
+        expected = [
+            self.named.get(each.array, each) if isinstance(each, kinds.NamedArray) else each for each in expected
+        ]
+        sealed = {value.part for value in expected if isinstance(value, kinds.UploadedArray)}
         for name, part in self._parts.items():
             if part.values is None:
                 size = prod(part.shape) * SIZES[part.dtype]  # packed as in the body, so that one read takes several
@@ -128,7 +134,7 @@ class Inputs:
 
     def resolve(
         self,
-        value: Value,
+        value: Value | InlineArray,
         name: str,
         dtype: str | None,
         shape: Shape | None = None,
@@ -137,6 +143,8 @@ class Inputs:
         settle: bool = False,
     ) -> plan.Array:
         """`dtype` and `shape` are defaults. With `settle`, this dtype is the value's default from now on."""
+        if not isinstance(value, InlineArray):
+            raise Unfit('must be an array: a list, or an object such as {"shape": [4]}.', "shape")
         dtype = value.dtype or self._settled.get(id(value), dtype)
         known = self._resolved.get((id(value), dtype))
         if known is None:
@@ -152,36 +160,36 @@ class Inputs:
         return any(resolved is value for resolved, _ in self._resolved.values())
 
     def _content(
-        self, value: Value, name: str, dtype: str | None, shape: Shape | None, sealed: bool
+        self, value: InlineArray, name: str, dtype: str | None, shape: Shape | None, sealed: bool
     ) -> tuple[str, Shape, plan.Source]:
-        content = value.content
-        if value.part is not None:
+        if isinstance(value, kinds.UploadedArray):
             part = self._parts.get(value.part)
             if part is None:
                 raise Unfit(
                     f"names the part {brief(value.part)}, which was not uploaded. {suggest(value.part, self._parts)}"
                 )
             return *relabel(value, part.dtype, part.shape), self.places[value.part]
-        if value.buffer is not None:
+        if isinstance(value, kinds.StoredArray):
             stored = self._find_buffer(value.buffer)
             self.buffers.add(stored.id)
             return *relabel(value, stored.dtype, stored.shape), plan.Stored(stored.id)
-        if content in NOT_ARRAYS or content == "array":
-            raise Unfit(f'has "{content}", but must be an array: a list, or an object such as {{"shape": [4]}}.')
         if dtype is None:
             raise Unfit('needs a "dtype", because the code does not say what it points to: {"dtype": "float32", ...}.')
-        if content in ("data", "base64"):
+        if isinstance(value, kinds.ListArray | kinds.Base64Array):
             shape, values = content_of(value, dtype, shape)
             return dtype, shape, self.layout.put(values, sealed=sealed)
         shape = shape if value.shape is None else tuple(value.shape)
         if shape is None:
             raise Unfit('needs a "shape", or content such as "data".')
         _check_size(shape)
-        if value.range is not None:
-            return dtype, shape, bind_range(value.range, dtype, prod(shape))
-        if value.random is not None:
-            return dtype, shape, bind_random(value.random, dtype, prod(shape), self._seed(name, value.random.seed))
-        return dtype, shape, plan.Fill(scalar_bytes(value.fill, dtype)) if content else None
+        match value:
+            case kinds.RangeArray():
+                return dtype, shape, bind_range(value.range, dtype, prod(shape))
+            case kinds.RandomArray():
+                return dtype, shape, bind_random(value.random, dtype, prod(shape), self._seed(name, value.random.seed))
+            case kinds.FilledArray():
+                return dtype, shape, plan.Fill(scalar_bytes(value.fill, dtype))
+        return dtype, shape, None
 
     def _seed(self, name: str, seed: int | None) -> int:
         if seed is None:

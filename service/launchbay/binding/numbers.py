@@ -10,8 +10,9 @@ import numpy as np
 import pybase64
 
 from launchbay.protocol.dtypes import COMPONENTS, DTYPES, FLOATS, INTEGERS
-from launchbay.protocol.requests import brief
+from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.safetensors import MAX_RANK
+from launchbay.protocol.wording import brief
 
 Values = np.ndarray[Any, Any]
 INTEGER_RANGES = {name: (int(np.iinfo(name).min), int(np.iinfo(name).max)) for name in INTEGERS} | {"bool": (0, 1)}
@@ -21,7 +22,17 @@ _PACK = {"float32": struct.Struct("<f").pack, "float64": struct.Struct("<d").pac
 
 
 class Unfit(Exception):
-    """A value does not suit its use. The message goes on from the value's name: "has 257, which ..."."""
+    """A value does not suit its use. The message goes on from the value's name: "has 257, which ...".
+
+    `fields` are the fields of a request that the message names.
+    """
+
+    def __init__(self, message: str, *fields: str) -> None:
+        super().__init__(message)
+        self.fields = fields
+
+    def of_field(self, path: str, **extra: Any) -> InvalidRequest:
+        return InvalidRequest(f'"{path}" {self}', fields=[path, *self.fields], **extra)
 
 
 def decode_base64(text: object) -> bytes | Values:

@@ -6,7 +6,7 @@ from math import prod
 from launchbay.binding import plan
 from launchbay.binding.calls import Call, CallTree, Sequence
 from launchbay.binding.geometry import bind_geometry
-from launchbay.binding.inputs import NOT_ARRAYS, Inputs
+from launchbay.binding.inputs import Inputs
 from launchbay.binding.numbers import Unfit
 from launchbay.binding.table import ArrayTable
 from launchbay.binding.values import ParameterEncoder
@@ -14,35 +14,41 @@ from launchbay.compiler.naming import find_kernel, find_variable
 from launchbay.protocol import signatures as types
 from launchbay.protocol.dtypes import COMPONENTS, SIZES
 from launchbay.protocol.errors import ArgumentMismatch, InvalidRequest, LaunchbayError, blame
-from launchbay.protocol.requests import Value, brief, suggest
 from launchbay.protocol.results import DeviceInfo
 from launchbay.protocol.signatures import Artifact, KernelSignature
+from launchbay.protocol.values import InlineArray, NamedArray, Value
+from launchbay.protocol.wording import brief, suggest
 
 Args = dict[str, Value | None] | list[Value | None] | None
+
+
+def _mismatch(kernel: KernelSignature, argument: str | None, detail: str, *fields: str) -> ArgumentMismatch:
+    return ArgumentMismatch(detail, argument=argument, signature=kernel.signature, fields=list(fields))
 
 
 def assign(kernel: KernelSignature, names: list[str], args: Args, named: Mapping[str, Value]) -> list[Value | None]:
     """The value for each parameter. `names` are what the request calls them."""
 
-    def refuse(argument: str | None, detail: str) -> ArgumentMismatch:
-        return ArgumentMismatch(detail, argument=argument, signature=kernel.signature)
-
     if isinstance(args, list):
         if len(args) != len(names):
             missing = names[len(args)] if len(args) < len(names) else None
-            raise refuse(missing, f"{kernel.signature} takes {len(names)} arguments, but {len(args)} were given.")
+            raise _mismatch(
+                kernel, missing, f"{kernel.signature} takes {len(names)} arguments, but {len(args)} were given."
+            )
         return args
     args = args or {}
     known = set(names)
     for name in args:
         if name not in known:
-            raise refuse(
-                name, f"{kernel.signature} has no parameter for the argument {brief(name)}. {suggest(name, names)}"
+            raise _mismatch(
+                kernel,
+                name,
+                f"{kernel.signature} has no parameter for the argument {brief(name)}. {suggest(name, names)}",
             )
     for name in names:
         if name not in args and name not in named:
-            raise refuse(name, f'argument "{name}" of {kernel.signature} is missing. Give it in "args".')
-    return [args[name] if name in args else Value(array=name) for name in names]
+            raise _mismatch(kernel, name, f'argument "{name}" of {kernel.signature} is missing from "args".', "args")
+    return [args[name] if name in args else NamedArray.model_construct(array=name) for name in names]
 
 
 def _as_array(kind: types.Type) -> tuple[str | None, tuple[int, ...]]:
@@ -91,13 +97,13 @@ class ProgramBinder:
             try:
                 self._bind_variable(name, value)
             except Unfit as error:
-                raise InvalidRequest(f'"globals.{name}" {error}', origin=self.tree.origin) from None
+                raise error.of_field(f"globals.{name}", origin=self.tree.origin) from None
 
     def _bind_call(self, call: Call, kernel: KernelSignature, names: list[str], args: Args) -> None:
         for name in args.keys() - names if isinstance(args, dict) else ():
             if self._declarations(name):
                 detail = f'"{name}" is a module variable, and no parameter of {kernel.signature}. Set it in "globals".'
-                raise ArgumentMismatch(detail, argument=name, signature=kernel.signature)
+                raise _mismatch(kernel, name, detail, "globals")
         encoder = ParameterEncoder(self.table, self._device, call.number)
         params = []
         for param, name, value in zip(kernel.params, names, assign(kernel, names, args, self.table.named), strict=True):
@@ -105,7 +111,7 @@ class ProgramBinder:
                 params.append(encoder.encode(value, param.type, name))
             except Unfit as error:
                 detail = f'argument "{name}" of {kernel.signature} {error}'
-                raise ArgumentMismatch(detail, argument=name, signature=kernel.signature) from None
+                raise _mismatch(kernel, name, detail, *error.fields) from None
         geometry = bind_geometry(call.step, kernel, self._device)
         self.steps.append(plan.KernelLaunch(call.number, call.module, kernel.symbol, *geometry, tuple(params)))
 
@@ -129,12 +135,11 @@ class ProgramBinder:
 
     def _variable_content(self, name: str, value: Value | None, kind: types.Type) -> plan.Array:
         dtype, shape = _as_array(kind)
-        named = value is not None and value.array is not None
+        named = isinstance(value, NamedArray)
         whole_array = bool(dtype and (shape or named)) or (isinstance(kind, types.Untyped) and kind.size != 8)
-        if value is not None and value.content not in NOT_ARRAYS and whole_array:
+        if isinstance(value, InlineArray | NamedArray) and whole_array:
             array = self.table.content(value, name, dtype, shape or None)
-            reinterpret = value.reinterpret or (value.array is not None and self.table.named[value.array].reinterpret)
-            if dtype not in (None, array.dtype, COMPONENTS.get(array.dtype)) and not reinterpret:
+            if dtype not in (None, array.dtype, COMPONENTS.get(array.dtype)) and not self.table.reinterprets(value):
                 raise Unfit(f"is a {array.dtype} array, but the variable is {kind.spelling}. Send {dtype}.")
             if dtype and len(array.shape) == len(shape) > 1 and array.shape[1:] != shape[1:]:
                 raise Unfit(f"has the shape {list(array.shape)}, but the variable is {kind.spelling}.")
@@ -162,7 +167,7 @@ class ProgramBinder:
                 return self._whole_variable(name, declarations)
             return table.entry(name)
         except Unfit as error:
-            raise InvalidRequest(f'"{field}" {error}', origin=self.tree.origin) from None
+            raise error.of_field(field, origin=self.tree.origin) from None
 
     def sets(self, name: str) -> bool:
         """Whether the program's `globals` give this variable a value."""

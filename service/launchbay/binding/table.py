@@ -9,7 +9,9 @@ from launchbay.binding.inputs import Inputs, Shape
 from launchbay.binding.numbers import Unfit
 from launchbay.protocol.dtypes import COMPONENTS, FLOATS, SIZES
 from launchbay.protocol.errors import InvalidRequest
-from launchbay.protocol.requests import MAX_ARRAYS, Value, brief, suggest
+from launchbay.protocol.requests import MAX_ARRAYS
+from launchbay.protocol.values import InlineArray, NamedArray, Typed, Value
+from launchbay.protocol.wording import brief, suggest
 
 _COMPLEX = {component: dtype for dtype, component in COMPONENTS.items()}
 
@@ -26,7 +28,7 @@ def _converted(array: plan.Array, dtype: str) -> plan.Array:
     return plan.Array(array.name, dtype, array.shape, size, array.source and plan.Converted(array))
 
 
-def _check_stated(use: Value, array: plan.Array) -> None:
+def _check_stated(use: Typed, array: plan.Array) -> None:
     if use.dtype not in (None, array.dtype) and not use.reinterpret:
         raise Unfit(f'says {use.dtype}, but "{array.name}" is {array.dtype}. State the dtype in its entry of "arrays".')
 
@@ -49,20 +51,25 @@ class ArrayTable:
         self.arrays.append(array)
         return len(self.arrays) - 1
 
-    def entry(self, name: str, dtype: str | None = None, use: Value | None = None) -> int:
+    def entry(self, name: str, dtype: str | None = None, use: NamedArray | None = None) -> int:
         """The array of this name, which is made on its first `use` if it is an entry of `arrays`."""
         if name in self.indices:
             return self.indices[name]
         if name not in self.named:
             known = suggest(name, [*self.indices, *self.named])
             raise Unfit(f"names the array {brief(name)}, which the launch does not have. {known}")
-        return self._make(self.named[name], name, dtype, use or self.named[name])
+        return self._make(self.named[name], name, dtype, use or NamedArray.model_construct(array=name))
+
+    def reinterprets(self, value: InlineArray | NamedArray) -> bool:
+        """Whether the value, or the entry that it names, asks for its bytes to be taken as they are."""
+        entry = self.named.get(value.array) if isinstance(value, NamedArray) else None
+        return value.reinterpret or (isinstance(entry, Typed) and entry.reinterpret)
 
     def content(
         self, value: Value, name: str, dtype: str | None, shape: Shape | None, *, sealed: bool = False
     ) -> plan.Array:
         """A copy that no parameter points to, of an inline array or of an entry as it is before the launch."""
-        if value.array is None:
+        if not isinstance(value, NamedArray):
             return self.inputs.resolve(value, name, dtype, shape, sealed=sealed)
         if value.array not in self.named:
             raise Unfit(f'names {brief(value.array)}, which is not in "arrays". {suggest(value.array, self.named)}')
@@ -72,13 +79,13 @@ class ArrayTable:
         _check_stated(value, array)
         return replace(array, name=name)
 
-    def _make(self, value: Value, name: str, dtype: str | None, use: Value) -> int:
+    def _make(self, value: Value | InlineArray, name: str, dtype: str | None, use: InlineArray | NamedArray) -> int:
         array = self.inputs.resolve(value, name, use.dtype or dtype, settle=self._reference)
-        if self._reference and dtype is not None and not (value.reinterpret or use.reinterpret):
+        if self._reference and dtype is not None and not self.reinterprets(use):
             array = _converted(array, dtype)
         return self.add(array)
 
-    def _inline(self, value: Value, name: str, dtype: str | None, step: int | None) -> int:
+    def _inline(self, value: InlineArray, name: str, dtype: str | None, step: int | None) -> int:
         taken = name in self.indices or (name in self.named and not self._reference)
         if taken and step is None:
             raise Unfit(
@@ -87,27 +94,30 @@ class ArrayTable:
             )
         return self._make(value, f"steps[{step}].{name}" if taken else name, dtype, value)
 
-    def point(self, value: Value, name: str, dtype: str | None, const: bool, step: int | None) -> plan.Address:
+    def point(
+        self, value: InlineArray | NamedArray, name: str, dtype: str | None, const: bool, step: int | None
+    ) -> plan.Address:
         """What to pass for a pointer to `dtype`."""
-        reinterpret = value.reinterpret
-        if value.array is None:
-            index = self._inline(value, name, dtype, step)
+        if isinstance(value, InlineArray):
+            index, skipped = self._inline(value, name, dtype, step), 0
         else:
-            index = self.entry(value.array, dtype, value)
+            index, skipped = self.entry(value.array, dtype, value), value.offset
             if not self._reference:  # whose copy may have been converted
                 _check_stated(value, self.arrays[index])
-            reinterpret = reinterpret or (value.array in self.named and self.named[value.array].reinterpret)
         array = self.arrays[index]
-        if dtype is not None and dtype not in (array.dtype, COMPONENTS.get(array.dtype)) and not reinterpret:
+        if (
+            dtype is not None
+            and dtype not in (array.dtype, COMPONENTS.get(array.dtype))
+            and not self.reinterprets(value)
+        ):
             raise Unfit(
                 f"is a{'n' * array.dtype.startswith('i')} {array.dtype} array, but the parameter points to {dtype}. "
-                f'Send {dtype}, or set "reinterpret": true to pass the bytes as they are.'
+                f'Send {dtype}, or set "reinterpret": true to pass the bytes as they are.',
+                "reinterpret",
             )
-        offset = value.offset * SIZES[array.dtype]
+        offset = skipped * SIZES[array.dtype]
         if offset > array.size:
-            raise Unfit(
-                f'has "offset" {value.offset}, but "{array.name}" has {array.size // SIZES[array.dtype]} elements.'
-            )
+            raise Unfit(f'has "offset" {skipped}, but "{array.name}" has {array.size // SIZES[array.dtype]} elements.')
         if not const:
             self.writable.add(index)
         return plan.Address(index, offset)

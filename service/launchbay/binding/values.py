@@ -3,22 +3,23 @@
 import numpy as np
 
 from launchbay.binding import plan
-from launchbay.binding.inputs import NOT_ARRAYS
 from launchbay.binding.numbers import Unfit, convert, decode_base64, exact_array, scalar_bytes
 from launchbay.binding.table import ArrayTable
-from launchbay.protocol import requests
 from launchbay.protocol import signatures as types
+from launchbay.protocol import values as kinds
 from launchbay.protocol.dtypes import COMPONENTS, INTEGERS, SIZES
 from launchbay.protocol.errors import Unsupported
-from launchbay.protocol.requests import Value, brief, parse_value, suggest
+from launchbay.protocol.model import validate
 from launchbay.protocol.results import DeviceInfo
+from launchbay.protocol.values import VALUE, InlineArray, NamedArray, Value
+from launchbay.protocol.wording import brief, suggest
 
 _POINTER_BYTES = 8
 _TENSOR_MAP_BYTES = 128
 _TYPED_EXAMPLE = '{"dtype": "int32", "value": 3}'
 
 
-def _stated(value: Value, kind: types.Type) -> bytes:
+def _stated(value: kinds.ScalarValue, kind: types.Type) -> bytes:
     assert value.dtype is not None
     if SIZES[value.dtype] != kind.size:
         raise Unfit(f"is {value.dtype}, of {SIZES[value.dtype]} bytes, but {kind.spelling} has {kind.size}.")
@@ -26,9 +27,9 @@ def _stated(value: Value, kind: types.Type) -> bytes:
 
 
 def _scalar(value: Value, kind: types.Scalar) -> bytes:
-    if value.content == "data" and kind.dtype in COMPONENTS:
+    if isinstance(value, kinds.ListArray) and kind.dtype in COMPONENTS:
         return scalar_bytes(value.data, kind.dtype)
-    if value.content != "value":
+    if not isinstance(value, kinds.ScalarValue):
         raise Unfit(f"is an array or struct, but the parameter is one {kind.spelling}. Send a number.")
     if value.dtype is not None and not value.weak:
         stated = _stated(value, kind)
@@ -41,7 +42,7 @@ def _scalar(value: Value, kind: types.Scalar) -> bytes:
     return scalar_bytes(value.value, kind.dtype)
 
 
-def _loose_scalar(value: Value, kind: types.Integer | types.Untyped) -> bytes:
+def _loose_scalar(value: kinds.ScalarValue, kind: types.Integer | types.Untyped) -> bytes:
     if value.dtype is not None and not (value.weak and isinstance(kind, types.Integer)):
         return _stated(value, kind)
     if isinstance(kind, types.Untyped) or kind.size > 8:
@@ -53,7 +54,7 @@ def _loose_scalar(value: Value, kind: types.Integer | types.Untyped) -> bytes:
 
 
 def _untyped_list(value: Value, kind: types.Type) -> bytes:
-    raw = convert(value.data, value.dtype).tobytes() if value.content == "data" and value.dtype else b""
+    raw = convert(value.data, value.dtype).tobytes() if isinstance(value, kinds.ListArray) and value.dtype else b""
     if len(raw) != kind.size:
         raise Unfit(
             f"is an array or struct, but the parameter has {kind.size} bytes and is passed by value. "
@@ -79,28 +80,26 @@ class ParameterEncoder:
             if isinstance(kind, types.Pointer) or (loose and kind.size == _POINTER_BYTES):
                 return bytes(_POINTER_BYTES)
             raise Unfit(f"is null, but {kind.spelling} is not a pointer.")
-        content = value.content
-        if content == "bytes":
+        if isinstance(value, kinds.RawValue):
             raw = bytes(decode_base64(value.bytes))
             if len(raw) != kind.size:
                 raise Unfit(f"has {len(raw)} bytes, but {kind.spelling} has {kind.size}.")
             return raw
-        if value.tensor_map is not None:
+        if isinstance(value, kinds.TensorMapValue):
             return self._tensor_map(value.tensor_map, kind, name)
         match kind:
             case types.Pointer():
-                if content in NOT_ARRAYS:
-                    found = "a number" if content == "value" else "a struct"
-                    raise Unfit(
-                        f'is {found}, but {kind.spelling} takes an array, such as [1, 2] or {{"shape": [2]}}, or null.'
-                    )
+                if not isinstance(value, InlineArray | NamedArray):
+                    found = "a number" if isinstance(value, kinds.ScalarValue) else "a struct"
+                    mend = 'takes an array, such as [1, 2] or {"shape": [2]}, or null'
+                    raise Unfit(f"is {found}, but {kind.spelling} {mend}.", "shape")
                 return self._table.point(value, name, kind.dtype, kind.const, self._step)
             case types.Scalar():
                 return _scalar(value, kind)
             case types.Integer() | types.Untyped():
-                if content == "value":
+                if isinstance(value, kinds.ScalarValue):
                     return _loose_scalar(value, kind)
-                if kind.size == _POINTER_BYTES and content not in NOT_ARRAYS:
+                if kind.size == _POINTER_BYTES and isinstance(value, InlineArray | NamedArray):
                     return self._table.point(value, name, None, False, self._step)
                 return _untyped_list(value, kind)
             case types.Repeated():
@@ -116,7 +115,7 @@ class ParameterEncoder:
             try:
                 encoded = self.encode(value, kind, name)
             except Unfit as error:
-                raise Unfit(f'has the member "{name}", which {error}') from None
+                raise Unfit(f'has the member "{name}", which {error}', *error.fields) from None
             match encoded:
                 case bytes():
                     data[offset : offset + len(encoded)] = encoded
@@ -130,21 +129,24 @@ class ParameterEncoder:
         return plan.Packed(bytes(data), tuple(pointers)) if pointers else bytes(data)
 
     def _repeated(self, value: Value, kind: types.Repeated, name: str) -> plan.Parameter:
-        items = value.data.tolist() if isinstance(value.data, np.ndarray) else value.data
-        if not isinstance(items, list) or len(items) != kind.count:
+        if (
+            not isinstance(value, kinds.ListArray)
+            or not isinstance(value.data, list | np.ndarray)
+            or len(value.data) != kind.count
+        ):
             raise Unfit(f"must be a list of {kind.count} values, because {kind.spelling} is passed by value.")
         element = kind.element
         if isinstance(element, types.Scalar) and value.dtype not in (None, element.dtype):
             raise Unfit(f"says {value.dtype}, but {kind.spelling} holds {element.dtype}.")
-        members: list[tuple[Value | None, types.Type, str, int]] = [
-            (parse_value(item, f"{name}[{index}]"), element, f"{name}[{index}]", index * element.size)
-            for index, item in enumerate(items)
-        ]
+        members: list[tuple[Value | None, types.Type, str, int]] = []
+        for index, item in enumerate(value.data.tolist() if isinstance(value.data, np.ndarray) else value.data):
+            path = f"{name}[{index}]"  # validation of the request did not look inside the list
+            members.append((item if item is None else validate(VALUE, item, path), element, path, index * element.size))
         return self._compose(members, kind.size)
 
     def _record(self, value: Value, kind: types.Record, name: str) -> plan.Parameter:
         names = [member.name for member in kind.members]
-        if value.fields is None:
+        if not isinstance(value, kinds.StructValue):
             raise Unfit(f'must be {{"fields": {{...}}}} with the members of {kind.spelling}: {", ".join(names)}.')
         for field in value.fields:
             if field not in names:
@@ -154,7 +156,7 @@ class ParameterEncoder:
         members = [(value.fields[m.name], m.type, f"{name}.{m.name}", m.offset) for m in kind.members]
         return self._compose(members, kind.size)
 
-    def _tensor_map(self, spec: requests.TensorMap, kind: types.Type, name: str) -> plan.Parameter:
+    def _tensor_map(self, spec: kinds.TensorMap, kind: types.Type, name: str) -> plan.Parameter:
         by_value = isinstance(kind, types.TensorMapType | types.Untyped) and kind.size == _TENSOR_MAP_BYTES
         if not by_value and not (isinstance(kind, types.Pointer) and kind.dtype is None):
             raise Unfit(f"is a tensor map, but the parameter is {kind.spelling}, not CUtensorMap.")
@@ -170,7 +172,7 @@ class ParameterEncoder:
         return plan.Address(self._table.add(holder))
 
 
-def _check_tensor_map(spec: requests.TensorMap, array: plan.Array) -> None:
+def _check_tensor_map(spec: kinds.TensorMap, array: plan.Array) -> None:
     size = SIZES[array.dtype]
     row = spec.box[-1] * size
     if len(spec.box) != len(array.shape) or not array.size or size > 8:

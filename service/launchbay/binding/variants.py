@@ -2,7 +2,9 @@
 
 from typing import Any, TypeVar
 
-from launchbay.protocol.requests import CODE_FIELDS, CONTENTS, Model, Value
+from launchbay.protocol.code import CODE_FIELDS
+from launchbay.protocol.model import Model
+from launchbay.protocol.values import BaseValue, ZeroArray
 
 M = TypeVar("M", bound=Model)
 _ALTERNATIVES = (frozenset(CODE_FIELDS), frozenset(("grid", "threads")))
@@ -11,20 +13,22 @@ _ALTERNATIVES = (frozenset(CODE_FIELDS), frozenset(("grid", "threads")))
 def _merge(base: Any, override: Any) -> Any:
     if isinstance(base, dict) and isinstance(override, dict):
         return base | {key: _merge(base.get(key), value) for key, value in override.items()}
+    if isinstance(base, BaseValue) and isinstance(override, BaseValue):
+        amends = isinstance(override, ZeroArray) and override.model_fields_set <= type(base).model_fields.keys()
+        return _combine(type(base) if amends else type(override), base, override)
     if isinstance(base, Model) and isinstance(override, Model):
         return apply_variant(base, override)
     return override
 
 
+def _combine(kind: type[M], base: Model, override: Model) -> M:
+    given = override.model_fields_set
+    replaced = {name for alternatives in _ALTERNATIVES if given & alternatives for name in alternatives}
+    kept = {name: getattr(base, name) for name in (base.model_fields_set & kind.model_fields.keys()) - replaced}
+    update = {name: _merge(getattr(base, name, None), getattr(override, name)) for name in given}
+    return kind.model_construct(**kept | update)
+
+
 def apply_variant(base: M, override: Model) -> M:
     """Objects merge by key, and a field replaces its alternatives. What is not overridden stays the same object."""
-    given = override.model_fields_set
-    update = {name: _merge(getattr(base, name), getattr(override, name)) for name in given}
-    dropped: set[str] = set()
-    for alternatives in (CONTENTS,) if isinstance(base, Value) else _ALTERNATIVES:
-        if given & alternatives:
-            dropped |= alternatives - given
-    if "array" in dropped:
-        dropped.add("offset")
-    kept = {name: getattr(base, name) for name in base.model_fields_set - dropped}
-    return type(base).model_construct(**kept | update)
+    return _combine(type(base), base, override)

@@ -69,16 +69,16 @@ def connect(options: Namespace, fields: Mapping[str, Any]) -> Iterator[tuple[Cli
         try:
             yield client, progress
         except LaunchbayError as error:
-            names = {"kernel": getattr(options, "file", None), "reference": getattr(options, "reference", None)}
             if not options.json:
-                _retell(error, fields, {origin: str(file) for origin, file in names.items() if file})
+                _retell(error, fields, options)
             raise
 
 
-def _retell(error: LaunchbayError, fields: Mapping[str, Any], files: Mapping[str, str]) -> None:
-    blocks = reports.error(error, fields, files)
+def _retell(error: LaunchbayError, fields: Mapping[str, Any], options: Namespace) -> None:
+    files = {"kernel": getattr(options, "file", None), "reference": getattr(options, "reference", None)}
+    blocks = reports.error(error, fields, {origin: str(file) for origin, file in files.items() if file})
     error.__notes__ = [as_text(blocks)] if blocks else []
-    error.detail = wording.with_options(error, fields)
+    error.detail = wording.with_options(error, options)
     for first in error.extra.get("diagnostics", [])[:1]:
         if error.detail.startswith(f"{first['file']} line {first['line']}: "):  # it only repeats the diagnostic
             error.detail = "the code does not compile."

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from launchbay.cli import values
+from launchbay.cli.parser import FIELD
 from launchbay.client import files
 from launchbay.protocol.errors import InvalidRequest
 
@@ -59,7 +60,8 @@ def setting(name: str, text: str) -> Any:
 def launch(options: Namespace, macros: Mapping[str, str], settings: Mapping[str, str]) -> dict[str, Any]:
     """A launch with these macros and TUNABLE settings, and the rest as the options say."""
     fields = build(options, macros) | {name: setting(name, text) for name, text in settings.items()}
-    fields |= given(options, "cooperative", "device", "timeout", "compare", "trials")
+    plain = given(options, *(name for name in vars(options) if name.startswith(FIELD)))
+    fields |= {name.removeprefix(FIELD): value for name, value in plain.items()}
     timing = {name: _whole(value) for name, value in given(options, "cache", "seconds", "flops", "bytes").items()}
     optional = {
         "args": values.arguments(options.values),

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from launchbay import __version__
 
+FIELD = "field:"  # an option whose `dest` starts with this is sent as it is, as the launch field of that name
 _VALUES = """\
 values:
   3  -0.5  nan  true  null    a number, a boolean or a null pointer
@@ -119,10 +120,10 @@ def _launch(parser: ArgumentParser) -> None:
     add("--block", metavar="B", help="threads in a block, such as 256 or 16x16")
     add("--shared-bytes", metavar="N", help="dynamic shared memory")
     add("--cluster", metavar="C", help="blocks in a cluster")
-    add("--cooperative", action="store_true", default=None, help="launch cooperatively")
+    add("--cooperative", dest=FIELD + "cooperative", action="store_true", default=None, help="launch cooperatively")
     add("--global", dest="globals", help="set a __constant__ or __device__ variable", **named)
-    add("--device", metavar="ID", help="default: the least busy")
-    add("--timeout", type=float, metavar="SECONDS", help="of device time (default: 10)")
+    add("--device", dest=FIELD + "device", metavar="ID", help="default: the least busy")
+    add("--timeout", dest=FIELD + "timeout", type=float, metavar="SECONDS", help="of device time (default: 10)")
 
     add = parser.add_argument_group("verification").add_argument
     add("--expect", help="what an array must hold afterwards", **named)
@@ -132,8 +133,14 @@ def _launch(parser: ArgumentParser) -> None:
     add("--reference-grid", metavar="G", help="not inherited from --grid")
     add("--reference-block", metavar="B", help="not inherited from --block")
     add("--reference-shared-bytes", metavar="N", help="not inherited from --shared-bytes")
-    add("--compare", action="append", metavar="NAME", help="default: every array that both kernels may write")
-    add("--trials", type=int, metavar="N", help="repeat on fresh random inputs")
+    add(
+        "--compare",
+        dest=FIELD + "compare",
+        action="append",
+        metavar="NAME",
+        help="default: every array that both kernels may write",
+    )
+    add("--trials", dest=FIELD + "trials", type=int, metavar="N", help="repeat on fresh random inputs")
     add("--rtol", type=float, help="relative tolerance")
     add("--atol", type=float, help="absolute tolerance")
 
@@ -150,8 +157,8 @@ def _run(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("results").add_argument
     add("--output", dest="outputs", action="append", metavar="NAME", help="return only these arrays or variables")
     add("--save", action="append", default=[], metavar="NAME=FILE|FOLDER", help="save one output, or all, as .npy")
-    add("--sanitize", choices=["memory", "race", "sync"], help="run under compute-sanitizer")
-    add("--profile", action="store_true", default=None, help="add Nsight Compute's metrics")
+    add("--sanitize", dest=FIELD + "sanitize", choices=["memory", "race", "sync"], help="run under compute-sanitizer")
+    add("--profile", dest=FIELD + "profile", action="store_true", default=None, help="add Nsight Compute's metrics")
 
 
 def _tune(parser: ArgumentParser) -> None:

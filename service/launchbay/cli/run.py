@@ -20,7 +20,6 @@ from launchbay.protocol.errors import InvalidRequest
 
 def main(options: Namespace) -> int:
     request = fields.launch(options, fields.defines(options), fields.given(options, *fields.TUNABLE))
-    request |= fields.given(options, "sanitize", "profile")
     files, folder = _destinations(options.save)
     if options.outputs or (files and folder is None):
         request["outputs"] = list(dict.fromkeys([*(options.outputs or []), *files]))

@@ -12,14 +12,14 @@ from launchbay.client import files
 from launchbay.client.arrays import Array, as_numpy, dtype_name
 from launchbay.client.handles import Buffer, Kernel, Module
 from launchbay.protocol import safetensors
+from launchbay.protocol.code import BUILD_FIELDS, CONTENT_FIELDS
 from launchbay.protocol.dtypes import NAMES, raw_bytes
 from launchbay.protocol.errors import InvalidRequest
 
 JSON = "application/json"
 
 _AS_IS = frozenset({str, int, bool, type(None), bytes})
-_CODE_FIELDS = frozenset({"source", "ptx", "binary", "headers"})
-_BUILD_FIELDS = ("headers", "defines", "kernels", "options", "arch")
+_FILE_FIELDS = frozenset((*CONTENT_FIELDS, "headers"))
 _ARRAY_FIELDS = frozenset({"arrays", "expect"})
 _encode_json = msgspec.json.Encoder().encode
 
@@ -76,7 +76,7 @@ class Encoder:
             request[name] = _each(self._nested, value)
         elif name == "variants":
             request[name] = _each(self._variant, value)
-        elif name in _CODE_FIELDS:
+        elif name in _FILE_FIELDS:
             request.update(_code(name, value, fields))
         else:
             request[name] = plain(value)
@@ -94,7 +94,7 @@ class Encoder:
         encoder._parts = self._parts
         variant = encoder._nested(value)
         self.variant_modules |= encoder.modules
-        return dict.fromkeys(_BUILD_FIELDS) | variant if "module" in variant else variant
+        return dict.fromkeys(BUILD_FIELDS) | variant if "module" in variant else variant
 
     def _handle(self, request: dict[str, Any], handle: Module[Any] | Kernel[Any]) -> None:
         if isinstance(handle, Kernel):

@@ -16,6 +16,7 @@ from launchbay.client.handles import Buffer, Module
 from launchbay.client.results import DeviceList, Result, Tuning
 from launchbay.client.session import Call, Flow, Session
 from launchbay.protocol import safetensors
+from launchbay.protocol.code import CONTENT_FIELDS
 from launchbay.protocol.dtypes import DTYPES
 from launchbay.protocol.errors import InvalidRequest, LaunchbayError, UnknownModule, from_problem
 from launchbay.protocol.results import BufferInfo, Buffers, Devices, LaunchResult, ModuleInfo, Notice, Variant
@@ -161,7 +162,7 @@ def _explain(error: LaunchbayError, request: Mapping[str, Any]) -> None:
     blocks = reports.error(error, request, {})
     if blocks:
         error.add_note(as_text(blocks))
-    for field in ("source", "ptx", "binary"):
+    for field in CONTENT_FIELDS:
         if isinstance(code := request.get(field), str) and code.endswith(_FILE_SUFFIXES) and "\n" not in code:
             error.add_note(f"A string is the code itself. For a file, pass {field}=Path({code!r}).")
 

@@ -8,9 +8,10 @@ import msgspec
 from launchbay.client.arrays import Array
 from launchbay.client.display import Block, Line, Table, Tone
 from launchbay.protocol import results
+from launchbay.protocol.code import PTX_FILE, SOURCE_FILE
 from launchbay.protocol.errors import LaunchbayError
 
-_MAIN_NAMES = (None, "kernel.cu", "input.ptx")
+_MAIN_NAMES = (None, SOURCE_FILE, PTX_FILE)
 _EDGE_VALUES = 3
 _MAX_LISTED = 20
 _MAX_SOURCE_LINE = 200

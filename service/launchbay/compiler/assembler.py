@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from launchbay.compiler import architectures, ptx, toolkit
 from launchbay.compiler.cubin import CubinInfo, inspect_cubin
 from launchbay.compiler.mangling import name_of, with_signature
+from launchbay.protocol.code import PTX_FILE
 from launchbay.protocol.errors import CompileError
 from launchbay.protocol.results import Diagnostic
 from launchbay.protocol.signatures import Artifact
@@ -93,7 +94,7 @@ def link(data: bytes, kind: int, arch: str) -> tuple[bytes, str]:
     except nvjitlink.nvJitLinkError:
         raise ptx.refusal(f"this service cannot build for {arch}. Use one of {_supported()}.") from None
     try:
-        nvjitlink.add_data(linker, kind, data, len(data), ptx.FILE)
+        nvjitlink.add_data(linker, kind, data, len(data), PTX_FILE)
         nvjitlink.complete(linker)
         image = bytearray(nvjitlink.get_linked_cubin_size(linker))
         nvjitlink.get_linked_cubin(linker, image)
@@ -140,7 +141,7 @@ def _diagnostics(log: str) -> list[Diagnostic]:
     for match in filter(None, map(_MESSAGE.match, log.splitlines())):
         if match["message"] != _SUMMARY:
             line = int(match["line"]) if match["line"] else None
-            file = ptx.FILE if line else None
+            file = PTX_FILE if line else None
             diagnostics.append(
                 Diagnostic("warning" if match["severity"] == "warning" else "error", file, line, match["message"])
             )

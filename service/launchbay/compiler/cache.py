@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import msgspec
 
-from launchbay.compiler.code import Code
+from launchbay.protocol.code import Code
 from launchbay.protocol.errors import Unavailable, UnknownModule
 from launchbay.protocol.signatures import Artifact
 from launchbay.store import ModuleStore

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from launchbay.compiler.code import Code
+from launchbay.protocol.code import Code
 from launchbay.protocol.signatures import Artifact
 
 

@@ -1,12 +1,12 @@
 """Finds a module's kernels and variables by the names that people give them."""
 
-import difflib
 import re
 from collections.abc import Sequence
 
 from launchbay.compiler import mangling
 from launchbay.protocol.errors import UnknownKernel
 from launchbay.protocol.signatures import Artifact, KernelSignature, VariableSignature
+from launchbay.protocol.wording import nearest
 
 _MAX_NAME = 4096
 _LISTED = 8
@@ -43,7 +43,7 @@ def find_kernel(artifact: Artifact, name: str | None) -> KernelSignature:
             f'"kernel" is {name!r}, which matches {len(matches)} kernels: {_listing(signatures)}. '
             f"Give its full name with the parameter list, or its symbol, such as {matches[0].symbol}."
         )
-    raise UnknownKernel(detail, kernels=signatures)
+    raise UnknownKernel(detail, kernels=signatures, fields=["kernel"])
 
 
 def unknown_kernel(
@@ -55,8 +55,8 @@ def unknown_kernel(
         detail = "the module has no kernel that is ready to launch."
     else:
         detail = f"no kernel is named {name[:200]!r}{reason and ': ' + reason}."
-        if nearest := difflib.get_close_matches(name[:200], [known[:200] for known in names], 1):
-            detail += f" Did you mean {nearest[0]}?"
+        if found := nearest(name, names):
+            detail += f" Did you mean {found[:200]}?"
     if names:
         detail += f" The module has {_listing(names)}."
     if templates:
@@ -64,7 +64,7 @@ def unknown_kernel(
         detail += f' To launch a template ({_listing(templates)}), set "kernel" to an instance: "{example}<...>".'
     if not names and not templates:
         detail += " A kernel is a __global__ function, or a PTX .entry."
-    return UnknownKernel(detail, kernels=[kernel.signature for kernel in kernels])
+    return UnknownKernel(detail, kernels=[kernel.signature for kernel in kernels], fields=["kernel"])
 
 
 def find_variable(artifact: Artifact, name: str) -> VariableSignature | None:

@@ -1,12 +1,12 @@
 """The allow-list of compiler options, in nvcc's and NVRTC's spellings, and checks of a request's other code fields."""
 
-import difflib
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from launchbay.compiler.code import Code
+from launchbay.protocol.code import BUILD_FIELDS, Code
 from launchbay.protocol.errors import InvalidRequest
+from launchbay.protocol.wording import nearest
 
 MAX_ENTRIES = 4096
 _MAX_TEXT = 4096
@@ -63,8 +63,8 @@ def check(code: Code) -> None:
     """Raises InvalidRequest for any field that no compiler should be given."""
     if code.arch is not None and not _ARCH.fullmatch(code.arch):
         raise InvalidRequest(f'"arch" is {_quoted(code.arch)}. Name an architecture such as "sm_80" or "sm_90a".')
-    for field in ("headers", "defines", "kernels", "options"):
-        if (count := len(getattr(code, field))) > MAX_ENTRIES:
+    for field in BUILD_FIELDS:
+        if isinstance(entries := getattr(code, field), dict | tuple) and (count := len(entries)) > MAX_ENTRIES:
             raise InvalidRequest(f'"{field}" has {count} entries, and the limit is {MAX_ENTRIES}. Send fewer.')
     for name in code.headers:
         if len(name) > _MAX_TEXT or not _HEADER_NAME.fullmatch(name):
@@ -133,8 +133,8 @@ def _advice(name: str) -> str:
     for pattern, field in _OTHER_FIELDS.items():
         if re.fullmatch(pattern, name):
             return f'Use the field "{field}" instead.'
-    if nearest := difflib.get_close_matches(name, _OPTIONS, 1):
-        return f"Did you mean -{nearest[0]}?"
+    if found := nearest(name, _OPTIONS):
+        return f"Did you mean -{found}?"
     return "Options include --use_fast_math, -ftz, -fmad, -prec-div, -prec-sqrt, -std, -maxrregcount, -O3 and -D."
 
 

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from launchbay.protocol.code import PTX_FILE
 from launchbay.protocol.errors import CompileError
 from launchbay.protocol.results import Diagnostic
 from launchbay.protocol.signatures import Handle, Integer, Param, Pointer, Repeated, Scalar, Type, Untyped
 
-FILE = "input.ptx"
 _MOST_TRACED = 1024  # variables of one kind
 
 _NAME = r"[A-Za-z_$%][\w$]*+"
@@ -82,7 +82,7 @@ def header(ptx: str) -> Header:
 
 
 def refusal(detail: str, line: int | None = None) -> CompileError:
-    return CompileError(detail, diagnostics=[Diagnostic("error", FILE if line else None, line, detail)], log="")
+    return CompileError(detail, diagnostics=[Diagnostic("error", PTX_FILE if line else None, line, detail)], log="")
 
 
 def dynamic_shared_users(ptx: str) -> set[str]:

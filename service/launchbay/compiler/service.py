@@ -9,11 +9,11 @@ import msgspec
 
 from launchbay.compiler import options, scratch, toolkit
 from launchbay.compiler.cache import Key, ModuleCache, Target, code_bytes
-from launchbay.compiler.code import Code
 from launchbay.compiler.description import describe
 from launchbay.compiler.disassembler import find_nvdisasm
 from launchbay.compiler.messages import Build, Disassemble, Disassembled, ModuleBuilt
 from launchbay.compiler.pool import Pool
+from launchbay.protocol.code import Code
 from launchbay.protocol.errors import TooLarge, Unsupported
 from launchbay.protocol.signatures import Artifact
 from launchbay.settings import Settings

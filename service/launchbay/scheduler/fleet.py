@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 from launchbay.log import log
 from launchbay.processes.forkserver import ForkServer
 from launchbay.protocol.errors import LaunchbayError, Unavailable, UnknownDevice
-from launchbay.protocol.requests import brief
 from launchbay.protocol.results import DeviceInfo
+from launchbay.protocol.wording import brief
 from launchbay.scheduler.discovery import choose_devices
 from launchbay.scheduler.lane import Lane
 from launchbay.settings import Settings
@@ -67,7 +67,9 @@ class Fleet:
         """The device of this id, or else the least busy, GPUs first. With `like`, only its model counts."""
         if device is not None:
             if device not in self.lanes:
-                raise UnknownDevice(f'"device" is {brief(device)}. This service has {", ".join(self.lanes)}.')
+                raise UnknownDevice(
+                    f'"device" is {brief(device)}. This service has {", ".join(self.lanes)}.', fields=["device"]
+                )
             return self.lanes[device]
         if len(self.lanes) == 1:
             return next(iter(self.lanes.values()))

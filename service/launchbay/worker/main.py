@@ -129,11 +129,13 @@ class Worker:
         printed = self._resources.printed
         assertion = printed.errors.take()[0].partition("\n")[0][:1000]
         detail = f"the {execution.origin} failed: {fault.message}{locate(fault)}."
+        extra = whereabouts(fault)
         if assertion:
             detail += f" {assertion}"
         elif fault.line is None:
-            detail += ' Add "sanitize": "memory" to the request to find the line and the thread.'
-        error = KernelFault(detail, stdout=printed.output.take()[0], **whereabouts(fault))
+            detail += ' To find the line and the thread, set "sanitize" to "memory".'
+            extra["fields"] = ["sanitize"]
+        error = KernelFault(detail, stdout=printed.output.take()[0], **extra)
         return blame(error, execution.origin, self._resources.step)
 
 

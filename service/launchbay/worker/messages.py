@@ -28,7 +28,7 @@ def marked_step(status: mmap.mmap) -> int | None:
 
 def timed_out(seconds: float, origin: Origin, step: int | None) -> LaunchbayError:
     detail = f'the {origin} ran for more than its "timeout" of {seconds:g} s. Raise it, or look for an endless loop.'
-    return blame(Timeout(detail), origin, step)
+    return blame(Timeout(detail, fields=["timeout"]), origin, step)
 
 
 class Message(Struct, array_like=True, tag=True):

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from launchbay.compiler.code import Code
 from launchbay.compiler.source import build_source
+from launchbay.protocol.code import Code
 from launchbay.protocol.errors import CompileError
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from launchbay.compiler import options, toolkit
-from launchbay.compiler.code import Code
+from launchbay.protocol.code import Code
 from launchbay.protocol.errors import InvalidRequest
 
 ARITHMETIC = "__global__ void k(float* x) { x[0] = x[1] * x[2] + x[3] / x[4]; }"

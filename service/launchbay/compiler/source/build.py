@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from launchbay.compiler import naming, options, toolkit
-from launchbay.compiler.code import Code
 from launchbay.compiler.cubin import inspect_cubin
 from launchbay.compiler.source import diagnostics
 from launchbay.compiler.source.compilers import nvrtc, precompiled
@@ -19,6 +18,7 @@ from launchbay.compiler.source.parsing.text import words
 from launchbay.compiler.source.rewriting.attributes import Attributes
 from launchbay.compiler.source.rewriting.pruning import Pruning
 from launchbay.compiler.source.rewriting.translation import Translation
+from launchbay.protocol.code import Code
 from launchbay.protocol.results import Diagnostic
 from launchbay.protocol.signatures import Artifact
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from cuda.bindings import nvrtc
 
-MAIN_FILE = "kernel.cu"
+from launchbay.protocol.code import SOURCE_FILE
 
 
 class NvrtcInput(NamedTuple):
@@ -28,7 +28,7 @@ class CompilerOutput(NamedTuple):
 def run(job: NvrtcInput) -> CompilerOutput:
     names, texts = _encoded(list(job.headers)), _encoded(list(job.headers.values()))
     source = job.source.encode(errors="replace")
-    status, program = nvrtc.nvrtcCreateProgram(source, MAIN_FILE.encode(), len(names), texts, names)
+    status, program = nvrtc.nvrtcCreateProgram(source, SOURCE_FILE.encode(), len(names), texts, names)
     if status:
         return CompilerOutput(f"nvrtc: error: {status.name}")
     try:

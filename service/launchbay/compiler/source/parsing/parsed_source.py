@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from launchbay.compiler.source.compilers.nvrtc import MAIN_FILE
 from launchbay.compiler.source.headers import libraries
 from launchbay.compiler.source.parsing.declarations import Declaration, DeclarationReader, Role
 from launchbay.compiler.source.parsing.macros import Macros
 from launchbay.compiler.source.parsing.text import Directive, Text, normalise, words
+from launchbay.protocol.code import SOURCE_FILE
 
 _HEADER_NAME = r'\s*+(?:"([^"\n]{0,4096}+)"|<([^>\n]{0,4096}+)>)'
 _INCLUDE = re.compile(_HEADER_NAME)
@@ -37,7 +37,7 @@ class ParsedSource:
 
     def __init__(self, source: str, headers: Mapping[str, str], defines: Mapping[str, str]) -> None:
         self.defines = defines
-        self.main = Text(MAIN_FILE, normalise(MAIN_FILE, source))
+        self.main = Text(SOURCE_FILE, normalise(SOURCE_FILE, source))
         self.headers: dict[str, Text] = {}
         self.includes: list[Include] = []
         self.computes_includes = False  # a macro names a header
@@ -86,7 +86,7 @@ class ParsedSource:
                 pending += [(self._open(name), False) for name in self._sent if name not in self.headers]
 
     def _open(self, name: str) -> Text:
-        shown = f"./{name}" if name == MAIN_FILE else name
+        shown = f"./{name}" if name == SOURCE_FILE else name
         self.headers[name] = Text(shown, normalise(shown, self._sent[name]))
         return self.headers[name]
 

@@ -24,3 +24,12 @@ class Code(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 _encode = msgspec.msgpack.Encoder(order="sorted").encode
+
+TEXT_FIELDS = ("source", "ptx")
+CONTENT_FIELDS = (*TEXT_FIELDS, "binary")
+CODE_FIELDS = (*CONTENT_FIELDS, "module")  # a request gives exactly one
+BUILD_FIELDS = tuple(name for name in Code.__struct_fields__ if name not in CONTENT_FIELDS)
+
+# What diagnostics call the request's own text.
+SOURCE_FILE = "kernel.cu"
+PTX_FILE = "input.ptx"

@@ -1,0 +1,191 @@
+"""The values of a request. Each kind is a class, chosen by the one field that holds its content."""
+
+from typing import Annotated, Any, Literal, Self, get_args
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    Tag,
+    TypeAdapter,
+    WithJsonSchema,
+    model_validator,
+)
+
+from launchbay.protocol.dtypes import DTYPES
+from launchbay.protocol.model import Count, Model, Name, Positive, or_one
+from launchbay.protocol.safetensors import MAX_RANK
+from launchbay.protocol.wording import brief, suggest
+
+
+def _check_dtype(name: str) -> str:
+    if name not in DTYPES:
+        raise ValueError(f"is the unknown dtype {brief(name)}. {suggest(name, DTYPES)}")
+    return name
+
+
+# Binding checks these against their dtype, and large ones arrive already decoded.
+_NUMBER_SCHEMA: dict[str, Any] = {"anyOf": [{"type": ["number", "boolean", "array"]}, {"enum": ["nan", "inf", "-inf"]}]}
+Number = Annotated[Any, WithJsonSchema(_NUMBER_SCHEMA)]
+Numbers = Annotated[Any, WithJsonSchema({"type": "array", "items": _NUMBER_SCHEMA})]
+Base64 = Annotated[Any, WithJsonSchema({"type": "string", "contentEncoding": "base64"})]
+
+Dtype = Annotated[str, AfterValidator(_check_dtype), WithJsonSchema({"enum": list(DTYPES)})]
+Shape = Annotated[list[Count], Field(max_length=MAX_RANK), or_one(Count)]
+
+
+class Range(Model):
+    start: Number = Field(default=0, description="The first element.")
+    step: Number = Field(default=1, description="What each element adds to the one before.")
+
+
+class Random(Model):
+    seed: Annotated[int, Field(ge=0, lt=1 << 64)] | None = Field(default=None, description="Default: a fresh one.")
+    distribution: Literal["uniform", "normal", "permutation"] = Field(default="uniform", description="What to draw.")
+    low: Number = Field(default=None, description="The least uniform value. Default for floats: -1.")
+    high: Number = Field(default=None, description="Uniform values are below this. Default for floats: 1.")
+    mean: float = Field(default=0, description="The normal distribution's mean.")
+    std: float = Field(default=1, ge=0, description="The normal distribution's standard deviation.")
+
+    @model_validator(mode="after")
+    def _check_parameters(self) -> Self:
+        own = {"uniform": {"low", "high"}, "normal": {"mean", "std"}, "permutation": set()}[self.distribution]
+        if foreign := self.model_fields_set - own - {"seed", "distribution"}:
+            raise ValueError(f'has "{min(foreign)}", which the distribution "{self.distribution}" does not take.')
+        return self
+
+
+class TensorMap(Model):
+    array: Name = Field(description="The entry of `arrays` to map.")
+    box: list[Positive] = Field(min_length=1, max_length=5, description="A tile's shape, in the array's order.")
+    swizzle: Literal[0, 32, 64, 128] = Field(default=0, description="The span of the swizzle, in bytes.")
+
+
+class BaseValue(Model):
+    @classmethod
+    def _explain_unknown(cls, name: str) -> str:
+        own = next(iter(cls.model_fields.keys() & _KINDS), "")
+        if name in _KINDS:
+            return f"has both {' and '.join(sorted((own, name)))}. Give one kind of content."
+        takers = {field: content for content, kind in _KINDS.items() for field in kind.model_fields}
+        if name not in takers:
+            return f"has the unknown field {brief(name)}. {suggest(name, takers)}"
+        if name in ("offset", "weak"):
+            return f'has "{name}", which goes only with "{takers[name]}".'
+        mend = f'State the {name} in the entry of "arrays".' if own == "array" else "Leave it out."
+        return f'has "{name}" beside "{own}". {mend}'
+
+
+class Typed(BaseValue):
+    dtype: Dtype | None = Field(default=None, description="Default: what the parameter declares.")
+    reinterpret: bool = Field(default=False, description="Pass the bytes as they are, whatever the parameter declares.")
+
+
+class InlineArray(Typed):
+    shape: Shape | None = Field(default=None, description="Default: the content's own.")
+
+
+class ZeroArray(InlineArray):
+    """Zeros, or the dtype and shape of the uploaded array of the same name."""
+
+
+class ListArray(InlineArray):
+    """Written out as numbers. A bare list stands for this."""
+
+    data: Numbers = Field(description="A flat or nested list.")
+
+
+class Base64Array(InlineArray):
+    base64: Base64 = Field(description="Raw bytes, little-endian and in C order.")
+
+
+class FilledArray(InlineArray):
+    fill: Number = Field(description="One value for every element.")
+
+
+class RangeArray(InlineArray):
+    range: Range = Field(description="Evenly spaced values.")
+
+
+class RandomArray(InlineArray):
+    random: Random = Field(description="Values drawn on the device.")
+
+
+class StoredArray(InlineArray):
+    buffer: Name = Field(description="A stored array's id.")
+
+
+class UploadedArray(InlineArray):
+    part: Name = Field(description="An uploaded tensor or multipart part, taken as an inline array.")
+
+
+class NamedArray(Typed):
+    array: Name = Field(description="The name of an entry in `arrays`.")
+    offset: Count = Field(default=0, description="Elements to skip.")
+
+
+class ScalarValue(Typed):
+    """One number. A bare number stands for this."""
+
+    value: Number = Field(description="The number.")
+    weak: bool = Field(default=False, description="Use `dtype` only where the parameter's type is unknown.")
+
+
+class StructValue(BaseValue):
+    fields: "dict[str, Argument]" = Field(description="Every member of the struct, by name.")
+
+
+class RawValue(BaseValue):
+    bytes: Base64 = Field(description="Any parameter, as its raw bytes.")
+
+
+class TensorMapValue(BaseValue):
+    tensor_map: TensorMap = Field(description="A tiled CUtensorMap.")
+
+
+# Each tag is the name of the field that holds that kind's content.
+Value = (
+    Annotated[ZeroArray, Tag("<>")]
+    | Annotated[ListArray, Tag("<data>")]
+    | Annotated[Base64Array, Tag("<base64>")]
+    | Annotated[FilledArray, Tag("<fill>")]
+    | Annotated[RangeArray, Tag("<range>")]
+    | Annotated[RandomArray, Tag("<random>")]
+    | Annotated[StoredArray, Tag("<buffer>")]
+    | Annotated[UploadedArray, Tag("<part>")]
+    | Annotated[NamedArray, Tag("<array>")]
+    | Annotated[ScalarValue, Tag("<value>")]
+    | Annotated[StructValue, Tag("<fields>")]
+    | Annotated[RawValue, Tag("<bytes>")]
+    | Annotated[TensorMapValue, Tag("<tensor_map>")]
+)
+_KINDS: dict[str, type[BaseValue]] = {
+    tag.tag.strip("<>"): kind for kind, tag in map(get_args, get_args(Value)) if kind is not ZeroArray
+}
+
+
+def _kind_of(value: dict[str, Any]) -> str:
+    for name in value:
+        if name in _KINDS:
+            return f"<{name}>"
+    return "<>"
+
+
+def _as_object(value: Any) -> dict[str, Any]:
+    if value is None:
+        raise ValueError("is null, which only a pointer takes.")
+    if type(value) is not dict:
+        return {"data": value} if isinstance(value, list | np.ndarray) else {"value": value}
+    for name, content in value.items():
+        if content is None and name in _KINDS:
+            raise ValueError(f'has "{name}": null. Give it a value, or leave it out.')
+    return value
+
+
+_Bare = list[Any] | float | bool | Literal["nan", "inf", "-inf"]
+AnyValue = Annotated[Value, Discriminator(_kind_of), BeforeValidator(_as_object, json_schema_input_type=Value | _Bare)]
+Argument = AnyValue | None
+StructValue.model_rebuild()
+VALUE: TypeAdapter[Value] = TypeAdapter(AnyValue)
