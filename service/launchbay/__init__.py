@@ -6,36 +6,11 @@ The client is imported when it is first used, so that the server's processes and
 import importlib
 from typing import TYPE_CHECKING
 
-from launchbay.protocol.errors import (
-    ArgumentMismatch,
-    Busy,
-    CompileError,
-    Forbidden,
-    InvalidLaunch,
-    InvalidRequest,
-    KernelFault,
-    LaunchbayError,
-    MethodNotAllowed,
-    NotFound,
-    OutOfBounds,
-    OutOfMemory,
-    SanitizerError,
-    StorageFull,
-    Timeout,
-    TooLarge,
-    Unauthorized,
-    Unavailable,
-    UnknownBuffer,
-    UnknownDevice,
-    UnknownKernel,
-    UnknownModule,
-    Unsupported,
-    VerificationFailed,
-)
+from launchbay.protocol import errors as _errors
 
 __version__ = "0.1.0"
 
-_LAZY = {
+_CLIENT_NAMES = {
     "arrays": ("arange", "full", "named", "random", "zeros"),
     "asynchronous": ("AsyncClient",),
     "blocking": ("Client",),
@@ -45,65 +20,24 @@ _LAZY = {
     "results": ("Result", "Tuning"),
 }
 
-__all__ = [
-    "ArgumentMismatch",
-    "AsyncClient",
-    "Buffer",
-    "Busy",
-    "Client",
-    "CompileError",
-    "ConnectionFailed",
-    "Forbidden",
-    "InvalidLaunch",
-    "InvalidRequest",
-    "Kernel",
-    "KernelFault",
-    "LaunchbayError",
-    "LaunchbayWarning",
-    "MethodNotAllowed",
-    "MismatchWarning",
-    "Module",
-    "NotFound",
-    "OutOfBounds",
-    "OutOfMemory",
-    "Result",
-    "SanitizerError",
-    "StorageFull",
-    "Timeout",
-    "TooLarge",
-    "Tuning",
-    "Unauthorized",
-    "Unavailable",
-    "UnknownBuffer",
-    "UnknownDevice",
-    "UnknownKernel",
-    "UnknownModule",
-    "Unsupported",
-    "VerificationFailed",
-    "arange",
-    "full",
-    "named",
-    "random",
-    "read_source",
-    "zeros",
-]
-
 if TYPE_CHECKING:
-    from launchbay.client.arrays import arange, full, named, random, zeros
-    from launchbay.client.asynchronous import AsyncClient
-    from launchbay.client.blocking import Client
-    from launchbay.client.errors import ConnectionFailed, LaunchbayWarning, MismatchWarning
-    from launchbay.client.files import read_source
-    from launchbay.client.handles import Buffer, Kernel, Module
-    from launchbay.client.results import Result, Tuning
+    from launchbay.client.arrays import *
+    from launchbay.client.asynchronous import *
+    from launchbay.client.blocking import *
+    from launchbay.client.errors import *
+    from launchbay.client.files import *
+    from launchbay.client.handles import *
+    from launchbay.client.results import *
+    from launchbay.protocol.errors import *
 else:
+    _MODULES = {name: f"launchbay.client.{module}" for module, names in _CLIENT_NAMES.items() for name in names}
+    _MODULES |= {error.__name__: _errors.__name__ for error in (_errors.LaunchbayError, *_errors.ERRORS.values())}
+    __all__ = sorted(_MODULES)
 
     def __getattr__(name):
-        for module, names in _LAZY.items():
-            if name in names:
-                return getattr(importlib.import_module(f"launchbay.client.{module}"), name)
-        raise AttributeError(f"module 'launchbay' has no attribute {name!r}")
+        if name not in _MODULES:
+            raise AttributeError(f"module 'launchbay' has no attribute {name!r}")
+        return getattr(importlib.import_module(_MODULES[name]), name)
 
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    def __dir__():
+        return [*globals(), *__all__]

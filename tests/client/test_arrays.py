@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as arrays
 
 from client.support import ADD, COPY, add
 from launchbay import ArgumentMismatch, Client, InvalidRequest, arange, full, named, random, zeros
-from launchbay.client.encoding import Encoder
+from launchbay.client.encoding import RequestEncoder
 from launchbay.protocol.dtypes import DTYPES
 
 
@@ -79,7 +79,7 @@ def test_pytorch_and_cupy(gpu_server):
 
 def test_an_array_is_sent_once_and_from_its_own_memory():
     large = np.ones(100_000, "float32")
-    encoder = Encoder()
+    encoder = RequestEncoder()
     _, piece = encoder.body(encoder.launch({"args": [large, large], "expect": {"c": large}})).pieces
     assert np.shares_memory(np.frombuffer(piece, "uint8"), large)
 

@@ -1,6 +1,7 @@
 """Both clients against what lies between them and a server: closed connections, proxies, TLS and back-pressure."""
 
 import asyncio
+import base64
 import json
 import os
 import re
@@ -8,6 +9,7 @@ import shutil
 import socket
 import ssl
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,8 +17,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from client.support import Proxy, Visit, add
-from launchbay import AsyncClient, Busy, Client, ConnectionFailed, InvalidRequest, TooLarge, zeros
+from client.support import Proxy, Visit, add, environment, read_head
+from launchbay import AsyncClient, Busy, Client, ConnectionFailed, InvalidRequest, StorageFull, TooLarge, zeros
+from launchbay.client.address import ServerAddress
 
 
 def reply(status, body, *headers):
@@ -168,14 +171,21 @@ def test_no_server(connect):
             client.devices()
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="needs program: openssl")
-def test_https(connect, cpu_server, tmp_path):
+@pytest.fixture
+def certificate(tmp_path):
+    """A server's TLS context, and a client's that trusts it."""
+    if not shutil.which("openssl"):
+        pytest.skip("needs program: openssl")
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out certificate"
-    names = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    names = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1,DNS:gpu.invalid"]
     subprocess.run([*command.split(), *names], cwd=tmp_path, check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(tmp_path / "certificate", tmp_path / "key")
-    trust = ssl.create_default_context(cafile=tmp_path / "certificate")
+    return tls, ssl.create_default_context(cafile=tmp_path / "certificate")
+
+
+def test_https(connect, cpu_server, certificate):
+    tls, trust = certificate
     large = np.arange(5_000_000, dtype="int32")
     with Proxy(cpu_server.url, tls=tls) as proxy:
         with connect(proxy.url, tls=trust) as client:
@@ -262,3 +272,93 @@ def test_a_cancelled_calls_reply_reaches_no_other_call(cpu_server):
 
     with Proxy(cpu_server.url, late) as proxy:
         assert asyncio.run(main(proxy.url))["c"][0] == 4
+
+
+def test_an_upload_that_never_pauses_does_not_time_out(connect, cpu_server):
+    def read_slowly(visit):
+        visit.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+        left = int(re.search(rb"(?i)content-length: (\d+)", visit.head)[1])
+        while left:
+            left -= len(visit.stream.read(min(left, 1 << 16)))
+            time.sleep(0.015)
+        visit.sock.sendall(problem(507, "storage_full"))
+
+    # Reading takes twice the timeout.
+    with Proxy(cpu_server.url, read_slowly) as proxy, connect(proxy.url, timeout=1) as client:
+        with pytest.raises(StorageFull):
+            client.upload(np.zeros(8 << 20, "uint8"))
+        assert len(proxy.heads) == 1
+
+
+@pytest.fixture
+def proxies(monkeypatch):
+    def use(**variables):
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+
+    return use
+
+
+NO_BUFFERS = reply(200, '{"buffers": [], "used_bytes": 0, "quota_bytes": 1}')
+
+
+@pytest.mark.parametrize("variable", ["HTTP_PROXY", "all_proxy"])
+def test_requests_go_through_the_proxy(connect, cpu_server, proxies, variable):
+    with Proxy(cpu_server.url, NO_BUFFERS) as proxy:
+        proxies(**{variable: proxy.url.replace("//", "//me:p%40ss@")})
+        with connect("http://gpu.invalid:8000/prefix") as client:
+            assert client.buffers() == []
+        assert proxy.heads[0].startswith(b"GET http://gpu.invalid:8000/prefix/buffers ")
+        assert b"\r\nProxy-Authorization: Basic " + base64.b64encode(b"me:p@ss") in proxy.heads[0]
+
+
+def test_https_is_tunnelled_and_the_proxy_sees_no_key(connect, cpu_server, proxies, certificate):
+    tls, trust = certificate
+    inside = []
+
+    def tunnel(visit):
+        visit.sock.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        with tls.wrap_socket(visit.sock.dup(), server_side=True) as sock, sock.makefile("rb") as stream:
+            inside.append(read_head(stream))
+            sock.sendall(NO_BUFFERS)
+            stream.read()
+        raise EOFError
+
+    with Proxy(cpu_server.url, tunnel) as proxy:
+        proxies(HTTPS_PROXY=proxy.url.replace("//", "//me:word@"))
+        with connect("https://gpu.invalid", "secret", tls=trust) as client:
+            assert client.buffers() == []
+        assert proxy.heads[0].startswith(b"CONNECT gpu.invalid:443 ") and b"secret" not in proxy.heads[0]
+        assert b"Proxy-Authorization" in proxy.heads[0] and b"Proxy-Authorization" not in inside[0]
+        assert inside[0].startswith(b"GET /buffers ") and b"Bearer secret" in inside[0]
+
+
+def test_loopback_and_listed_hosts_use_no_proxy(connect, cpu_server, proxies):
+    with Proxy(cpu_server.url) as proxy:
+        proxies(HTTP_PROXY=proxy.url, NO_PROXY="other.invalid,.lan.invalid")
+        with connect(cpu_server.url) as client:
+            assert sums(client) == [5, 7, 9] and not proxy.heads
+    for host in ("localhost", "[::1]", "127.8.8.8", "0.0.0.0", "gpu.lan.invalid", "other.invalid"):
+        assert ServerAddress(f"http://{host}:8000", None, None).proxy is None
+
+
+def test_a_proxy_that_cannot_be_used_is_named_without_its_password(proxies):
+    proxies(ALL_PROXY="socks5://me:secret@127.0.0.1:1")
+    with pytest.raises(InvalidRequest, match="NO_PROXY") as refusal:
+        Client("http://gpu.invalid")
+    assert "secret" not in str(refusal.value)
+
+
+def test_the_blocking_client_starts_without_httpx_or_asyncio():
+    program = "import sys, launchbay; launchbay.Client(); assert not {'httpx', 'asyncio'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", program], check=True, env=environment())
+
+
+def test_a_callbacks_own_error_is_not_taken_for_the_connections(connect, cpu_server):
+    def on_upload(sent, total):
+        raise BrokenPipeError("the progress bar's")
+
+    with connect(cpu_server.url, on_upload=on_upload) as client, pytest.raises(BrokenPipeError, match="progress"):
+        sums(client)

@@ -1,156 +1,123 @@
-"""The client for asyncio."""
+"""The client for asyncio, on httpx."""
 
 import asyncio
+import contextlib
 import functools
-import time
-from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
+import socket
+from collections.abc import AsyncIterator, Callable, Coroutine
+from http.client import HTTPException
+from typing import Any, Concatenate, Self, cast
 
-from launchbay.client import operations, wire
+import httpx
+
+from launchbay.client import operations, transport
+from launchbay.client.address import ServerAddress
+from launchbay.client.base import BaseClient, Flow, P, T
 from launchbay.client.handles import Module
 from launchbay.client.results import Result
-from launchbay.client.session import Flow, Session
-from launchbay.client.wire import Endpoint, Exchange
+from launchbay.client.transport import Attempt
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
-_SLICE_BYTES = 1 << 20  # asyncio copies whatever part of a write the socket does not take at once
 _MAX_CONNECTIONS = 64
 
 
-class _Connection(asyncio.BufferedProtocol):
-    def __init__(self, timeout: float | None) -> None:
+class _HttpxConnection:
+    """A transport for one request at a time. So its socket is known, and httpx has no long pool to search."""
+
+    def __init__(self, address: ServerAddress, timeout: float | None) -> None:
+        self._address = address
         self._timeout = timeout
-        self._scratch = bytearray(wire.SCRATCH_BYTES)
-        self._exchange: Exchange | None = None
-        self._progress = asyncio.Event()
-        self._callback_error: Exception | None = None
-        self._paused = False
-        self._expiry = 0.0
+        self._timeouts = httpx.Timeout(timeout, connect=timeout or transport.CONNECT_SECONDS).as_dict()
+        self._slice_bytes = 1 << 17 if timeout else 1 << 20  # each slice has to leave within the timeout
+        self._duplicate: socket.socket | None = None
+        proxy = None
+        if via := address.proxy:
+            proxy = httpx.Proxy(httpx.URL(scheme="http", host=via.host, port=via.port), headers=via.headers)
+        limits = httpx.Limits(keepalive_expiry=transport.IDLE_SECONDS)
+        self.http = httpx.AsyncHTTPTransport(address.tls or False, proxy=proxy, limits=limits)
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
-        wire.configure(transport.get_extra_info("socket"))
-
-    def get_buffer(self, sizehint: int) -> memoryview:
-        if self._exchange is None or self._exchange.done:
-            return memoryview(self._scratch)
-        return self._exchange.buffer(self._scratch)
-
-    def buffer_updated(self, nbytes: int) -> None:
-        if self._exchange is None or self._exchange.done:
-            self.transport.abort()
-            return
+    async def perform(self, attempt: Attempt) -> None:
         try:
-            self._exchange.received(self._scratch, nbytes)
-        except Exception as error:
-            self._callback_error = error
-            self.transport.abort()
-        if self._exchange.done or self._timeout:
-            self._progress.set()
-
-    def connection_lost(self, error: Exception | None) -> None:
-        if self._exchange is not None:
-            self._exchange.fail(error if isinstance(error, OSError) else None)
-            self._progress.set()
-
-    def pause_writing(self) -> None:
-        self._paused = True
-
-    def resume_writing(self) -> None:
-        self._paused = False
-        self._progress.set()
-
-    def usable(self) -> bool:
-        """Whether it is recent and still open at the other end. The loop may have been too busy to notice."""
-        if time.monotonic() > self._expiry or self.transport.is_closing():
-            return False
-        return not wire.readable(self.transport.get_extra_info("socket"))
-
-    async def perform(self, exchange: Exchange) -> None:
-        self._exchange = exchange
-        try:
-            exchange.sent = await self._send(exchange)
-            while not exchange.done:
-                await self._wait(exchange)
+            await self._exchange(attempt)
+        except (httpx.TransportError, OSError) as error:
+            attempt.error = _cause(error)
+            if self._duplicate and not attempt.status and transport.readable(self._duplicate):
+                self._duplicate.settimeout(self._timeouts["connect"])
+                with contextlib.suppress(OSError, HTTPException):
+                    await asyncio.to_thread(attempt.read_reply, self._duplicate)
+                    attempt.error = None
         finally:
-            self._exchange = None
-        if self._callback_error:
-            raise self._callback_error
-        self._expiry = time.monotonic() + wire.IDLE_SECONDS
+            if self._duplicate:
+                self._duplicate.close()
+                self._duplicate = None
 
-    async def _send(self, exchange: Exchange) -> bool:
-        """False if the server refused or left before it had everything."""
-        for data in exchange.slices(_SLICE_BYTES):
-            while self._paused and not exchange.done:
-                await self._wait(exchange)
-            if exchange.done or self.transport.is_closing():
-                return False
-            self.transport.write(data)
-            if len(data) == _SLICE_BYTES:
-                await asyncio.sleep(0)  # lets other tasks run, and an early refusal arrive
-        return True
+    async def _exchange(self, attempt: Attempt) -> None:
+        async def trace(event: str, details: dict[str, Any]) -> None:
+            if event == "connection.connect_tcp.started":
+                attempt.reused = False
+            elif event == "http11.send_request_body.complete" and not attempt.size:
+                attempt.sent = True
+            elif event == "connection.connect_tcp.complete":
+                self._socket = details["return_value"].get_extra_info("socket")
+                transport.configure(self._socket, self._timeout)
 
-    async def _wait(self, exchange: Exchange) -> None:
-        self._progress.clear()
-        try:
-            await asyncio.wait_for(self._progress.wait(), self._timeout)
-        except TimeoutError as error:
-            exchange.fail(error)
+        method, path, *_, on_line = attempt.request
+        attempt.reused = True
+        request = httpx.Request(
+            method,
+            self._address.url + path,
+            headers=self._address.headers | attempt.headers,
+            content=self._upload(attempt) if attempt.size else None,
+            extensions={"timeout": self._timeouts, "trace": trace},
+        )
+        async with contextlib.aclosing(await self.http.handle_async_request(request)) as response:
+            attempt.status, attempt.header = response.status_code, response.headers.get
+            if on_line and attempt.status == 200:
+                await _read_lines(response, functools.partial(attempt.notify, on_line))
+            else:
+                attempt.body = await _read_body(response)
+
+    async def _upload(self, attempt: Attempt) -> AsyncIterator[bytes]:
+        # httpx reads nothing while it sends, so a refusal is watched for, and read, on a duplicate of the socket.
+        if attempt.size > self._slice_bytes and not self._address.tls:
+            self._duplicate = self._socket.dup()
+        for data in attempt.slices(self._slice_bytes):
+            if self._duplicate and transport.readable(self._duplicate):
+                raise ConnectionAbortedError("the server did not take the whole request")
+            yield cast(bytes, data)
 
 
-class _Pool:
-    """The connections of one event loop."""
+async def _read_body(response: httpx.Response) -> memoryview:
+    if "content-length" not in response.headers or "transfer-encoding" in response.headers:
+        return memoryview(bytearray(await response.aread()))
+    body, filled = transport.allocate(int(response.headers["content-length"])), 0
+    async for chunk in response.aiter_raw():
+        body[filled : filled + len(chunk)] = chunk
+        filled += len(chunk)
+    return body[:filled]
 
-    def __init__(self, endpoint: Endpoint, timeout: float | None) -> None:
-        self.loop = asyncio.get_running_loop()
-        self._endpoint = endpoint
-        self._timeout = timeout
-        self._idle: list[_Connection] = []
-        self._slots = asyncio.Semaphore(_MAX_CONNECTIONS)
 
-    async def perform(self, exchange: Exchange) -> None:
-        async with self._slots:
-            connection = self._take()
-            exchange.reused = connection is not None
-            try:
-                connection = connection or await self._connect()
-            except OSError as error:
-                exchange.fail(error)
-                return
-            try:
-                await connection.perform(exchange)
-            finally:
-                if exchange.reusable() and not connection.transport.get_write_buffer_size():
-                    self._idle.append(connection)
-                else:
-                    connection.transport.abort()
+async def _read_lines(response: httpx.Response, on_line: Callable[[bytes], object]) -> None:
+    """httpx's own lines also end at characters that a JSON string may hold."""
+    rest = b""
+    async for chunk in response.aiter_raw():
+        *lines, rest = (rest + chunk).split(b"\n")
+        for line in lines:
+            on_line(line)
 
-    async def _connect(self) -> _Connection:
-        endpoint = self._endpoint
-        async with asyncio.timeout(self._timeout or wire.CONNECT_SECONDS):
-            _, connection = await self.loop.create_connection(
-                lambda: _Connection(self._timeout), endpoint.host, endpoint.port, ssl=endpoint.tls
-            )
-        return connection
 
-    def _take(self) -> _Connection | None:
-        while self._idle:
-            connection = self._idle.pop()
-            if connection.usable():
-                return connection
-            connection.transport.abort()
-        return None
-
-    async def close(self) -> None:
-        while self._idle:
-            self._idle.pop().transport.abort()
-        await asyncio.sleep(0)  # the sockets close on the loop's next turn
+def _cause(error: BaseException) -> OSError:
+    """The system's error behind one of httpx's."""
+    if isinstance(error, httpx.TimeoutException):
+        return TimeoutError()
+    cause: BaseException | None = error
+    while cause is not None and not isinstance(cause, OSError):
+        cause = cause.__cause__ or cause.__context__
+    foreign = str(error).startswith("illegal status line")
+    return cause or OSError("the reply is not HTTP" if foreign else str(error) or "the connection was closed")
 
 
 def _awaitable(
-    operation: Callable[Concatenate[Session, P], Flow[T]],
+    operation: Callable[Concatenate[BaseClient, P], Flow[T]],
 ) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
     @functools.wraps(operation)
     async def method(client: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -159,18 +126,28 @@ def _awaitable(
     return method
 
 
-class AsyncClient(Session):
+class AsyncClient(BaseClient):
     """Client's methods as coroutines. Leave a call's arrays unchanged until it returns."""
 
-    def _open(self, timeout: float | None) -> None:
-        self._timeout = timeout
-        self._pool: _Pool | None = None
+    def _open(self) -> None:
+        self._loop: asyncio.AbstractEventLoop | None = None
 
-    def _current_pool(self) -> _Pool:
-        pool = self._pool
-        if pool is None or pool.loop is not asyncio.get_running_loop():
-            pool = self._pool = _Pool(self._endpoint, self._timeout)
-        return pool
+    def _enter_loop(self) -> None:
+        """Connections belong to one event loop."""
+        if self._loop is not asyncio.get_running_loop():
+            self._loop = asyncio.get_running_loop()
+            self._idle: list[_HttpxConnection] = []
+            self._slots = asyncio.Semaphore(_MAX_CONNECTIONS)
+
+    async def _perform(self, attempt: Attempt) -> None:
+        self._enter_loop()
+        idle = self._idle
+        async with self._slots:
+            connection = idle.pop() if idle else _HttpxConnection(self._address, self._timeout)
+            try:
+                await connection.perform(attempt)
+            finally:
+                idle.append(connection)
 
     async def _drive(self, flow: Flow[T]) -> T:
         while True:
@@ -178,7 +155,7 @@ class AsyncClient(Session):
                 step = next(flow)
             except StopIteration as finished:
                 return cast(T, finished.value)
-            await (self._current_pool().perform(step) if isinstance(step, Exchange) else asyncio.sleep(step))
+            await (self._perform(step) if isinstance(step, Attempt) else asyncio.sleep(step))
 
     async def compile(self, **code: Any) -> Module[Coroutine[Any, Any, Result]]:
         """As Client.compile. Calls of the module's kernels are awaited."""
@@ -197,7 +174,9 @@ class AsyncClient(Session):
 
     async def close(self) -> None:
         """As Client.close."""
-        await self._current_pool().close()
+        self._enter_loop()
+        while self._idle:
+            await self._idle.pop().http.aclose()
         if self._server:
             await asyncio.to_thread(self._server.stop)
 

@@ -1,4 +1,4 @@
-"""The blocking client, over plain sockets."""
+"""The blocking client, on http.client."""
 
 import functools
 import os
@@ -7,107 +7,100 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from http.client import BadStatusLine, HTTPConnection, HTTPException, HTTPSConnection
+from typing import Any, Concatenate, Self
 
-from launchbay.client import operations, wire
+from launchbay.client import operations, transport
+from launchbay.client.address import ServerAddress
+from launchbay.client.base import BaseClient, Flow, P, T
 from launchbay.client.handles import Module
 from launchbay.client.results import Result
-from launchbay.client.session import Flow, Session
-from launchbay.client.wire import Endpoint, Exchange
-
-P = ParamSpec("P")
-T = TypeVar("T")
+from launchbay.client.transport import Attempt
 
 _SLICE_BYTES = 8 << 20
 
 
-class _Connection:
-    def __init__(self, endpoint: Endpoint, timeout: float | None) -> None:
-        sock = socket.create_connection((endpoint.host, endpoint.port), timeout or wire.CONNECT_SECONDS)
-        wire.configure(sock)
-        self._secure = endpoint.tls is not None
-        self._socket = endpoint.tls.wrap_socket(sock, server_hostname=endpoint.host) if endpoint.tls else sock
-        self._socket.settimeout(timeout)
-        self._scratch = bytearray(wire.SCRATCH_BYTES)
-        self._process = os.getpid()
-        self._expiry = 0.0
+class _SocketPool:
+    """Threads share it without a lock, since a socket is out of the deque while it is in use."""
 
-    def usable(self) -> bool:
-        """Whether it is recent, still open at the other end, and not inherited through a fork."""
-        return time.monotonic() < self._expiry and self._process == os.getpid() and not wire.readable(self._socket)
-
-    def perform(self, exchange: Exchange) -> None:
-        exchange.sent = self._send(exchange)
-        while not exchange.done:
-            try:
-                count = self._socket.recv_into(exchange.buffer(self._scratch))
-            except OSError as error:
-                exchange.fail(error)
-            else:
-                exchange.received(self._scratch, count)
-        self._expiry = time.monotonic() + wire.IDLE_SECONDS
-
-    def _send(self, exchange: Exchange) -> bool:
-        """False if the server refused or left before it had everything."""
-        uploading = False
-        for data in exchange.slices(_SLICE_BYTES):
-            # Under TLS, bytes to read may be the protocol's own and no reply.
-            if uploading and not self._secure and wire.readable(self._socket):
-                return False
-            try:
-                self._socket.sendall(data)
-            except TimeoutError as error:
-                exchange.fail(error)
-                return False
-            except OSError:
-                return False
-            uploading = len(data) == _SLICE_BYTES
-        return True
-
-    def close(self) -> None:
-        self._socket.close()
-
-
-class _Pool:
-    """Threads share it without a lock, since a connection is out of the deque while it is in use."""
-
-    def __init__(self, endpoint: Endpoint, timeout: float | None) -> None:
-        self._endpoint = endpoint
+    def __init__(self, address: ServerAddress, timeout: float | None) -> None:
+        self._address = address
         self._timeout = timeout
-        self._idle: deque[_Connection] = deque()
+        self._idle: deque[tuple[socket.socket, float, int]] = deque()
+        self._prefix, self._headers = address.prefix, address.headers
+        if address.proxy and not address.tls:
+            self._prefix, self._headers = address.url, address.headers | address.proxy.headers
 
-    def perform(self, exchange: Exchange) -> None:
-        connection = self._take()
-        exchange.reused = connection is not None
+    def perform(self, attempt: Attempt) -> None:
+        sock = self._take()
+        attempt.reused = sock is not None
         try:
-            connection = connection or _Connection(self._endpoint, self._timeout)
+            sock = sock or self._connect()
+            self._send(sock, attempt)
+            if attempt.read_reply(sock):
+                self._idle.append((sock, time.monotonic() + transport.IDLE_SECONDS, os.getpid()))
+                sock = None
         except OSError as error:
-            exchange.fail(error)
-            return
-        try:
-            connection.perform(exchange)
+            attempt.error = error
+        except HTTPException as error:
+            foreign = isinstance(error, BadStatusLine)
+            attempt.error = OSError("the reply is not HTTP" if foreign else "the reply was cut short")
         finally:
-            if exchange.reusable():
-                self._idle.append(connection)
-            else:
-                connection.close()
+            if sock:
+                sock.close()
 
-    def _take(self) -> _Connection | None:
+    def _connect(self) -> socket.socket:
+        address, seconds = self._address, self._timeout or transport.CONNECT_SECONDS
+        host, port = (address.proxy or address).host, (address.proxy or address).port
+        if address.tls:
+            connection: HTTPConnection = HTTPSConnection(host, port, timeout=seconds, context=address.tls)
+            if address.proxy:
+                connection.set_tunnel(address.host, address.port, address.proxy.headers)
+        else:
+            connection = HTTPConnection(host, port, timeout=seconds)
+        connection.connect()
+        sock: socket.socket = connection.sock
+        transport.configure(sock, self._timeout)
+        sock.settimeout(self._timeout)
+        return sock
+
+    def _send(self, sock: socket.socket, attempt: Attempt) -> None:
+        """Stops if the server refuses the request or leaves.
+
+        HTTPConnection.request would send the head in a packet of its own, and hold a whole write to the timeout.
+        """
+        headers = "".join([f"{name}: {value}\r\n" for name, value in (self._headers | attempt.headers).items()])
+        head = f"{attempt.request.method} {self._prefix}{attempt.request.path} HTTP/1.1\r\n{headers}\r\n"
+        # Under TLS, bytes to read may be the protocol's own and no reply.
+        watch = attempt.size > _SLICE_BYTES and not self._address.tls
+        for data in attempt.slices(_SLICE_BYTES, head.encode()):
+            while data:
+                if watch and transport.readable(sock):
+                    return
+                try:
+                    data = data[sock.send(data) :]
+                except TimeoutError:
+                    raise
+                except OSError:
+                    return
+
+    def _take(self) -> socket.socket | None:
+        """A socket that is recent, still open at the other end, and not inherited through a fork."""
         while True:
             try:
-                connection = self._idle.pop()
+                sock, expiry, process = self._idle.pop()
             except IndexError:
                 return None
-            if connection.usable():
-                return connection
-            connection.close()
+            if time.monotonic() < expiry and process == os.getpid() and not transport.readable(sock):
+                return sock
+            sock.close()
 
     def close(self) -> None:
-        while connection := self._take():
-            connection.close()
+        while sock := self._take():
+            sock.close()
 
 
-def _blocking(operation: Callable[Concatenate[Session, P], Flow[T]]) -> Callable[Concatenate["Client", P], T]:
+def _blocking(operation: Callable[Concatenate[BaseClient, P], Flow[T]]) -> Callable[Concatenate["Client", P], T]:
     @functools.wraps(operation)
     def method(client: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return client._drive(operation(client, *args, **kwargs))
@@ -115,11 +108,11 @@ def _blocking(operation: Callable[Concatenate[Session, P], Flow[T]]) -> Callable
     return method
 
 
-class Client(Session):
+class Client(BaseClient):
     """A connection to a Launchbay server. Threads and forked processes may share one."""
 
-    def _open(self, timeout: float | None) -> None:
-        self._pool = _Pool(self._endpoint, timeout)
+    def _open(self) -> None:
+        self._pool = _SocketPool(self._address, self._timeout)
         weakref.finalize(self, self._pool.close)
 
     def _drive(self, flow: Flow[T]) -> T:
@@ -129,7 +122,7 @@ class Client(Session):
             except StopIteration as finished:
                 result: T = finished.value
                 return result
-            if isinstance(step, Exchange):
+            if isinstance(step, Attempt):
                 self._pool.perform(step)
             else:
                 time.sleep(step)

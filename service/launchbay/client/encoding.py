@@ -24,12 +24,12 @@ _ARRAY_FIELDS = frozenset({"arrays", "expect"})
 _encode_json = msgspec.json.Encoder().encode
 
 
-class Body(NamedTuple):
+class EncodedBody(NamedTuple):
     media_type: str
     pieces: list[bytes | memoryview]
 
 
-class Encoder:
+class RequestEncoder:
     """Encodes one request. With `send_code`, a Module travels as its code and not as its id."""
 
     def __init__(self, send_code: bool = False) -> None:
@@ -53,10 +53,10 @@ class Encoder:
                     raise InvalidRequest(f"{name}: {error.detail}") from error.__cause__
         return request
 
-    def body(self, request: Any) -> Body:
+    def body(self, request: Any) -> EncodedBody:
         text = _json(request)
         if not self._parts:
-            return Body(JSON, [text])
+            return EncodedBody(JSON, [text])
         return _tensors([(name, array) for name, array, _ in self._parts.values()], text)
 
     def _field(self, request: dict[str, Any], name: str, value: Any, fields: Mapping[str, Any]) -> None:
@@ -90,7 +90,7 @@ class Encoder:
 
     def _variant(self, value: Any) -> dict[str, Any]:
         """A variant's fields merge into the launch's, which must not add to the code of a variant's own module."""
-        encoder = Encoder()
+        encoder = RequestEncoder()
         encoder._parts = self._parts
         variant = encoder._nested(value)
         self.variant_modules |= encoder.modules
@@ -150,10 +150,10 @@ class Encoder:
         return {"part": name, "dtype": "complex128"} if array.itemsize == 16 else {"part": name}
 
 
-def array_body(value: Any) -> Body:
+def array_body(value: Any) -> EncodedBody:
     """The body that stores one array."""
     if isinstance(value, dict | list | tuple):
-        return Body(JSON, [_json(plain(value if isinstance(value, dict) else {"data": value}))])
+        return EncodedBody(JSON, [_json(plain(value if isinstance(value, dict) else {"data": value}))])
     array = as_numpy(value)
     return _tensors([("data", array)], _json({"dtype": NAMES[array.dtype]}))
 
@@ -211,8 +211,8 @@ def _json(request: Any) -> bytes:
         raise InvalidRequest(f"the request cannot be written as JSON: {error}") from None
 
 
-def _tensors(arrays: list[tuple[str, Array]], request: bytes) -> Body:
+def _tensors(arrays: list[tuple[str, Array]], request: bytes) -> EncodedBody:
     entries = [(name, NAMES[array.dtype], array.shape) for name, array in arrays]
     pieces: list[bytes | memoryview] = [safetensors.encode_header(entries, {"request": request.decode()})]
     pieces += [raw_bytes(array) for _, array in arrays]
-    return Body(safetensors.MEDIA_TYPE, pieces)
+    return EncodedBody(safetensors.MEDIA_TYPE, pieces)

@@ -1,7 +1,7 @@
 """The clients' methods, each written once as a flow."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import msgspec
@@ -9,35 +9,34 @@ import numpy as np
 
 from launchbay.client import reports
 from launchbay.client.arrays import Array
+from launchbay.client.base import BaseClient, Flow, T
 from launchbay.client.display import as_text
-from launchbay.client.encoding import JSON, Encoder, array_body
+from launchbay.client.encoding import JSON, RequestEncoder, array_body
 from launchbay.client.errors import ConnectionFailed, LaunchbayWarning, warn
 from launchbay.client.handles import Buffer, Module
 from launchbay.client.results import DeviceList, Result, Tuning
-from launchbay.client.session import Call, Flow, Session
+from launchbay.client.transport import HttpRequest
 from launchbay.protocol import safetensors
 from launchbay.protocol.code import CONTENT_FIELDS
 from launchbay.protocol.dtypes import DTYPES
 from launchbay.protocol.errors import InvalidRequest, LaunchbayError, UnknownModule, from_problem
 from launchbay.protocol.results import BufferInfo, Buffers, Devices, LaunchResult, ModuleInfo, Notice, Variant
 
-T = TypeVar("T")
-
 _NDJSON = "application/x-ndjson"
 _FILE_SUFFIXES = (".cu", ".cuh", ".ptx", ".cubin", ".fatbin")
 
 
-def devices(session: Session) -> Flow[DeviceList]:
+def devices(client: BaseClient) -> Flow[DeviceList]:
     """The server's devices, as a list that also has `versions`."""
-    return DeviceList(_decode((yield from session._request(Call("GET", "/devices"))), Devices))
+    return DeviceList(_decode((yield from client._request(HttpRequest("GET", "/devices"))), Devices))
 
 
-def describe(session: Session, fields: Mapping[str, Any]) -> Flow[tuple[ModuleInfo, dict[str, Any]]]:
+def describe(client: BaseClient, fields: Mapping[str, Any]) -> Flow[tuple[ModuleInfo, dict[str, Any]]]:
     """A module's description, and the code as it was sent."""
-    encoder = Encoder(send_code=True)
+    encoder = RequestEncoder(send_code=True)
     code = encoder.launch(fields)
     try:
-        body = yield from session._request(Call("POST", "/kernels/compile", encoder.body(code)))
+        body = yield from client._request(HttpRequest("POST", "/kernels/compile", encoder.body(code)))
     except LaunchbayError as error:
         _explain(error, code)
         raise
@@ -45,9 +44,9 @@ def describe(session: Session, fields: Mapping[str, Any]) -> Flow[tuple[ModuleIn
     return _decode(body, ModuleInfo), code
 
 
-def launch(session: Session, /, **fields: Any) -> Flow[Result]:
+def launch(client: BaseClient, /, **fields: Any) -> Flow[Result]:
     """Compile if needed, run, verify and return the outputs. The keywords are the fields of POST /launch."""
-    body = yield from _run(session, "/launch", fields, safetensors.MEDIA_TYPE)
+    body = yield from _run(client, "/launch", fields, safetensors.MEDIA_TYPE)
     contents, text = _unpack(body)
     reply = _decode(text, LaunchResult)
     outputs = {name: _array(contents[name], output.dtype, output.shape) for name, output in reply.outputs.items()}
@@ -55,7 +54,9 @@ def launch(session: Session, /, **fields: Any) -> Flow[Result]:
     return Result(reply, outputs)
 
 
-def tune(session: Session, /, *, on_variant: Callable[[Variant], object] | None = None, **fields: Any) -> Flow[Tuning]:
+def tune(
+    client: BaseClient, /, *, on_variant: Callable[[Variant], object] | None = None, **fields: Any
+) -> Flow[Tuning]:
     """Rank the `variants` of a launch. `on_variant` is called with each as it finishes."""
     variants = fields["variants"] = list(fields.get("variants") or ())
     endings: list[Tuning] = []
@@ -64,7 +65,7 @@ def tune(session: Session, /, *, on_variant: Callable[[Variant], object] | None 
         variant.settings = variants[variant.index]
         return variant
 
-    def on_line(line: bytearray) -> None:
+    def on_line(line: bytes) -> None:
         members = _decode(line, dict[str, Any])
         if "code" in members:
             raise from_problem(members)
@@ -73,11 +74,12 @@ def tune(session: Session, /, *, on_variant: Callable[[Variant], object] | None 
         elif on_variant:
             on_variant(as_written(_decode(line, Variant)))
 
-    rest = yield from _run(session, "/tune", fields, _NDJSON if on_variant else JSON, on_line if on_variant else None)
-    for line in bytearray(rest).splitlines():
-        on_line(line)
+    if on_variant:
+        yield from _run(client, "/tune", fields, _NDJSON, on_line)
+    else:
+        on_line(bytes((yield from _run(client, "/tune", fields, JSON))))
     if not endings:
-        raise ConnectionFailed(f"{session.url} ended its reply before the ranking.")
+        raise ConnectionFailed(f"{client.url} ended its reply before the ranking.")
     (tuning,) = endings
     for variant in filter(None, [*tuning.variants, tuning.best]):
         as_written(variant)
@@ -85,72 +87,74 @@ def tune(session: Session, /, *, on_variant: Callable[[Variant], object] | None 
     return tuning
 
 
-def upload(session: Session, array: Any) -> Flow[Buffer]:
+def upload(client: BaseClient, array: Any) -> Flow[Buffer]:
     """Store an array on the server, where it stays until it is deleted."""
-    body = yield from session._request(Call("POST", "/buffers", array_body(array)))
+    body = yield from client._request(HttpRequest("POST", "/buffers", array_body(array)))
     return _buffer(_decode(body, BufferInfo))
 
 
-def download(session: Session, buffer: Buffer | str) -> Flow[Array]:
+def download(client: BaseClient, buffer: Buffer | str) -> Flow[Array]:
     """A stored array."""
-    call = Call("GET", _path("buffers", buffer), accept=safetensors.MEDIA_TYPE)
-    contents, text = _unpack((yield from session._request(call)))
+    request = HttpRequest("GET", _path("buffers", buffer), accept=safetensors.MEDIA_TYPE)
+    contents, text = _unpack((yield from client._request(request)))
     info = _decode(text, BufferInfo)
     return _array(contents["data"], info.dtype, info.shape)
 
 
-def buffers(session: Session) -> Flow[list[Buffer]]:
+def buffers(client: BaseClient) -> Flow[list[Buffer]]:
     """The arrays stored under this key."""
-    listing = _decode((yield from session._request(Call("GET", "/buffers"))), Buffers)
+    listing = _decode((yield from client._request(HttpRequest("GET", "/buffers"))), Buffers)
     return [_buffer(info) for info in listing.buffers]
 
 
-def delete(session: Session, stored: Buffer | Module[Any] | str) -> Flow[None]:
+def delete(client: BaseClient, stored: Buffer | Module[Any] | str) -> Flow[None]:
     """Remove a buffer, given itself or its id, or a module."""
-    yield from session._request(Call("DELETE", _path("kernels" if isinstance(stored, Module) else "buffers", stored)))
+    yield from client._request(
+        HttpRequest("DELETE", _path("kernels" if isinstance(stored, Module) else "buffers", stored))
+    )
 
 
-def ptx(session: Session, module: Module[Any] | str) -> Flow[str]:
+def ptx(client: BaseClient, module: Module[Any] | str) -> Flow[str]:
     """A module's PTX."""
-    return (yield from _artefact(session, module, "ptx")).decode()
+    return (yield from _artefact(client, module, "ptx")).decode()
 
 
-def sass(session: Session, module: Module[Any] | str) -> Flow[str]:
+def sass(client: BaseClient, module: Module[Any] | str) -> Flow[str]:
     """A module's machine code, disassembled."""
-    return (yield from _artefact(session, module, "sass")).decode()
+    return (yield from _artefact(client, module, "sass")).decode()
 
 
-def cubin(session: Session, module: Module[Any] | str) -> Flow[bytes]:
+def cubin(client: BaseClient, module: Module[Any] | str) -> Flow[bytes]:
     """A module's machine code."""
-    return (yield from _artefact(session, module, "cubin"))
+    return (yield from _artefact(client, module, "cubin"))
 
 
-def _artefact(session: Session, module: Module[Any] | str, kind: str) -> Flow[bytes]:
-    call = Call("GET", f"{_path('kernels', module)}/{kind}", accept="*/*")
+def _artefact(client: BaseClient, module: Module[Any] | str, kind: str) -> Flow[bytes]:
+    request = HttpRequest("GET", f"{_path('kernels', module)}/{kind}", accept="*/*")
     try:
-        return bytes((yield from session._request(call)))
+        return bytes((yield from client._request(request)))
     except UnknownModule:
         if not isinstance(module, Module):
             raise
-    yield from describe(session, module.code)
-    return bytes((yield from session._request(call)))
+    yield from describe(client, module.code)
+    return bytes((yield from client._request(request)))
 
 
 def _run(
-    session: Session,
+    client: BaseClient,
     path: str,
     fields: Mapping[str, Any],
     accept: str,
-    on_line: Callable[[bytearray], object] | None = None,
+    on_line: Callable[[bytes], object] | None = None,
 ) -> Flow[memoryview]:
     send_code = path == "/tune"  # a variant may change the defines
     while True:
-        encoder = Encoder(send_code)
+        encoder = RequestEncoder(send_code)
         request = encoder.launch(fields)
         for module in encoder.variant_modules:
-            yield from describe(session, module.code)
+            yield from describe(client, module.code)
         try:
-            return (yield from session._request(Call("POST", path, encoder.body(request), accept, True, on_line)))
+            return (yield from client._request(HttpRequest("POST", path, encoder.body(request), accept, True, on_line)))
         except LaunchbayError as error:
             if send_code or not (isinstance(error, UnknownModule) and encoder.modules):
                 _explain(error, request)
@@ -183,7 +187,7 @@ def _buffer(info: BufferInfo) -> Buffer:
     return Buffer(info.id, info.dtype, info.shape)
 
 
-def _decode(text: str | bytearray | memoryview, kind: type[T]) -> T:
+def _decode(text: str | bytes | memoryview, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(text, type=kind)
     except ValueError as error:
