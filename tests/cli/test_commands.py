@@ -216,7 +216,7 @@ def test_run_imports_nothing_that_it_does_not_need(cpu_server):
     imports = run(SUM, LAUNCHBAY_URL=cpu_server.url, PYTHONPROFILEIMPORTTIME="1")
     imported = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "numpy" in imported
-    assert imported.isdisjoint({"asyncio", "cuda.bindings", "cupy", "fastapi", "pydantic", "rich", "ssl", "torch"})
+    assert imported.isdisjoint({"asyncio", "cuda.bindings", "cupy", "fastapi", "httpx", "pydantic", "rich", "torch"})
 
 
 def test_benchmark(on_gpu):
