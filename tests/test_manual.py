@@ -1,5 +1,6 @@
 """Runs the manual's examples, and follows its links."""
 
+import itertools
 import json
 import os
 import re
@@ -15,42 +16,56 @@ from client.support import environment
 
 ROOT = Path(__file__).parents[1]
 INTERPRETERS = {"python": [sys.executable, "-W", "error"], "sh": ["sh", "-ex"]}
-SCRIPTS = [
-    ("README.md", "sh"),
-    ("README.md", "python"),
-    ("docs/api.md", "sh"),
-    ("docs/client.md", "python"),
-    ("docs/cli.md", "sh"),
-]
-REQUEST_PAGES = ["docs/api.md", "docs/arguments.md", "docs/verification.md", "docs/benchmarking.md"]
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+MANUAL = [page for page in PAGES if page != "docs/architecture.md"]
+NEEDS_GPU = re.compile("benchmark|tune|variants|sanitize|profile")
 
 
 def examples(page, language):
-    found = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
-    assert found
-    return found
+    """Each block in that language, with the `text` block that follows it before any other, which is what it prints."""
+    blocks = re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+    return [
+        (code, output if next_kind == "text" else "")
+        for (kind, code), (next_kind, output) in itertools.pairwise([*blocks, ("", "")])
+        if kind == language
+    ]
 
 
 def on_cpu(server):
     return server.http.get("/devices").json()["devices"][0]["backend"] == "cpu"
 
 
+SCRIPTS = [(page, language) for page in MANUAL for language in INTERPRETERS if examples(page, language)]
+REQUEST_PAGES = [page for page in MANUAL if examples(page, "json")]
+
+
+def test_the_examples_are_found():
+    assert {("docs/tutorial.md", "python"), ("docs/tutorial.md", "sh"), ("README.md", "python")} <= set(SCRIPTS)
+    assert "docs/api.md" in REQUEST_PAGES
+    assert any(output for _, output in examples("docs/tutorial.md", "python"))
+
+
 @pytest.mark.parametrize(("page", "language"), SCRIPTS)
-def test_scripts_run_in_order(page, language, server, tmp_path):
-    runnable = [each for each in examples(page, language) if not (on_cpu(server) and re.search("benchmark|tune", each))]
-    script = "\n".join(runnable).replace("http://127.0.0.1:8000", server.url)
-    shutil.copytree(ROOT / "kernels", tmp_path / "kernels")
+def test_scripts_run_in_order_and_print_what_is_shown(page, language, server, tmp_path):
+    runnable = [each for each in examples(page, language) if not (on_cpu(server) and NEEDS_GPU.search(each[0]))]
+    script = "\n".join(code for code, _ in runnable).replace("http://127.0.0.1:8000", server.url)
+    for folder in ("kernels", "examples"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     variables = environment(LAUNCHBAY_URL=server.url, PATH=path)
-    done = subprocess.run([*INTERPRETERS[language], "-c", script], cwd=tmp_path, env=variables, capture_output=True)
-    assert done.returncode == 0 and b'"detail"' not in done.stdout, (done.stdout + done.stderr).decode()
+    (tmp_path / "example").write_text(script)
+    command = [*INTERPRETERS[language], "example"]
+    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert done.returncode == 0 and '"detail"' not in done.stdout, done.stdout + done.stderr
+    for _, output in runnable:
+        assert output.strip() in done.stdout
 
 
 @pytest.mark.parametrize("page", REQUEST_PAGES)
 def test_requests_succeed(page, server):
-    for request in map(json.loads, examples(page, "json")):
+    for request in (json.loads(code) for code, _ in examples(page, "json")):
         path = "/tune" if "variants" in request else "/launch"
-        if on_cpu(server) and request.keys() & {"variants", "benchmark"}:
+        if on_cpu(server) and any(map(NEEDS_GPU.fullmatch, request)):
             assert "needs a GPU" in server.refused("unsupported", path, **request)["detail"]
         elif path == "/tune":
             assert {variant["status"] for variant in server.post(path, **request)["variants"]} == {"ok"}
@@ -59,7 +74,12 @@ def test_requests_succeed(page, server):
             assert not reply["warnings"] and reply.get("verification", {"passed": True})["passed"]
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_the_readme_leads_to_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page for page in PAGES[1:] if f"]({page})" not in readme] == []
+
+
+@pytest.mark.parametrize("page", [ROOT / page for page in (*PAGES, "CHANGELOG.md")], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)#?([\w-]*)\)", page.read_text()):
         file = page.parent / target if target else page

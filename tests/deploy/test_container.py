@@ -53,6 +53,6 @@ def test_the_health_check_tells_a_ready_server_from_none(cpu_server):
 
 def test_the_manual_lists_every_setting_and_the_image_sets_no_other():
     settings = {f"LAUNCHBAY_{name.upper()}" for name in Settings.model_fields}
-    manual = (ROOT / "docs/deployment.md").read_text()
+    manual = (ROOT / "docs/settings.md").read_text()
     assert set(re.findall(r"^\| `(LAUNCHBAY_\w+)`", manual, re.MULTILINE)) == settings
     assert set(image_settings()) <= settings
