@@ -97,8 +97,8 @@ PROGRAMS = {
     "GNU spellings": """struct S { __extension__ union { __uint32_t bits; float value; }; };
         __global__ void k(S* s) { __asm__ __volatile__("" ::: "memory"); s->value = __builtin_inff(); }""",
     "extern template from a macro": """#include <string>
-        enum Role { SMALL, LARGE };
-        template <Role> void run(const std::string&);
+        enum Kind { SMALL, LARGE };
+        template <Kind> void run(const std::string&);
         #define INSTANCE(kind) template void run<kind>(const std::string&)
         extern INSTANCE(SMALL);
         __global__ void k(int* out) { *out = SMALL; }""",
