@@ -202,3 +202,11 @@ def test_repetitive_text_does_not_hang_the_reader(piece):
     assert not any(ptx.kernel_params(text).values())
     with pytest.raises(CompileError):
         ptx.header(text)
+
+
+def test_every_variable_of_a_large_module_is_traced():
+    numbers = range(3000)
+    text = "".join(f"\n.extern .shared .b8 s{n}[];\n.const .align 4 .b8 c{n}[4];" for n in numbers)
+    text += "".join(f"\n.func f{n}() {{ ld c{n}; }} .entry k{n}() {{ mov s{n}; call f{n}; }}" for n in numbers)
+    assert ptx.dynamic_shared_users(text) == {f"k{n}" for n in numbers}
+    assert ptx.blank_constants(text) == {f"k{n}": [f"c{n}"] for n in numbers}

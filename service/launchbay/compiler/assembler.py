@@ -5,7 +5,7 @@ import re
 from cuda.bindings import nvjitlink
 from msgspec.structs import replace
 
-from launchbay.compiler import architectures, ptx, toolkit
+from launchbay.compiler import architectures, diagnostics, ptx, toolkit
 from launchbay.compiler.cubin import CubinInfo, inspect_cubin
 from launchbay.compiler.mangling import name_of, with_signature
 from launchbay.protocol.code import PTX_FILE
@@ -13,11 +13,6 @@ from launchbay.protocol.errors import CompileError
 from launchbay.protocol.results import Diagnostic
 from launchbay.protocol.signatures import Artifact
 
-_MAX_LOG_LINES = 200
-_MESSAGE = re.compile(
-    r"(?:ptxas|nvlink)? ?(?:[^;]*, line (?P<line>\d+); )?(?P<severity>error|fatal|warning) *: +(?P<message>.*)"
-)
-_SUMMARY = "Ptx assembly aborted due to errors"
 _TOO_NEW = re.compile(r"Unsupported \.version [\d.]+; current version is '([\d.]+)'")
 
 
@@ -63,11 +58,13 @@ def assemble(text: str, arch: str) -> Artifact:
     if "'setmaxnreg' ignored" in log:
         message = "setmaxnreg was ignored, as it is in all linked PTX, and the kernel may be slower. Send its cubin."
         notes.append(Diagnostic("warning", None, None, message))
-    artifact = artifact_of(inspect_cubin(image), image if suits else None, text, ptx.dynamic_shared_users(text))
-    return replace(artifact, log=log, diagnostics=(*notes, *_diagnostics(log)))
+    artifact = artifact_of(inspect_cubin(image), image if suits else None, text)
+    return replace(artifact, log=diagnostics.shortened_log(log), diagnostics=(*notes, *_diagnostics(log)))
 
 
-def artifact_of(info: CubinInfo, image: bytes | None, text: str | None, dynamic_shared: set[str]) -> Artifact:
+def artifact_of(info: CubinInfo, image: bytes | None, text: str | None) -> Artifact:
+    """`text` is the PTX that the cubin was assembled from, where that is known."""
+    dynamic_shared = ptx.dynamic_shared_users(text) if text else set()
     return Artifact(
         id="",
         module="",
@@ -100,12 +97,8 @@ def link(data: bytes, kind: int, arch: str) -> tuple[bytes, str]:
         nvjitlink.get_linked_cubin(linker, image)
         return bytes(image), _log(linker)
     except nvjitlink.nvJitLinkError as error:
-        log = _log(linker)
-        diagnostics = _diagnostics(log)
-        first = next((entry for entry in diagnostics if entry.severity == "error"), None)
-        place = f"line {first.line}: " if first and first.line else ""
-        detail = f"the code cannot be built for {arch}: {place}{first.message if first else error}"
-        raise CompileError(detail, diagnostics=diagnostics, log=log) from None
+        log = _log(linker) or str(error)
+        raise diagnostics.failure(_diagnostics(log), log) from None
     finally:
         nvjitlink.destroy(linker)
 
@@ -132,17 +125,9 @@ def _log(linker: int) -> str:
     nvjitlink.get_error_log(linker, errors)
     notes = bytearray(nvjitlink.get_info_log_size(linker) + 1)
     nvjitlink.get_info_log(linker, notes)
-    lines = (errors + notes).replace(b"\0", b"").decode(errors="replace").splitlines()
-    return "\n".join(lines[:_MAX_LOG_LINES])
+    return (errors + notes).replace(b"\0", b"").decode(errors="replace")
 
 
 def _diagnostics(log: str) -> list[Diagnostic]:
-    diagnostics = []
-    for match in filter(None, map(_MESSAGE.match, log.splitlines())):
-        if match["message"] != _SUMMARY:
-            line = int(match["line"]) if match["line"] else None
-            file = PTX_FILE if line else None
-            diagnostics.append(
-                Diagnostic("warning" if match["severity"] == "warning" else "error", file, line, match["message"])
-            )
-    return diagnostics
+    located = diagnostics.ASSEMBLER_MESSAGE.sub(rf"{PTX_FILE}(\1): \2: ", log)
+    return diagnostics.parse(located, [PTX_FILE])[: diagnostics.MAX_DIAGNOSTICS]

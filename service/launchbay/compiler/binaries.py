@@ -50,5 +50,5 @@ def _from_cubin(image: bytes, arch: str, text: str | None) -> Artifact:
         info = cubin.inspect_cubin(image)
     # PTX for another architecture may come from other branches of the source.
     same_code = text is not None and number(ptx.header(text).target) == number(info.arch)
-    dynamic_shared = ptx.dynamic_shared_users(text) if text and same_code else set()
-    return artifact_of(info, image if cubin_runs_on(info.arch, arch) else None, text, dynamic_shared)
+    artifact = artifact_of(info, image if cubin_runs_on(info.arch, arch) else None, text if same_code else None)
+    return replace(artifact, ptx=text)

@@ -90,7 +90,7 @@ def inspect_cubin(image: bytes) -> CubinInfo:
 
 def bad_binary(fault: str) -> CompileError:
     mend = "Send the whole file that `nvcc -cubin` or `nvcc -fatbin` wrote."
-    return CompileError(f'"binary" {fault}. {mend}', diagnostics=[], log="")
+    return CompileError(f'"binary" {fault}. {mend}')
 
 
 def _require(condition: object, fault: str) -> None:
@@ -227,11 +227,7 @@ def _params(attributes: list[tuple[int, memoryview]]) -> tuple[Param, ...]:
             sizes.append((position, packed >> 18 if code == _PARAM else packed & 0xFFFF))
     sizes.sort()
     _require(all(position == index for index, (position, _) in enumerate(sizes)), "a kernel lacks a parameter")
-    return tuple(Param(f"arg{position}", _untyped(size)) for position, size in sizes)
-
-
-def _untyped(size: int) -> Untyped:
-    return Untyped(f"byte[{size}]", size)
+    return tuple(Param(f"arg{position}", Untyped(f"byte[{size}]", size)) for position, size in sizes)
 
 
 def _variables(symbols: list[_Symbol], sections: list[_Section]) -> Iterator[VariableSignature]:
@@ -244,7 +240,7 @@ def _variables(symbols: list[_Symbol], sections: list[_Section]) -> Iterator[Var
         if space is None or _LITERAL.match(symbol.name) or _in_library(symbol.name):
             continue
         _require(symbol.size <= section.size, "a variable is larger than its section")
-        yield VariableSignature(symbol.name, symbol.name, space, _untyped(symbol.size))
+        yield VariableSignature(symbol.name, symbol.name, space, Untyped(f"byte[{symbol.size}]", symbol.size))
 
 
 def _in_library(symbol: str) -> bool:

@@ -32,5 +32,5 @@ def disassemble(program: str, image: bytes) -> str:
         result = subprocess.run(command, stdin=file, capture_output=True, preexec_fn=die_with_parent)
     if result.returncode:
         log = result.stderr.decode(errors="replace")[:2000].strip()
-        raise CompileError(f"nvdisasm cannot read this module's cubin. {log}", diagnostics=[], log=log)
+        raise CompileError(f"nvdisasm cannot read this module's cubin. {log}", log=log)
     return result.stdout.decode(errors="replace")

@@ -95,9 +95,7 @@ def demangle(symbol: str) -> str:
 def name_of(symbol: str) -> str:
     """A kernel's or variable's qualified name, with template arguments but no return or parameter types."""
     text = _UNWRITTEN.sub("", demangle(_STATIC_PREFIX.sub("", symbol)))
-    if text.endswith(")"):
-        text = text[: _last_opening(text)]
-    return _split(text, " ")[-1] or symbol
+    return _split(split_parameters(text)[0], " ")[-1] or symbol
 
 
 def parameter_types(symbol: str) -> list[str] | None:
@@ -105,11 +103,20 @@ def parameter_types(symbol: str) -> list[str] | None:
 
     The symbol may also be a template's whose last argument is a function type, such as `sig<decltype(kernel)>`.
     """
-    text = demangle(_STATIC_PREFIX.sub("", symbol)).rstrip("> ")
-    if not text.endswith(")"):
-        return None
-    parts = (part.strip() for part in _split(text[_last_opening(text) + 1 : -1], ","))
-    return [part for part in parts if part]  # an empty parameter pack leaves a gap
+    _, listed = split_parameters(demangle(_STATIC_PREFIX.sub("", symbol)).rstrip("> "))
+    # An empty parameter pack leaves a gap.
+    return None if listed is None else [part.strip() for part in _split(listed, ",") if part.strip()]
+
+
+def split_parameters(name: str) -> tuple[str, str | None]:
+    """("k<int>", "int*, int") for "k<int>(int*, int)". The second is None where there is no list."""
+    name = name.strip().removeprefix("void ").lstrip()
+    depth = 0
+    for position in reversed(range(len(name) if name.endswith(")") else 0)):
+        depth += (name[position] == ")") - (name[position] == "(")
+        if not depth:
+            return name[:position].rstrip(), name[position + 1 : -1]
+    return name, None
 
 
 def parse_type(text: str, size: int) -> Type:
@@ -181,13 +188,3 @@ def _split(text: str, separator: str) -> list[str]:
             parts.append(text[start : match.start()])
             start = match.end()
     return [*parts, text[start:]]
-
-
-def _last_opening(text: str) -> int:
-    """The place of the parenthesis that the last character closes."""
-    depth = 0
-    for position in range(len(text) - 1, -1, -1):
-        depth += (text[position] == ")") - (text[position] == "(")
-        if not depth:
-            return position
-    return 0

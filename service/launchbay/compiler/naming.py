@@ -60,7 +60,7 @@ def unknown_kernel(
     if names:
         detail += f" The module has {_listing(names)}."
     if templates:
-        example = next((template for template in templates if name and _ends_with(template, name)), templates[0])
+        example = next((template for template in templates if name and ends_with(template, name)), templates[0])
         detail += f' To launch a template ({_listing(templates)}), set "kernel" to an instance: "{example}<...>".'
     if not names and not templates:
         detail += " A kernel is a __global__ function, or a PTX .entry."
@@ -70,20 +70,8 @@ def unknown_kernel(
 def find_variable(artifact: Artifact, name: str) -> VariableSignature | None:
     """The one variable with this plain, qualified or mangled name."""
     matches = [variable for variable in artifact.variables if name in (variable.name, variable.symbol)]
-    matches = matches or [variable for variable in artifact.variables if _ends_with(variable.name, name)]
+    matches = matches or [variable for variable in artifact.variables if ends_with(variable.name, name)]
     return matches[0] if len(matches) == 1 else None
-
-
-def split_parameters(name: str) -> tuple[str, str | None]:
-    """("k<int>", "int*, int") for "k<int>(int*, int)". The second is None where there is no list."""
-    name = name.strip().removeprefix("void ").lstrip()
-    if name.endswith(")"):
-        depth = 0
-        for position in reversed(range(len(name))):
-            depth += (name[position] == ")") - (name[position] == "(")
-            if not depth:
-                return name[:position].rstrip(), name[position + 1 : -1]
-    return name, None
 
 
 def _search(artifact: Artifact, name: str) -> list[KernelSignature]:
@@ -91,15 +79,15 @@ def _search(artifact: Artifact, name: str) -> list[KernelSignature]:
     for asked, symbol in artifact.instances.items():
         if _compact(asked) == _compact(name):
             return [kernel for kernel in artifact.kernels if kernel.symbol == symbol]
-    wanted, parameters = split_parameters(name)
+    wanted, parameters = mangling.split_parameters(name)
     wanted = _compact(wanted)
     named = [(_compact(kernel.name), kernel) for kernel in artifact.kernels]
     if parameters is not None:
         named = [(known, kernel) for known, kernel in named if _takes(kernel, parameters)]
     return (
         [kernel for known, kernel in named if known == wanted.removeprefix("::")]
-        or [kernel for known, kernel in named if _ends_with(known, wanted)]
-        or [kernel for known, kernel in named if _ends_with(known.partition("<")[0], wanted)]
+        or [kernel for known, kernel in named if ends_with(known, wanted)]
+        or [kernel for known, kernel in named if ends_with(known.partition("<")[0], wanted)]
     )
 
 
@@ -122,8 +110,13 @@ def _compact(name: str) -> str:
     return "".join(_LITERAL_SUFFIX.sub(r"\1", name).split())
 
 
-def _ends_with(qualified: str, name: str) -> bool:
+def ends_with(qualified: str, name: str) -> bool:
     return f"::{qualified}".endswith(f"::{name}")
+
+
+def base_name(name: str) -> str:
+    """Without namespaces, template arguments or parameters."""
+    return re.split("[<(]", name)[0].rpartition("::")[2]
 
 
 def _listing(names: Sequence[str]) -> str:

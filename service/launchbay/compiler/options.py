@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from launchbay.protocol.code import BUILD_FIELDS, Code
 from launchbay.protocol.errors import InvalidRequest
-from launchbay.protocol.wording import nearest
+from launchbay.protocol.wording import brief, nearest
 
 MAX_ENTRIES = 4096
 _MAX_TEXT = 4096
@@ -62,18 +62,18 @@ class ParsedOptions(NamedTuple):
 def check(code: Code) -> None:
     """Raises InvalidRequest for any field that no compiler should be given."""
     if code.arch is not None and not _ARCH.fullmatch(code.arch):
-        raise InvalidRequest(f'"arch" is {_quoted(code.arch)}. Name an architecture such as "sm_80" or "sm_90a".')
+        raise InvalidRequest(f'"arch" is {brief(code.arch)}. Name an architecture such as "sm_80" or "sm_90a".')
     for field in BUILD_FIELDS:
         if isinstance(entries := getattr(code, field), dict | tuple) and (count := len(entries)) > MAX_ENTRIES:
             raise InvalidRequest(f'"{field}" has {count} entries, and the limit is {MAX_ENTRIES}. Send fewer.')
     for name in code.headers:
         if len(name) > _MAX_TEXT or not _HEADER_NAME.fullmatch(name):
             raise InvalidRequest(
-                f'"headers" has the name {_quoted(name)}. Use the path that #include gives, such as "lib/util.cuh".'
+                f'"headers" has the name {brief(name)}. Use the path that #include gives, such as "lib/util.cuh".'
             )
     for name in code.kernels:
         if not is_one_line(name):
-            raise InvalidRequest(f'"kernels" has {_quoted(name)}. Name an instance such as "reduce<float, 256>".')
+            raise InvalidRequest(f'"kernels" has {brief(name)}. Name an instance such as "reduce<float, 256>".')
     translate(code)
 
 
@@ -103,10 +103,10 @@ def translate(code: Code) -> ParsedOptions:
 
 def _macro(name: str, value: str, field: str) -> tuple[str, str]:
     if len(name) > _MAX_TEXT or not _MACRO.fullmatch(name):
-        raise InvalidRequest(f'"{field}" defines {_quoted(name)}, which is no macro name. Use a name such as TILE.')
+        raise InvalidRequest(f'"{field}" defines {brief(name)}, which is no macro name. Use a name such as TILE.')
     if not is_one_line(value):
         raise InvalidRequest(
-            f'"{field}" gives {name} the value {_quoted(value)}. A value is one line of at most {_MAX_TEXT} '
+            f'"{field}" gives {name} the value {brief(value)}. A value is one line of at most {_MAX_TEXT} '
             "characters, with no comment or final backslash. Put longer ones in the source."
         )
     return name, value
@@ -118,13 +118,13 @@ def _parse(options: tuple[str, ...]) -> Iterator[tuple[str, str]]:
         match = _WORD.fullmatch(word.strip()) if len(word) <= _MAX_TEXT else None
         name, value = (match[1] or match[3], match[2] or match[4]) if match else (word[:100], None)
         if not match or name not in _OPTIONS:
-            raise InvalidRequest(f'"options" has {_quoted(word)}, which is not allowed. {_advice(name.lstrip("-"))}')
+            raise InvalidRequest(f'"options" has {brief(word)}, which is not allowed. {_advice(name.lstrip("-"))}')
         option = _OPTIONS[name]
         if option.value and value is None:
             value = next(words, "")
         if len(value or "") > _MAX_TEXT or not re.fullmatch(option.value or "", value or "", re.DOTALL):
             mend = f"Write it like -{name}={option.example}." if option.value else "Send one option in each entry."
-            raise InvalidRequest(f'"options" gives -{name} the value {_quoted(value)}, which is not allowed. {mend}')
+            raise InvalidRequest(f'"options" gives -{name} the value {brief(value)}, which is not allowed. {mend}')
         if option.nvrtc:
             yield option.nvrtc, value or ""
 
@@ -136,7 +136,3 @@ def _advice(name: str) -> str:
     if found := nearest(name, _OPTIONS):
         return f"Did you mean -{found}?"
     return "Options include --use_fast_math, -ftz, -fmad, -prec-div, -prec-sqrt, -std, -maxrregcount, -O3 and -D."
-
-
-def _quoted(text: str | None) -> str:
-    return repr(text if text is None or len(text) <= 80 else text[:80] + "...")

@@ -78,7 +78,7 @@ class Pool:
             # A kill from outside or a full scratch folder may have ended that process. Only this loss is the code's.
             with contextlib.suppress(_Lost):
                 return await self._run_in(await self._start(owner, nvdisasm=nvdisasm), job)
-        raise _failure(
+        raise CompileError(
             "the compiler crashed on this code. It may be nested too deeply, or need more than the limit of "
             f"{self._settings.compile_memory_bytes:,} bytes of memory (LAUNCHBAY_COMPILE_MEMORY_BYTES). Simplify it."
         )
@@ -154,12 +154,12 @@ class Pool:
             if process.report.done():
                 return process.report.result()
             if time.monotonic() >= deadline:
-                raise _failure(
+                raise CompileError(
                     f"compiling took longer than the limit of {seconds:g} seconds. "
                     "Simplify the code, or raise LAUNCHBAY_COMPILE_SECONDS."
                 )
             if process.memory_bytes() > memory:
-                raise _failure(
+                raise CompileError(
                     f"compiling needed more memory than the limit of {memory:,} bytes. "
                     "Simplify the code, or raise LAUNCHBAY_COMPILE_MEMORY_BYTES."
                 )
@@ -178,7 +178,3 @@ class Pool:
             active = {process.owner for process in self._idle} | self.turns.owners
             for scratch in [self._scratch.pop(owner) for owner in self._scratch.keys() - active]:
                 asyncio.get_running_loop().run_in_executor(None, scratch.remove)
-
-
-def _failure(detail: str) -> CompileError:
-    return CompileError(detail, diagnostics=[], log="")

@@ -1,12 +1,20 @@
 """Importing this loads and exercises the compilers. The fork server does so once, and all its children start warm."""
 
-from launchbay.compiler import source
-from launchbay.compiler.architectures import CPU_ARCH
+from launchbay.compiler import toolkit
 from launchbay.compiler.assembler import build_ptx
+from launchbay.compiler.source import build_source
+from launchbay.compiler.source.headers import libraries, standins
+from launchbay.protocol.code import Code
 
-source.warm_up()
-build_ptx(
-    ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry _Z1ki(.param .u32 n) { ret; }",
-    CPU_ARCH,
-    describe_unsuited=False,
-)
+_SOURCE = """#include <cuda_fp16.h>
+struct Pair { int first; float second[2]; };
+__constant__ Pair pair;
+extern "C" __global__ void warm(Pair value, half* out) { *out = value.first + pair.first; }
+"""
+
+toolkit.fingerprint()
+libraries.cub_headers(None)
+for own_integers in (False, True):
+    standins.headers(for_toolkit=True, own_integers=own_integers)
+_built = build_source(Code(source=_SOURCE), f"sm_{toolkit.supported_archs()[-1]}", (), None)
+build_ptx(_built.ptx or "", _built.arch, describe_unsuited=False)

@@ -95,7 +95,7 @@ def _run(job: CompilerJob, scratch: Path | None, nvdisasm: str) -> CompilerOutco
         raise  # ending the process, which the pool reports with the memory limit
     except Exception as error:
         name = type(error).__name__
-        failure = CompileError(f"the compiler failed on this code with an internal {name}.", diagnostics=[], log="")
+        failure = CompileError(f"the compiler failed on this code with an internal {name}.")
         return CompileFailed(failure.problem(), "".join(traceback.format_tb(error.__traceback__)) + name, spent=True)
 
 
@@ -123,7 +123,5 @@ def _check_size(size: int) -> None:
     if size > MAX_RESULT_BYTES:
         raise CompileError(
             f"the result has {size:,} bytes, and the limit is {MAX_RESULT_BYTES:,}. "
-            "Pass large tables as arrays, or split the module.",
-            diagnostics=[],
-            log="",
+            "Pass large tables as arrays, or split the module."
         )

@@ -5,12 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from launchbay.compiler.graphs import reachable
 from launchbay.protocol.code import PTX_FILE
 from launchbay.protocol.errors import CompileError
 from launchbay.protocol.results import Diagnostic
 from launchbay.protocol.signatures import Handle, Integer, Param, Pointer, Repeated, Scalar, Type, Untyped
-
-_MOST_TRACED = 1024  # variables of one kind
 
 _NAME = r"[A-Za-z_$%][\w$]*+"
 _COMMENT_OR_STRING = re.compile(r'//[^\n]*+|/\*.*?(?:\*/|\Z)|"[^"\n]*+"?', re.DOTALL)
@@ -41,7 +40,7 @@ class _Function(NamedTuple):
     body: str  # with whatever follows it, up to the next function
 
 
-class PtxVariable(NamedTuple):
+class DeclaredVariable(NamedTuple):
     directives: str  # such as ".param .u64"
     name: str
     bracket: str  # empty unless it is an array
@@ -82,7 +81,7 @@ def header(ptx: str) -> Header:
 
 
 def refusal(detail: str, line: int | None = None) -> CompileError:
-    return CompileError(detail, diagnostics=[Diagnostic("error", PTX_FILE if line else None, line, detail)], log="")
+    return CompileError(detail, diagnostics=[Diagnostic("error", PTX_FILE if line else None, line, detail)])
 
 
 def dynamic_shared_users(ptx: str) -> set[str]:
@@ -99,41 +98,33 @@ def blank_constants(ptx: str) -> dict[str, list[str]]:
 
 def _kernels_using(text: str, declaration: re.Pattern[str]) -> dict[str, list[str]]:
     """By kernel symbol, the variables so declared that it uses, itself or through the functions that it calls."""
-    variables = declaration.findall(text)[:_MOST_TRACED]
+    variables = {name: position for position, name in enumerate(declaration.findall(text))}
     functions = list(_functions(declaration.sub("", text))) if variables else []
-    users = defaultdict(list)
+    known = {*variables, *(function.name for function in functions)}
+    uses: dict[str, set[str]] = defaultdict(set)
     for function in functions:
-        for name in set(_USED_NAME.findall(_block(function.body))):
-            users[name].append(function.name)
-    kernels = {function.name for function in functions if function.is_kernel}
-    used = defaultdict(list)
-    for variable in variables:
-        reached, pending = {variable}, [variable]
-        while pending:
-            callers = set(users.get(pending.pop(), ())) - reached
-            reached |= callers
-            pending += callers
-        for kernel in reached & kernels:
-            used[kernel].append(variable)
-    return used
+        uses[function.name] |= known.intersection(_USED_NAME.findall(_block(function.body)))
+    # Each kernel has its own copy of the functions that it calls, so this takes time in proportion to the cubin.
+    used = {one.name: variables.keys() & reachable([one.name], uses) for one in functions if one.is_kernel}
+    return {kernel: sorted(names, key=variables.__getitem__) for kernel, names in used.items() if names}
 
 
-def kernel_params(ptx: str) -> dict[str, list[PtxVariable]]:
+def kernel_params(ptx: str) -> dict[str, list[DeclaredVariable]]:
     """By kernel symbol."""
     params = {}
     for function in _functions(without_comments(ptx)):
         if function.is_kernel:
             matches = map(_PARAM.match, function.params.split(","))
-            params[function.name] = [PtxVariable(*match.groups("")) for match in matches if match]
+            params[function.name] = [DeclaredVariable(*match.groups("")) for match in matches if match]
     return params
 
 
-def variables(ptx: str) -> dict[str, PtxVariable]:
+def variables(ptx: str) -> dict[str, DeclaredVariable]:
     """By symbol."""
-    return {parts[1]: PtxVariable(*parts) for parts in _VARIABLE.findall(without_comments(ptx))}
+    return {parts[1]: DeclaredVariable(*parts) for parts in _VARIABLE.findall(without_comments(ptx))}
 
 
-def typed_params(declared: list[PtxVariable], params: tuple[Param, ...]) -> tuple[Param, ...]:
+def typed_params(declared: list[DeclaredVariable], params: tuple[Param, ...]) -> tuple[Param, ...]:
     """The parameters that a cubin lists, with the names and types that its PTX declares."""
     if len(declared) != len(params):
         return params
@@ -146,7 +137,7 @@ def typed_params(declared: list[PtxVariable], params: tuple[Param, ...]) -> tupl
     return tuple(typed)
 
 
-def declared_type(declaration: PtxVariable | None, untyped: Type) -> Type:
+def declared_type(declaration: DeclaredVariable | None, untyped: Type) -> Type:
     """The type of what a cubin lists as `untyped`, as far as its declaration tells."""
     if declaration is None:
         return untyped

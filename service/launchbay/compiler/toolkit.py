@@ -9,6 +9,8 @@ from pathlib import Path
 from cuda import pathfinder
 from cuda.bindings import nvrtc
 
+from launchbay.compiler.nvrtc import NvrtcInput, run
+
 # Each part of the toolkit: a file that it holds, and its folder in the CUDA 12 wheels.
 _PARTS = {
     "cudart": ("cuda_runtime.h", "cuda_runtime"),
@@ -32,13 +34,8 @@ def supported_archs() -> list[int]:
 @cache
 def ptx_version() -> str:
     """The newest PTX ISA, which is the one that NVRTC writes."""
-    _, program = nvrtc.nvrtcCreateProgram(b"", b"empty.cu", 0, [], [])
-    options = [b"--no-cache", b"--minimal", f"-arch=compute_{supported_archs()[-1]}".encode()]
-    nvrtc.nvrtcCompileProgram(program, len(options), options)
-    ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
-    nvrtc.nvrtcGetPTX(program, ptx)
-    nvrtc.nvrtcDestroyProgram(program)
-    return str(re.findall(r"\.version (\S+)", ptx.decode())[0])
+    flags = ["--no-cache", "--minimal", f"-arch=compute_{supported_archs()[-1]}"]
+    return str(re.findall(r"\.version (\S+)", run(NvrtcInput("", {}, flags)).ptx)[0])
 
 
 @cache

@@ -58,6 +58,9 @@ class VerificationFailed(LaunchbayError, code="verification_failed"):
 class CompileError(LaunchbayError, code="compile_error"):
     """The code cannot be built or loaded. Has `diagnostics` and `log`."""
 
+    def __init__(self, detail: str, **extra: Any) -> None:
+        super().__init__(detail, **{"diagnostics": [], "log": ""} | extra)
+
 
 class UnknownKernel(LaunchbayError, code="unknown_kernel"):
     """The name matches no kernel, or several. Has `kernels`."""

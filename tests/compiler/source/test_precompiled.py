@@ -1,6 +1,6 @@
 """Precompiled headers never make a build differ from one without them."""
 
-from launchbay.compiler.source.compilers import precompiled
+from launchbay.compiler.source.headers import precompiled
 
 SOURCE = '#include <cuda_fp16.h>\n#include "value.h"\n__global__ void k(int* out, half) { *out = VALUE + MORE; }'
 

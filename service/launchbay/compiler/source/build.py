@@ -5,12 +5,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from launchbay.compiler import naming, options, toolkit
+from msgspec.structs import replace
+
+from launchbay.compiler import diagnostics, naming, nvrtc, options, toolkit
+from launchbay.compiler.assembler import artifact_of
 from launchbay.compiler.cubin import inspect_cubin
-from launchbay.compiler.source import diagnostics
-from launchbay.compiler.source.compilers import nvrtc, precompiled
 from launchbay.compiler.source.explanations import ONLY_DECLARED, UNANNOTATED, UNDEFINED_FUNCTION, Explainer
-from launchbay.compiler.source.headers import libraries, standins
+from launchbay.compiler.source.headers import precompiled, standins
 from launchbay.compiler.source.interface import signatures
 from launchbay.compiler.source.parsing.declarations import Declaration
 from launchbay.compiler.source.parsing.parsed_source import ParsedSource
@@ -33,20 +34,6 @@ _UNDEFINED = re.compile(
     r'(?:identifier|name) "(\w+)" is undefined|"(\w+)[\w:]*" has no member|must be a class or namespace name'
 )
 _FINAL = re.compile(f"{UNANNOTATED}|static assertion failed|#error directive|open source file")
-_WARM_UP = """#include <cuda_fp16.h>
-struct Pair { int first; float second[2]; };
-__constant__ Pair pair;
-extern "C" __global__ void warm(Pair value, half* out) { *out = value.first + pair.first; }
-"""
-
-
-def warm_up() -> None:
-    """Loads everything that a build needs, so that the process can then be confined."""
-    toolkit.fingerprint()
-    libraries.cub_headers(None)
-    for own_integers in (False, True):
-        standins.headers(for_toolkit=True, own_integers=own_integers)
-    build_source(Code(source=_WARM_UP), f"sm_{toolkit.supported_archs()[-1]}", (), None)
 
 
 def build_source(code: Code, arch: str, instances: Sequence[str], scratch: Path | None) -> Artifact:
@@ -57,24 +44,19 @@ def build_source(code: Code, arch: str, instances: Sequence[str], scratch: Path 
     wanted = list(dict.fromkeys([*code.kernels, *instances]))
     build = _Build(code, arch, wanted, scratch)
     output, found = build.run()
-    info = inspect_cubin(output.image)
     described = signatures.SignatureReader(build.parsed, build.pruning, output, build.probes)
-    kernels, variables = described.describe(info, build.debug_image)
-    artifact = Artifact(
-        id="",
-        module=code.id,
+    plain = artifact_of(inspect_cubin(output.image), output.image, output.ptx)
+    kernels, variables = described.describe(plain, build.debug_image)
+    artifact = replace(
+        plain,
         arch=arch,
         options=tuple(build.flags),
         log=diagnostics.shortened_log(output.log),
-        diagnostics=tuple(diagnostics.shortened(found)),
+        diagnostics=tuple(found[: diagnostics.MAX_DIAGNOSTICS]),
         kernels=tuple(kernels),
         templates=tuple(signatures.templates(build.parsed)),
         variables=tuple(variables),
         instances={name: output.symbols.get(probe.symbol, "") for name, probe in build.instances.items()},
-        stateful=info.stateful,
-        allocates=info.allocates,
-        ptx=output.ptx,
-        image=output.image,
     )
     symbols = {kernel.symbol for kernel in kernels}
     for name in wanted:
@@ -108,7 +90,7 @@ class _Build:
     def run(self) -> tuple[nvrtc.CompilerOutput, list[Diagnostic]]:
         for runs_left in reversed(range(_MAX_RUNS)):
             output = self._compile(debug=_DEBUG in self.flags)
-            log = diagnostics.tidied(output.log, self._files, self._is_local)
+            log = diagnostics.tidied(output.log.replace(standins.PREFIX, ""), self._files, self._is_local)
             found = diagnostics.parse(log, self._files)
             if output.image:
                 return output._replace(log=log), found

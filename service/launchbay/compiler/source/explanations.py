@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from launchbay.compiler import mangling
-from launchbay.compiler.source import diagnostics
+from launchbay.compiler import diagnostics, mangling, naming
 from launchbay.compiler.source.parsing.declarations import Declaration, Role
 from launchbay.compiler.source.parsing.parsed_source import ParsedSource
 from launchbay.compiler.source.parsing.text import words
@@ -72,7 +71,7 @@ class Explainer:
     def _reworded(self, error: Diagnostic) -> Diagnostic:
         if function := _function_of(error):
             name = mangling.name_of(function)
-            host = self._host.get(name.partition("(")[0].partition("<")[0].rpartition("::")[2])
+            host = self._host.get(naming.base_name(name))
             if host is None:
                 return replace(error, message=f"{name} is used but never defined. Send the file that defines it too.")
             message = f"{name} is a host function, which device code cannot call. Define it with __device__."

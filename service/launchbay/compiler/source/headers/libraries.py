@@ -2,7 +2,6 @@
 
 import re
 from functools import cache
-from typing import NamedTuple
 
 from launchbay.compiler import toolkit
 
@@ -52,26 +51,17 @@ _RUNTIME = re.compile(
     r"|sm_\d+_(intrinsics|atomic_functions)|host_(defines|config)|channel_descriptor|cuda_device_runtime_api)\.h"
 )
 
-
-class Library(NamedTuple):
-    """Device headers of the toolkit, which are skipped until the device code has a word that `uses` matches."""
-
-    headers: re.Pattern[str]
-    uses: re.Pattern[str]
-
-
-_LIBRARIES = [
-    Library(re.compile(headers), re.compile(uses))
-    for headers, uses in {
-        r"cuda\.h|cudaTypedefs\.h": r"CU[a-z_]\w*|CUDA_VERSION|cuuint\w+|__cuda_cuda_h__",
-        r"cooperative_groups.*": r"cooperative_groups|_?_?CG_\w+|_COOPERATIVE\w+",
-        r"cub/.*": r"cub|_?CUB_\w+",
-        r"thrust/.*": r"thrust|THRUST_\w+",
-        r"cuda/.*": r"cuda|_*(CCCL|LIBCUDACXX|cccl|NV)_\w+",
-        r"curand_\w+\.h": r"(?i:curand)\w*|skipahead\w*",
-        r"mma\.h": r"nvcuda|__CUDA_MMA\w+",
-    }.items()
-]
+# Device headers of the toolkit, which are skipped until the device code has a word of their library's.
+_DEVICE_LIBRARIES = {
+    r"cuda\.h|cudaTypedefs\.h": r"CU[a-z_]\w*|CUDA_VERSION|cuuint\w+|__cuda_cuda_h__",
+    r"cooperative_groups.*": r"cooperative_groups|_?_?CG_\w+|_COOPERATIVE\w+",
+    r"cub/.*": r"cub|_?CUB_\w+",
+    r"thrust/.*": r"thrust|THRUST_\w+",
+    r"cuda/.*": r"cuda|_*(CCCL|LIBCUDACXX|cccl|NV)_\w+",
+    r"curand_\w+\.h": r"(?i:curand)\w*|skipahead\w*",
+    r"mma\.h": r"nvcuda|__CUDA_MMA\w+",
+}
+_LIBRARIES = [(re.compile(headers), re.compile(uses)) for headers, uses in _DEVICE_LIBRARIES.items()]
 
 # Headers that usually arrive by way of a host library's, with the words that call for them.
 _IMPLIED = {
@@ -99,7 +89,7 @@ def is_standard(header: str) -> bool:
 
 def host_macros(header: str) -> str | None:
     """A pattern for the macros of a host library's header, or None if it is not one."""
-    if header.startswith("curand_") and not _has_curand():
+    if header.startswith("curand_") and "curand_kernel.h" not in toolkit_headers():
         return ""
     return next((macros for headers, macros in _HOST_HEADERS if headers.fullmatch(header)), None)
 
@@ -125,8 +115,8 @@ def version_headers(included: set[str], words: set[str]) -> list[str]:
 def unused(headers: set[str], words: set[str]) -> set[str]:
     """Those of the headers whose library none of the words belongs to."""
     found = set()
-    for library in _LIBRARIES:
-        if (its_own := set(filter(library.headers.fullmatch, headers))) and not any(map(library.uses.fullmatch, words)):
+    for own, uses in _LIBRARIES:
+        if (its_own := set(filter(own.fullmatch, headers))) and not any(map(uses.fullmatch, words)):
             found |= its_own
     return found
 
@@ -154,7 +144,3 @@ def _cub_parts() -> dict[str, str]:
     )
     matches = filter(None, map(pattern.fullmatch, sorted(toolkit_headers())))
     return {match[match.lastindex or 0].replace("_", ""): match[0] for match in matches}
-
-
-def _has_curand() -> bool:
-    return "curand_kernel.h" in toolkit_headers()

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from elftools.elf.elffile import ELFFile
@@ -66,7 +66,7 @@ class _Types:
         if entry is None:
             return Untyped("void", 0)
         if entry.tag == "DW_TAG_array_type":
-            return self._array(entry, depth)
+            return array_of(self.of(_target(entry), depth + 1), _counts(entry))
         size = _POINTER_BYTES if entry.tag in _POINTERS else _value(entry, "DW_AT_byte_size", 0)
         known = mangling.parse_type(_spell(entry), size)
         if not isinstance(known, Untyped):
@@ -81,12 +81,6 @@ class _Types:
         if members is None or len({member.name for member in members}) < len(members):
             return known
         return Record(known.spelling, size, tuple(members))
-
-    def _array(self, entry: DebugEntry, depth: int) -> Type:
-        found = self.of(_target(entry), depth + 1)
-        for count in reversed(_counts(entry)):
-            found = array_of(found, count)
-        return found
 
     def _members(self, entry: DebugEntry, depth: int, base: int = 0) -> list[Member] | None:
         """None for a struct that named fields cannot describe: one with bit fields, unions or virtual functions."""
@@ -107,11 +101,13 @@ class _Types:
         return members
 
 
-def array_of(element: Type, count: int) -> Repeated:
-    name, bracket, rest = (
-        element.spelling.partition("[") if isinstance(element, Repeated) else (element.spelling, "", "")
-    )
-    return Repeated(f"{name}[{count}]{bracket}{rest}", element.size * count, element, count)
+def array_of(element: Type, counts: Sequence[int]) -> Type:
+    """An array with these dimensions, or for none the element itself."""
+    for count in reversed(counts):
+        spelling = element.spelling
+        name, bracket, rest = spelling.partition("[") if isinstance(element, Repeated) else (spelling, "", "")
+        element = Repeated(f"{name}[{count}]{bracket}{rest}", element.size * count, element, count)
+    return element
 
 
 def _spell(entry: DebugEntry, depth: int = 0) -> str:

@@ -7,14 +7,13 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
+from math import prod
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from launchbay.compiler import mangling, naming, ptx
-from launchbay.compiler.cubin import CubinInfo
-from launchbay.compiler.source import diagnostics
-from launchbay.compiler.source.compilers.nvrtc import CompilerOutput
+from launchbay.compiler import diagnostics, mangling, naming, ptx
+from launchbay.compiler.nvrtc import CompilerOutput
 from launchbay.compiler.source.interface import dwarf
 from launchbay.compiler.source.parsing.declarations import Declaration, Role
 from launchbay.compiler.source.parsing.macros import Macros
@@ -22,7 +21,16 @@ from launchbay.compiler.source.parsing.parsed_source import ParsedSource
 from launchbay.compiler.source.parsing.text import words
 from launchbay.compiler.source.rewriting.pruning import Pruning
 from launchbay.compiler.source.rewriting.translation import TYPE_PROBE
-from launchbay.protocol.signatures import KernelSignature, Param, Pointer, Scalar, Type, Untyped, VariableSignature
+from launchbay.protocol.signatures import (
+    Artifact,
+    KernelSignature,
+    Param,
+    Pointer,
+    Scalar,
+    Type,
+    Untyped,
+    VariableSignature,
+)
 
 _LIBRARY = re.compile(r"(cub|thrust|cuda|cooperative_groups)::|precalc_xorwow|mrg32k3a|__cr_")
 _ENTRY_OR_LINE = re.compile(r"\.entry ([\w$]+)\(|\.loc\s+(\d+) (\d+)")
@@ -50,9 +58,9 @@ def probe(name: str) -> Probe:
 
 def instance_probe(parsed: ParsedSource, instance: str) -> Probe:
     """A template in a namespace can be named without it, and a parameter list picks among overloads."""
-    name, parameters = naming.split_parameters(instance)
+    name, parameters = mangling.split_parameters(instance)
     plain, bracket, arguments = name.partition("<")
-    matches = [template for template in templates(parsed) if f"::{template}".endswith(f"::{plain.strip()}")]
+    matches = [template for template in templates(parsed) if naming.ends_with(template, plain.strip())]
     if len(matches) == 1:
         name = matches[0] + bracket + arguments
     if parameters is None:
@@ -82,7 +90,6 @@ class SignatureReader:
     def __init__(self, parsed: ParsedSource, pruning: Pruning, output: CompilerOutput, probed: list[Probe]) -> None:
         self._parsed = parsed
         self._pruning = pruning
-        self._ptx = output.ptx
         known = [one for one in probed if one.symbol in output.symbols and one.type in output.symbols]
         self._types = {output.symbols[one.symbol]: output.symbols[one.type] for one in known}
         self._definitions: dict[str, list[Declaration]] = defaultdict(list)
@@ -93,21 +100,16 @@ class SignatureReader:
         self._open: set[str] = set()  # the symbols about which there is more to learn
 
     def describe(
-        self, info: CubinInfo, debug_build: Callable[[], bytes]
+        self, plain: Artifact, debug_build: Callable[[], bytes]
     ) -> tuple[list[KernelSignature], list[VariableSignature]]:
-        dynamic = ptx.dynamic_shared_users(self._ptx)
-        blank = ptx.blank_constants(self._ptx)
+        blank = ptx.blank_constants(plain.ptx or "")
         kernels = [
-            replace(
-                self._kernel(one),
-                dynamic_shared=one.symbol in dynamic,
-                blank_constants=tuple(blank.get(one.symbol, ())),
-            )
-            for one in info.kernels
+            replace(self._kernel(one), blank_constants=tuple(blank.get(one.symbol, ())))
+            for one in plain.kernels
             if self._is_own(one.symbol)
         ]
         kernels.sort(key=lambda kernel: self._places.get(kernel.symbol, _NOWHERE).line)
-        variables = list(filter(None, (self._variable(one) for one in info.variables if self._is_own(one.symbol))))
+        variables = list(filter(None, (self._variable(one) for one in plain.variables if self._is_own(one.symbol))))
         if self._open and (image := debug_build()):
             declared = dwarf.read(image, self._open)
             kernels = [_with_parameters(kernel, declared.parameters.get(kernel.symbol)) for kernel in kernels]
@@ -117,7 +119,7 @@ class SignatureReader:
 
     def _is_own(self, symbol: str) -> bool:
         name = mangling.name_of(symbol)
-        return not _LIBRARY.match(name) or self._parsed.declares(_base_name(name))
+        return not _LIBRARY.match(name) or self._parsed.declares(naming.base_name(name))
 
     def _kernel(self, kernel: KernelSignature) -> KernelSignature:
         name = mangling.name_of(kernel.symbol)
@@ -144,32 +146,26 @@ class SignatureReader:
         if not kernel.params:
             return ()
         path, line = self._places.get(kernel.symbol, _NOWHERE)
-        found = [one for one in self._definitions.get(_base_name(name), ()) if line in one.lines]
+        found = [one for one in self._definitions.get(naming.base_name(name), ()) if line in one.lines]
         found = [one for one in found if _absolute(one.file.name) == path]
         names = _plain_names(found[0], self._parsed.macros) if len(found) == 1 else None
         return names if names is not None and len(names) == len(kernel.params) else None
 
     def _variable(self, variable: VariableSignature) -> VariableSignature | None:
         """None for a constant: the compiler folds its value into the code, so setting it would do nothing."""
-        variable = replace(variable, name=mangling.name_of(variable.symbol))
         probed = _PROBED_VARIABLE.fullmatch(mangling.demangle(self._types.get(variable.symbol, "")))
         if probed is None:
-            if not self._parsed.may_declare_variable(_base_name(variable.name)):
+            if not self._parsed.may_declare_variable(naming.base_name(variable.name)):
                 return None
             self._open.add(variable.symbol)
             return variable
         if re.search(r" const( volatile)?$", probed[1]):
             return None
         counts = [int(count) for count in re.findall(r"\d+", probed[2])]
-        size = variable.type.size
-        for count in counts:
-            size //= count or 1
-        found = mangling.parse_type(probed[1], size)
+        found = mangling.parse_type(probed[1], variable.type.size // (prod(counts) or 1))
         if self._is_open(found):
             self._open.add(variable.symbol)
-        for count in reversed(counts):
-            found = dwarf.array_of(found, count)
-        return _with_type(variable, found)
+        return _with_type(variable, dwarf.array_of(found, counts))
 
 
 def _plain_names(definition: Declaration, macros: Macros) -> tuple[str, ...] | None:
@@ -184,17 +180,13 @@ def _plain_names(definition: Declaration, macros: Macros) -> tuple[str, ...] | N
     return names if macros.function_like.isdisjoint(used) and not any(name in macros for name in suspects) else None
 
 
-def _base_name(name: str) -> str:
-    return name.partition("<")[0].rpartition("::")[2]
-
-
 def _absolute(path: str) -> str:
     return posixpath.normpath("/" + path.lstrip("/"))
 
 
 def _places(text: str) -> Mapping[str, _Place]:
     """Where each kernel is defined."""
-    paths = dict(diagnostics.PTX_FILE.findall(text))
+    paths = dict(diagnostics.PTX_SOURCE.findall(text))
     places = {}
     position = 0
     while (position := text.find(".entry ", position) + 1) > 0:

@@ -29,7 +29,6 @@ _INSTANTIATION = re.compile(r"\s*+(?:extern\s++)?template\b(?!\s*<)")
 _EXTERN_CALL = re.compile(r"extern\s++(\w++)\s*+\(")
 _ENUMERATOR = re.compile(r"[{,]\s*+([A-Za-z_]\w*+)")
 _PROTOTYPE = re.compile(r"(?!\s*+(?:typedef|using)\b)[\w\s:*&<>,\"]++\(\)\s*+")
-_WORD_OR_CALL = re.compile(r"\s*+(\w++)\s*+(\()?")
 _SPECIAL_MEMBER = re.compile(r"=\s*+(?:default|delete)\b")
 
 
@@ -104,6 +103,7 @@ class DeclarationReader:
         self._structural = macros.leading_to([STRUCTURAL])
         self._specialising = macros.leading_to([SPECIALISES])
         self._host = macros.leading_to(_HOST_LIBRARIES)
+        self._attributes = ATTRIBUTES | macros.words.keys()
         self._type_makers = macros.leading_to(_TYPE_MAKERS)
 
     def read(self, file: Text) -> list[Declaration]:
@@ -183,18 +183,12 @@ class DeclarationReader:
         elif not parsed.declarators or constant:
             found.role = Role.SHARED
         elif parsed.types or (span.body and "enum" in found.specifiers):
-            found.role, found.instances_from = Role.SHARED, self._after_attributes(found.file, tail, span.end)
+            # Attributes that follow a class's body belong to the class, and any macro may stand for them.
+            ends = [end for _, end in found.file.decorations_after(tail, self._attributes)]
+            found.role, found.instances_from = Role.SHARED, max(ends, default=tail)
         else:
             found.role = Role.HOST_VARIABLE
         return found
-
-    def _after_attributes(self, file: Text, position: int, end: int) -> int:
-        """Attributes that follow a class's body belong to the class, and any macro may stand for them."""
-        while (word := _WORD_OR_CALL.match(file.view, position, end)) and (
-            word[1] in ATTRIBUTES or word[1] in self._macros
-        ):
-            position = file.closing.get(word.start(2), word.end(1))
-        return position
 
     def _unreadable(self, found: Declaration, finder: SpanFinder, depth: int) -> Declaration:
         """Unknown macros and extensions defeat the parser. What then looks like host code is left out if it fails."""

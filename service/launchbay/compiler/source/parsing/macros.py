@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
+from launchbay.compiler.graphs import reachable
 from launchbay.compiler.source.parsing.text import Text, words
 
 FUNCTION_SPACES = frozenset(("__global__", "__device__"))
@@ -71,11 +72,11 @@ class Macros:
 
     def leading_to(self, targets: Iterable[str]) -> set[str]:
         """The target words, and each macro whose expansion may hold one."""
-        return _closure(targets, self._users)
+        return reachable(targets, self._users)
 
     def reached_from(self, names: Iterable[str]) -> set[str]:
         """The names, and each word that their expansions may hold."""
-        return _closure(names, self.words)
+        return reachable(names, self.words)
 
     def starts_with(self, name: str, pattern: re.Pattern[str]) -> bool:
         """Whether it is a macro, and each of its bodies is one statement that starts so."""
@@ -131,13 +132,3 @@ class Macros:
             for name, bodies in self._bodies.items()
             if name in structural and any(body.endswith((";", "{", "}", ")")) or body in structural for body in bodies)
         }
-
-
-def _closure(start: Iterable[str], links: Mapping[str, set[str]]) -> set[str]:
-    found = set(start)
-    pending = list(found)
-    while pending:
-        new = links.get(pending.pop(), set()) - found
-        found |= new
-        pending += new
-    return found

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from launchbay.compiler.source.headers import libraries
 from launchbay.compiler.source.parsing.declarations import Declaration, DeclarationReader, Role
 from launchbay.compiler.source.parsing.macros import Macros
-from launchbay.compiler.source.parsing.text import Directive, Text, normalise, words
+from launchbay.compiler.source.parsing.text import Text, normalise, words
 from launchbay.protocol.code import SOURCE_FILE
 
 _HEADER_NAME = r'\s*+(?:"([^"\n]{0,4096}+)"|<([^>\n]{0,4096}+)>)'
@@ -93,19 +93,16 @@ class ParsedSource:
     def _includes(self, file: Text, always: bool) -> Iterator[Include]:
         for directive in file.directives:
             if directive.keyword == "include" and not directive.dead:
-                yield from self._included(file, directive, always and not directive.conditional)
+                if named := _INCLUDE.match(file.raw, directive.end - len(directive.rest.lstrip()), directive.end):
+                    sure = always and not directive.conditional
+                    yield Include(file, *directive[:2], *self._resolve(file, named), test=False, always=sure)
+                else:
+                    self.computes_includes = True
             elif "__has_include" in directive.rest:
                 self.computes_includes |= bool(_COMPUTED_TEST.search(directive.rest))
                 for test in _HAS_INCLUDE.finditer(file.raw, directive.start, directive.end):
                     if file.masked.startswith("__has_include", test.start()):
                         yield Include(file, *test.span(), *self._resolve(file, test), test=True, always=False)
-
-    def _included(self, file: Text, directive: Directive, always: bool) -> Iterator[Include]:
-        named = _INCLUDE.match(file.raw, directive.end - len(directive.rest.lstrip()), directive.end)
-        if named:
-            yield Include(file, directive.start, directive.end, *self._resolve(file, named), test=False, always=always)
-        else:
-            self.computes_includes = True
 
     def _resolve(self, file: Text, named: re.Match[str]) -> tuple[str, str | None]:
         """Beside the including file, then from the top, then the one header whose path ends the same way."""

@@ -43,6 +43,7 @@ class SpanFinder:
     def __init__(self, file: Text, macros: Macros) -> None:
         self._file = file
         self._view = file.view
+        self._close = file.closing.get
         self._macros = macros
 
     def spans(self, start: int, end: int, *, members: bool = False) -> Iterator[Span]:
@@ -80,9 +81,6 @@ class SpanFinder:
             pieces.append(span.head[close - 1])
             position = close
         return "".join(pieces) + span.head[position:]
-
-    def _close(self, position: int) -> int | None:
-        return self._file.closing.get(position)
 
     def _span(self, start: int, limit: int, scope: tuple[str, ...], members: bool) -> Span:
         macro = False

@@ -99,13 +99,4 @@ def _parameters(node: Node | None) -> tuple[str, ...]:
     children = node.named_children if node else []
     if len(children) == 1 and children[0].text == b"void":
         return ()
-    return tuple(_parameter_name(child.child_by_field_name("declarator")) for child in children)
-
-
-def _parameter_name(node: Node | None) -> str:
-    while node is not None and node.type != "identifier":
-        inner = node.child_by_field_name("declarator")
-        if inner is None and node.type in ("reference_declarator", "parenthesized_declarator") and node.named_children:
-            inner = node.named_children[-1]
-        node = inner
-    return (node.text or b"").decode() if node else ""
+    return tuple(_declarator(child.child_by_field_name("declarator")).name for child in children)

@@ -3,12 +3,12 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from launchbay.compiler.source import diagnostics
+from launchbay.compiler import diagnostics
 
 WORD = re.compile(r"\w+")
 _COMMENT_OR_LITERAL = re.compile(
@@ -22,6 +22,7 @@ _COMMENT_OR_LITERAL = re.compile(
 )
 _DIRECTIVE = re.compile(r"^[^\S\n]*+(?:#|%:)[^\S\n]*+(\w*)((?:\\\n|[^\n])*+)", re.MULTILINE)
 _NAMESPACE = re.compile(r"\bnamespace\b[\w\s:]{0,256}+\{")
+_WORD_OR_CALL = re.compile(r"\s*+(\w++)\s*+(\()?")
 _BRACKET = re.compile(r"[(){}\[\]]")
 _OPENING = {")": "(", "]": "[", "}": "{"}
 _OPENERS, _ALTERNATIVES = ("if", "ifdef", "ifndef"), ("elif", "elifdef", "elifndef", "else")
@@ -151,6 +152,12 @@ class Text:
 
     def hidden_within(self, start: int, end: int) -> list[Hidden]:
         return self.hidden[bisect_left(self.hidden, (start,)) : bisect_left(self.hidden, (end,))]
+
+    def decorations_after(self, position: int, names: Container[str]) -> Iterator[tuple[int, int]]:
+        """The start and end of each of the names that stand in a row from here, with its arguments."""
+        while (word := _WORD_OR_CALL.match(self.view, position)) and word[1] in names:
+            position = self.closing.get(word.start(2), word.end(1))
+            yield word.start(1), position
 
     def erase(self, start: int, end: int) -> Iterator[Edit]:
         """Edits that remove code but spare its directives, which have an effect on what follows."""

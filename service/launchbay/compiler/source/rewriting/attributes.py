@@ -11,7 +11,6 @@ _BUILT_IN = ("__attribute__", "__attribute", "__align__", "__builtin_align__")
 _LAYOUT = ("packed", "__packed__", "aligned", "__aligned__", "__align__", "__builtin_align__")
 _MAX_HEAD = 512
 _AFTER_BODY = re.compile(r"\}\s*+(\w++)")
-_WORD_OR_CALL = re.compile(r"\s*+(\w++)\s*+(\()?")
 _PIECE = re.compile(r"\S++")
 _CLASS_KEY = re.compile(
     r""".*\b(?:struct|class|union|enum)\b
@@ -50,19 +49,15 @@ class Attributes:
         ends = {found.start() + 1 for found in _AFTER_BODY.finditer(file.view) if found[1] in self._names}
         for start, end in file.closing.items() if ends else ():
             if end in ends and (key := _CLASS_KEY.match(file.view, max(0, start - _MAX_HEAD), start)):
-                for first, last in self._following(file, end):
+                for first, last in file.decorations_after(end, self._names):
+                    if self._layout.isdisjoint(words(file.view[first:last])):
+                        continue
                     if not _in_one_branch(file, key.end(), last):
                         yield _refusal(file, first)
                         continue
                     yield Edit(offset + key.end(), offset + key.end(), f" {' '.join(text[first:last].split())} ")
                     for piece in _PIECE.finditer(file.view, first, last):
                         yield Edit(offset + piece.start(), offset + piece.end(), " ")
-
-    def _following(self, file: Text, position: int) -> Iterator[tuple[int, int]]:
-        while (word := _WORD_OR_CALL.match(file.view, position)) and word[1] in self._names:
-            position = file.closing.get(word.start(2), word.end(1))
-            if self._layout & words(file.view[word.start(1) : position]):
-                yield word.start(1), position
 
 
 def _in_one_branch(file: Text, start: int, end: int) -> bool:

@@ -12,8 +12,7 @@ import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
-from launchbay.compiler import toolkit
-from launchbay.compiler.source.compilers import nvrtc
+from launchbay.compiler import nvrtc, toolkit
 from launchbay.compiler.source.headers import standins
 
 MAX_BYTES = 1 << 30
@@ -35,7 +34,11 @@ def run(job: nvrtc.NvrtcInput, leading: Sequence[str], scratch: Path | None) -> 
     path = scratch.absolute() / f"{key.hexdigest()[:32]}.pch"
     job = job._replace(source=f"{includes}#pragma nv_hdrstop\n{job.source}", flags=[*job.flags, _NO_MORE_FILES])
     try:
-        output = _use(job, path) if path.exists() else _create(job, path)
+        if path.exists():
+            os.utime(path)
+            output = nvrtc.run(job._replace(flags=[*job.flags, f"--use-pch={path}"]))
+        else:
+            output = _create(job, path)
     except OSError:
         return nvrtc.run(plain)
     log = _NOTICE.sub("", output.log)
@@ -44,11 +47,6 @@ def run(job: nvrtc.NvrtcInput, leading: Sequence[str], scratch: Path | None) -> 
             path.unlink()
         return nvrtc.run(plain)
     return output._replace(log=log)
-
-
-def _use(job: nvrtc.NvrtcInput, path: Path) -> nvrtc.CompilerOutput:
-    os.utime(path)
-    return nvrtc.run(job._replace(flags=[*job.flags, f"--use-pch={path}"]))
 
 
 def _create(job: nvrtc.NvrtcInput, path: Path) -> nvrtc.CompilerOutput:

@@ -1,4 +1,4 @@
-"""Reads NVRTC's log, and words the error for a failed build."""
+"""Reads a compiler's or the assembler's log, and words the error for a failed build."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -7,21 +7,22 @@ from typing import Literal
 import msgspec
 
 from launchbay.compiler import toolkit
-from launchbay.compiler.source.headers import standins
 from launchbay.protocol.errors import CompileError
 from launchbay.protocol.results import Diagnostic
 
-_MAX_DIAGNOSTICS, _MAX_MESSAGE, _MAX_LOG = 200, 2000, 1 << 16
+MAX_DIAGNOSTICS, _MAX_MESSAGE, _MAX_LOG = 200, 2000, 1 << 16
 _KIND = r"(?P<kind>(?i:(?:catastrophic |internal |command-line )?error|fatal|warning|note|remark))(?: #[\w-]+)?"
 _LOCATED = re.compile(rf"(?P<file>\S.{{0,4096}}?)\((?P<line>\d{{1,9}})\): {_KIND}: (?P<message>.*)")
-_UNLOCATED = re.compile(rf"(?:(?:ptxas|nvrtc|At end of source)\b.{{0,100}}?)?{_KIND} *: (?P<message>.*)")
+_UNLOCATED = re.compile(rf"(?:(?:ptxas|nvlink|nvrtc|At end of source)\b.{{0,100}}?)?{_KIND} *: (?P<message>.*)")
 _WARNING = re.compile(
     r"^(\S.{0,4096}?)\((\d{1,9})\): (?:warning|note) #(\d+)-D: (variable)?.*\n(?: .*\n)*+\n?", re.MULTILINE
 )
+_SUMMARY = "Ptx assembly aborted due to errors"
 _UNUSED = ("177", "550")
+_SEVERITIES: dict[str, Literal["warning", "note"]] = {"warning": "warning", "note": "note", "remark": "note"}
 _REMARK = re.compile(r"^Remark: The warnings can be suppressed.*\n\n?", re.MULTILINE)
-ASSEMBLER_MESSAGE = re.compile(r"^ptxas application ptx input, line (\d{1,9}); (error|warning) *: ", re.MULTILINE)
-PTX_FILE = re.compile(r'\.file\s+(\d+) "(.*?)"')
+ASSEMBLER_MESSAGE = re.compile(r"^ptxas [^;\n]*, line (\d{1,9}); (error|fatal|warning) *: ", re.MULTILINE)
+PTX_SOURCE = re.compile(r'\.file\s+(\d+) "(.*?)"')
 _PTX_LOCATION = re.compile(r"(?:\.loc\s+|inlined_at )(\d+) (\d+)")
 _INSTANTIATED = re.compile(r" at line (\d{1,9})(?: of (.+))?$")
 
@@ -30,18 +31,20 @@ def parse(log: str, files: Collection[str]) -> list[Diagnostic]:
     """A fault within a library's template is placed at the line in `files` that led to it."""
     found: list[Diagnostic] = []
     for line in log.split("\n"):
-        if match := _LOCATED.match(line) or _UNLOCATED.match(line):
+        if not line.endswith(_SUMMARY) and (match := _LOCATED.match(line) or _UNLOCATED.match(line)):
             place = match.groupdict()
             number = int(place["line"]) if "line" in place else None
             message = match["message"].strip()[:_MAX_MESSAGE]
-            found.append(Diagnostic(_severity(match["kind"]), place.get("file"), number, message))
+            found.append(
+                Diagnostic(_SEVERITIES.get(match["kind"].lower(), "error"), place.get("file"), number, message)
+            )
         elif found and found[-1].file not in files and (origin := _INSTANTIATED.search(line)) and origin[2] in files:
             found[-1] = Diagnostic(found[-1].severity, origin[2], int(origin[1]), found[-1].message)
     return found
 
 
 def tidied(log: str, files: Collection[str], is_local: Callable[[str, int], bool]) -> str:
-    """The log without the service's own names and paths, and with only the warnings that are about `files`.
+    """The log without the service's own paths, and with only the warnings that are about `files`.
 
     With the host code gone much seems unused, so of those warnings only ones about a function's variables stay.
     """
@@ -51,7 +54,6 @@ def tidied(log: str, files: Collection[str], is_local: Callable[[str, int], bool
         wanted = file in files and (number not in _UNUSED or (variable and is_local(file, int(line))))
         return warning[0] if wanted else ""
 
-    log = log.replace(standins.PREFIX, "")
     for folder in toolkit.include_dirs():
         log = log.replace(f"{folder}/", "")
     return _REMARK.sub("", _WARNING.sub(if_wanted, log))
@@ -59,7 +61,7 @@ def tidied(log: str, files: Collection[str], is_local: Callable[[str, int], bool
 
 def with_source_lines(log: str, ptx: str, files: Collection[str]) -> str:
     """Restates the assembler's messages, which give lines of the PTX, at the lines of `files` that they came from."""
-    names = {number: path.lstrip("/") for number, path in PTX_FILE.findall(ptx)}
+    names = {number: path.lstrip("/") for number, path in PTX_SOURCE.findall(ptx)}
     places = []
     place = ""
     for line in ptx.split("\n"):
@@ -89,20 +91,9 @@ def failure(diagnostics: Sequence[Diagnostic], log: str = "") -> CompileError:
     detail = f"{first.file} line {first.line}: {first.message}" if first.line else first.message
     if len(errors) > 1:
         detail += f' ("diagnostics" has {len(errors) - 1} more)'
-    errors_first = sorted(diagnostics, key=lambda diagnostic: diagnostic.severity != "error")
-    return CompileError(detail, diagnostics=msgspec.to_builtins(shortened(errors_first)), log=shortened_log(log))
-
-
-def shortened(diagnostics: Sequence[Diagnostic]) -> list[Diagnostic]:
-    return list(diagnostics[:_MAX_DIAGNOSTICS])
+    errors_first = sorted(diagnostics, key=lambda diagnostic: diagnostic.severity != "error")[:MAX_DIAGNOSTICS]
+    return CompileError(detail, diagnostics=msgspec.to_builtins(errors_first), log=shortened_log(log))
 
 
 def shortened_log(log: str) -> str:
     return log if len(log) <= _MAX_LOG else log[:_MAX_LOG] + "\n[the rest is left out]"
-
-
-def _severity(kind: str) -> Literal["error", "warning", "note"]:
-    kind = kind.lower()
-    if kind in ("note", "remark"):
-        return "note"
-    return "warning" if kind == "warning" else "error"

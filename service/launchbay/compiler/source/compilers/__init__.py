@@ -1,1 +1,0 @@
-"""Runs a compiler: text in, PTX and cubin out."""
