@@ -250,6 +250,12 @@ def test_the_reference_has_every_route_and_body(visit, cpu_server):
     page = visit(cpu_server, "/docs")
     document = cpu_server.http.get("/openapi.json").json()
     routes = [f"{method.upper()} {path}" for path, methods in document["paths"].items() for method in methods]
-    expect(page.locator("main h2")).to_have_text(routes + sorted(document["components"]["schemas"]))
-    page.locator("#launch").get_by_role("link", name="LaunchRequest").click()
-    expect(page.locator("section:target")).to_contain_text("Seconds of device time")
+    shown = page.locator(".opblock-summary-control")
+    expect(shown).to_have_count(len(routes))
+    assert sorted(" ".join(text.split()[:2]).replace("\u200b", "") for text in shown.all_inner_texts()) == sorted(
+        routes
+    )
+    expect(page.locator(".models .json-schema-2020-12__title")).to_have_text(sorted(document["components"]["schemas"]))
+    page.locator(".models article", has_text="LaunchRequest").get_by_role("button", name="LaunchRequest").click()
+    page.get_by_role("button", name="timeout").click()
+    expect(page.locator(".models")).to_contain_text("Seconds of device time")

@@ -7,7 +7,7 @@ import os
 
 import numpy as np
 
-from launchbay.protocol import requests
+from launchbay.protocol import requests, values
 from launchbay.protocol.dtypes import DTYPES
 from safety.safety_kit import tensors
 from samples import npy
@@ -45,7 +45,15 @@ LAUNCHES = [
 TUNES = [launch | {"variants": [{"block": 4}, {"args": {"n": 3}}, {}]} for launch in (LAUNCHES[0], LAUNCHES[2])]
 BUFFERS = [{"dtype": "int16", "shape": [2], "data": [1, 2]}, _RAW, {"dtype": "bfloat16", "data": [[0.5] * 70]}]
 
-_MODELS = (requests.LaunchRequest, requests.TuneRequest, requests.Value, requests.Random, requests.Range)
+_MODELS = (
+    requests.LaunchRequest,
+    requests.TuneRequest,
+    *values.BaseValue.__subclasses__(),
+    *values.Typed.__subclasses__(),
+    *values.InlineArray.__subclasses__(),
+    values.Random,
+    values.Range,
+)
 _NAMES = [*sorted({name for model in _MODELS for name in model.model_fields}), "a", "c", "x", "n", "total", "weights"]
 _NUMBERS = [0, 1, -1, 2, 3, 255, 1025, 2**31, 2**32, 2**48, 2**63, 2**64, -(2**63) - 1, 10**400, 0.5, -0.0, 1e39, 1e308]
 _TEXTS = ["", "nan", "-inf", "\0", "é\n", "AA==", "../x", "__metadata__", "view.data", "normal", "permutation", "cpu"]

@@ -11,11 +11,9 @@ import numpy as np
 import pytest
 
 from harness import Server, problem, wait_for
-from launchbay.api.routes import ROUTES
 from safety.safety_kit import settings
 from samples import add, npy, one
 
-WORK = [(route.method, re.sub(r"{\w+}", "0" * 32, route.path)) for route in ROUTES if route.kind == "work"]
 PROBES = ["/healthz", "/readyz", "/metrics"]
 FOREIGN = [
     {"Host": "gpu-box"},
@@ -31,9 +29,18 @@ FOREIGN = [
 ]
 
 
+@pytest.fixture(scope="module")
+def work(cpu_server):
+    """The method and a path of every route but the probes."""
+    paths = cpu_server.http.get("/openapi.json").json()["paths"]
+    routes = [(method.upper(), re.sub(r"{\w+}", "0" * 32, path)) for path in paths for method in paths[path]]
+    assert len(routes) >= 16
+    return [route for route in routes if route[1] not in PROBES]
+
+
 @pytest.mark.parametrize("headers", FOREIGN, ids=str)
-def test_without_keys_only_this_machine_may_call(cpu_server, shared, headers):
-    for method, path in [*WORK, ("GET", "/"), ("GET", "/openapi.json")]:
+def test_without_keys_only_this_machine_may_call(cpu_server, shared, work, headers):
+    for method, path in [*work, ("GET", "/"), ("GET", "/openapi.json")]:
         problem(cpu_server.http.request(method, path, headers=headers), "forbidden")
     assert [cpu_server.http.get(path, headers=headers).status_code for path in PROBES] == [200] * 3
     assert shared.http.get("/devices", headers=headers).status_code == 200
@@ -45,10 +52,10 @@ def test_without_keys_the_services_own_page_may_call(cpu_server, host):
 
 
 @pytest.mark.parametrize("value", [None, "", "Bearer", "Bearer an", "Bearer ann,bob", "Basic ann", "ann"])
-def test_every_route_but_the_probes_needs_a_key(shared, value):
+def test_every_route_but_the_probes_needs_a_key(shared, work, value):
     headers = {} if value is None else {"Authorization": value}
     with httpx.Client(base_url=shared.url, headers=headers, trust_env=False) as http:
-        for method, path in WORK:
+        for method, path in work:
             reply = http.request(method, path)
             problem(reply, "unauthorized")
             assert reply.headers["www-authenticate"] == "Bearer"

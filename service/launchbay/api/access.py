@@ -3,12 +3,13 @@
 import hashlib
 import ipaddress
 import re
+from collections import Counter
 from collections.abc import Sequence
 
-from launchbay.protocol.errors import Forbidden, Unauthorized
+from launchbay.api.exchange import Exchange
+from launchbay.protocol.errors import Busy, Forbidden, Unauthorized
 
 LOCAL_OWNER = "0" * 32
-SERVICE_OWNER = "f" * 32  # of the service's own kernels
 _LOOPBACK_HOST = re.compile(rb"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 _FORWARDING = frozenset(
     (b"forwarded", b"via", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip")
@@ -28,12 +29,14 @@ def _owner_of(key: bytes) -> str:
 
 
 class Access:
-    def __init__(self, keys: Sequence[str]) -> None:
-        self.owners = frozenset(_owner_of(key.encode()) for key in keys)
+    def __init__(self, keys: Sequence[str], max_queue: int) -> None:
+        self.in_progress: Counter[str] = Counter()
+        self._max_queue = max_queue
+        self._owners = frozenset(_owner_of(key.encode()) for key in keys)
 
     def check_place(self, headers: dict[bytes, bytes]) -> None:
         """Without keys, nothing but this machine's own programs and the service's own page may call."""
-        if self.owners:
+        if self._owners:
             return
         host = headers.get(b"host", b"localhost")
         if not _LOOPBACK_HOST.fullmatch(host):
@@ -43,13 +46,24 @@ class Access:
         if not _FORWARDING.isdisjoint(headers):
             raise Forbidden(f"a service without keys refuses forwarded requests. {_MEND}")
 
-    def owner(self, headers: dict[bytes, bytes]) -> str:
-        if not self.owners:
+    def _owner(self, headers: dict[bytes, bytes]) -> str:
+        if not self._owners:
             return LOCAL_OWNER
         scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
         if scheme.lower() != b"bearer":
             raise Unauthorized("this service needs an API key. Send the header Authorization: Bearer KEY.")
         owner = _owner_of(key.strip())  # comparing hashes tells a caller nothing by its timing
-        if owner not in self.owners:
+        if owner not in self._owners:
             raise Unauthorized("the API key is not one of this service's.")
         return owner
+
+    def admit(self, exchange: Exchange) -> None:
+        """Check the request's key, and count it among that key's requests until it ends."""
+        owner = exchange.owner = self._owner(exchange.headers)
+        if self.in_progress[owner] >= self._max_queue:
+            raise Busy(f"this key has {self._max_queue} requests in progress, which is the limit. Send fewer at once.")
+        self.in_progress[owner] += 1
+        exchange.on_close(self._dismiss, owner)
+
+    def _dismiss(self, owner: str) -> None:
+        self.in_progress[owner] -= 1

@@ -1,4 +1,4 @@
-"""uvicorn's HTTP protocol, with what large arrays and careless clients need from it.
+"""uvicorn's HTTP protocol, with what large arrays and careless clients need. Nothing else touches its internals.
 
 A body can be received straight into shared memory, a request ends when its client goes away,
 and a client that stalls loses its connection.
@@ -7,12 +7,13 @@ and a client that stalls loses its connection.
 import asyncio
 import socket
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import chain
 from typing import Any, cast
 
 import httptools
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from launchbay.protocol.errors import InvalidRequest
@@ -23,6 +24,7 @@ MAX_PIPELINED = 128
 _READ_AHEAD_BYTES = 256 << 10
 _SMALLEST_DIRECT_BYTES = 32 << 10
 _SLOWEST_BYTES_PER_SECOND = 8 << 10
+_LARGEST_DISCARDED_BODY = 1 << 30
 _ESTABLISHED = b"\x01"
 _MALFORMED = "The request is not valid HTTP/1.1."
 _LONG_HEAD = f"The request's headers are longer than {MAX_HEAD_BYTES} bytes."
@@ -31,8 +33,9 @@ _LONG_HEAD = f"The request's headers are longer than {MAX_HEAD_BYTES} bytes."
 class Body:
     """One request's body as it arrives. `length` is None for a chunked one."""
 
-    def __init__(self, connection: "Connection", cycle: RequestResponseCycle, length: int | None) -> None:
-        self.length = length
+    def __init__(self, connection: "Connection", cycle: RequestResponseCycle, headers: dict[bytes, bytes]) -> None:
+        self.headers = headers
+        self.length = None if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
         self.connection = connection
         self.cycle = cycle
         self.arrived = 0
@@ -184,17 +187,14 @@ class _Outlet:
         self._transport = transport
         self.is_closing = transport.is_closing
         self.close = close
+        self.head: list[bytes] | None = None  # an empty list collects the next write, which leaves with the one after
 
     def write(self, data: bytes) -> None:
-        if not self.is_closing():  # a reset closes the transport a moment before the request is cancelled
-            self._transport.write(data)
-
-
-async def _send_unchunked(cycle: RequestResponseCycle, message: Any) -> None:
-    """HTTP/1.0 has no chunks, so a reply of unknown length ends with its connection."""
-    cycle.chunked_encoding = False
-    cycle.expected_content_length = len(message.get("body", b""))
-    await RequestResponseCycle.send(cycle, message)
+        if self.head == []:
+            self.head.append(data)
+        elif not self.is_closing():  # a reset closes the transport a moment before the request is cancelled
+            self._transport.writelines([*(self.head or ()), data])
+            self.head = None
 
 
 class Connection(HttpToolsProtocol):
@@ -202,6 +202,7 @@ class Connection(HttpToolsProtocol):
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
+        self.app = partial(self._serve, self.app)
         self.received = 0
         self.sent = 0
         self.unparsed = 0  # bytes of the current body that are still to come, and that the parser will not see
@@ -223,6 +224,33 @@ class Connection(HttpToolsProtocol):
             quietest = min(idle, key=lambda each: each.last_heard)
             self.connections.remove(quietest)
             quietest.transport.abort()
+
+    async def _serve(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+        body: Body = scope["body"]
+        body.task = asyncio.current_task()
+        try:
+            if not body.cycle.disconnected:
+                await app(scope, receive, partial(self._send, body, send))
+        finally:
+            self.bodies.remove(body)
+            if not body.cycle.response_complete:
+                body.cycle.disconnected = True
+                self.transport.abort()  # drops any view of shared memory that is still to be written
+
+    def _send(self, body: Body, send: Send, message: Message) -> Awaitable[None]:
+        cycle, size = body.cycle, len(message.get("body", b""))
+        self.sent += size
+        if not cycle.response_started:
+            if cycle.scope["method"] == "POST":
+                self._outlet.head = []  # a small reply is then one system call
+            unread = 0 if body.complete else (body.length or 0) - body.arrived
+            if unread > _LARGEST_DISCARDED_BODY or (cycle.waiting_for_100_continue and not body.complete):
+                cycle.keep_alive = False
+        if (
+            cycle.scope["http_version"] == "1.0"
+        ):  # it has no chunks, so a reply of unknown length ends with its connection
+            cycle.chunked_encoding, cycle.expected_content_length = False, size
+        return send(message)
 
     def eof_received(self) -> None:
         if self.bodies:
@@ -319,14 +347,10 @@ class Connection(HttpToolsProtocol):
             return
         super().on_headers_complete()
         self.cycle.transport = cast(asyncio.Transport, self._outlet)
-        if self.scope["http_version"] == "1.0":
-            self.cycle.send = partial(_send_unchunked, self.cycle)  # type: ignore[method-assign]
-        headers = dict(self.headers)
-        length = None if b"transfer-encoding" in headers else int(headers.get(b"content-length", 0))
         self._in_head, self._framing, self._progress = False, 0, None
-        self._body = Body(self, self.cycle, length)
+        self._body = Body(self, self.cycle, dict(self.headers))
         self.bodies.append(self._body)
-        cast(dict[str, Any], self.scope)["launchbay"] = self._body, headers
+        cast(dict[str, Any], self.scope)["body"] = self._body
 
     def on_body(self, body: bytes) -> None:
         self._pieces.append(body)
@@ -347,10 +371,6 @@ class Connection(HttpToolsProtocol):
         super().on_response_complete()
         if self.pipeline and not self.transport.is_closing():
             self.flow.pause_reading()
-
-    async def flush(self) -> None:
-        """Wait until the transport has let go of all that was written, which may be views of shared memory."""
-        await self.flow.drain()
 
     def _hung_up_unheard(self) -> bool:
         """While reading is paused, the event loop does not see the other end close."""

@@ -1,4 +1,4 @@
-"""Parses JSON requests. As the main module of a translator process, it parses the large ones off the event loop."""
+"""Parses JSON requests. As the main module of a parser process, it parses the large ones off the event loop."""
 
 import codecs
 import mmap
@@ -24,7 +24,7 @@ _ALIGNMENT = 64
 _decode = msgspec.json.Decoder().decode
 
 
-class Translated(msgspec.Struct, tag=True):
+class Parsed(msgspec.Struct, tag=True):
     """`tree` is MessagePack, in which each extension value stands for an array in the output file."""
 
     tree: bytes
@@ -118,7 +118,7 @@ def parse(text: bytes) -> Any:
     return tree
 
 
-def _translate(text: memoryview, output: int) -> Translated:
+def _parse_into(text: memoryview, output: int) -> Parsed:
     size = 0
 
     def store(values: Values) -> msgspec.msgpack.Ext:
@@ -135,21 +135,21 @@ def _translate(text: memoryview, output: int) -> Translated:
     except OverflowError:
         raise InvalidRequest("the request has an integer of more than 64 bits.") from None
     os.ftruncate(output, size)
-    return Translated(tree, size)
+    return Parsed(tree, size)
 
 
-def restore(translated: Translated, output: int) -> Any:
-    memory = mmap.mmap(output, translated.size) if translated.size else b""
+def restore(parsed: Parsed, output: int) -> Any:
+    memory = mmap.mmap(output, parsed.size) if parsed.size else b""
 
     def view(_: int, data: memoryview) -> Values:
         dtype, shape, offset = msgspec.msgpack.decode(data)
         return np.ndarray(shape, dtype, memory, offset)
 
-    return msgspec.msgpack.decode(translated.tree, ext_hook=view)
+    return msgspec.msgpack.decode(parsed.tree, ext_hook=view)
 
 
 def main(sock: socket.socket, sandbox: bool, memory_bytes: int) -> None:
-    """Translates one text, and ends."""
+    """Parses one text, and ends."""
     if sandbox:
         confine([])
     channel = ChildChannel[int](sock, int)
@@ -158,7 +158,7 @@ def main(sock: socket.socket, sandbox: bool, memory_bytes: int) -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
     try:
         try:
-            channel.send(_translate(memoryview(mmap.mmap(text, size)), output))
+            channel.send(_parse_into(memoryview(mmap.mmap(text, size)), output))
         except MemoryError:
             raise too_complex(memory_bytes) from None
     except LaunchbayError as error:

@@ -3,19 +3,13 @@
 import functools
 from collections.abc import Iterator
 
-from prometheus_client import (
-    CONTENT_TYPE_LATEST,
-    REGISTRY,
-    Counter,
-    Histogram,
-    disable_created_metrics,
-    generate_latest,
-)
+from prometheus_client import Counter, Histogram, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from launchbay.api.exchange import Answer, Exchange
-from launchbay.api.service import Service
+from launchbay.api.access import Access
+from launchbay.engine.engine import Engine
+from launchbay.scheduler.budget import MemoryBudget
 
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1, 5, 30, 120)
 disable_created_metrics()
@@ -35,35 +29,31 @@ def count_request(route: str, code: str, seconds: float) -> None:
 
 
 class ServiceCollector(Collector):
-    def __init__(self, service: Service) -> None:
-        self._service = service
+    def __init__(self, engine: Engine, access: Access, bodies: MemoryBudget) -> None:
+        self._engine = engine
+        self._access = access
+        self._bodies = bodies
 
     def collect(self) -> Iterator[Metric]:
-        service = self._service
-        lanes = service.fleet.lanes.values()
-        queued = service.compiler.queued + sum(len(lane.queue) for lane in lanes)
-        staged = service.staging.budget.used + service.staging.idle_bytes
+        devices, staging = self._engine.scheduler.devices.values(), self._engine.scheduler.staging
+        queued = self._engine.compiler.queued + sum(len(device.queue) for device in devices)
+        staged, admitted = staging.budget.used + staging.idle_bytes, self._access.in_progress.total()
         yield GaugeMetricFamily("launchbay_queue_length", "Compiles and launches that wait for their turn.", queued)
-        yield GaugeMetricFamily("launchbay_requests_in_progress", "Requests admitted.", service.admitted.total())
+        yield GaugeMetricFamily("launchbay_requests_in_progress", "Requests admitted.", admitted)
         yield GaugeMetricFamily("launchbay_staging_bytes", "Shared memory held for arrays.", staged)
         reserved = GaugeMetricFamily("launchbay_reserved_bytes", "Memory that requests hold.", labels=["use"])
-        reserved.add_metric(["arrays"], service.staging.budget.used)
-        reserved.add_metric(["bodies"], service.bodies.used)
+        reserved.add_metric(["arrays"], staging.budget.used)
+        reserved.add_metric(["bodies"], self._bodies.used)
         yield reserved
         for family, name, meaning, value in (
-            (GaugeMetricFamily, "ready", "1 if the device can launch.", lambda lane: lane.ready),
-            (GaugeMetricFamily, "workers", "Workers that serve a key.", lambda lane: len(lane.crew.workers)),
-            (GaugeMetricFamily, "spares", "Warm spare workers.", lambda lane: len(lane.crew.spares)),
-            (GaugeMetricFamily, "free_bytes", "Free device memory.", lambda lane: lane.crew.info.free_memory_bytes),
-            (CounterMetricFamily, "worker_starts", "Workers started.", lambda lane: lane.crew.started),
-            (CounterMetricFamily, "busy_seconds", "Time granted to jobs.", lambda lane: lane.busy_seconds),
+            (GaugeMetricFamily, "ready", "1 if the device can launch.", lambda each: each.ready),
+            (GaugeMetricFamily, "workers", "Workers that serve a key.", lambda each: len(each.pool.workers)),
+            (GaugeMetricFamily, "spares", "Warm spare workers.", lambda each: len(each.pool.spares)),
+            (GaugeMetricFamily, "free_bytes", "Free device memory.", lambda each: each.pool.info.free_memory_bytes),
+            (CounterMetricFamily, "worker_starts", "Workers started.", lambda each: each.pool.started),
+            (CounterMetricFamily, "busy_seconds", "Time granted to jobs.", lambda each: each.busy_seconds),
         ):
             metric = family(f"launchbay_device_{name}", meaning, labels=["device"])
-            for lane in lanes:
-                metric.add_metric([lane.id], float(value(lane)))
+            for device in devices:
+                metric.add_metric([device.id], float(value(device)))
             yield metric
-
-
-async def metrics(exchange: Exchange) -> Answer:
-    """Metrics in Prometheus's text format."""
-    return Answer(CONTENT_TYPE_LATEST, [generate_latest(REGISTRY)])

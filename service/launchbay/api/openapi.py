@@ -1,89 +1,65 @@
-"""The OpenAPI document, from the models that requests are checked against and replies are made of."""
+"""Describes bodies to FastAPI. It cannot see them itself, because endpoints read and write theirs without a copy."""
 
-import re
 from typing import Any
 
 import msgspec
-from pydantic.json_schema import models_json_schema
+from pydantic import TypeAdapter
 
-from launchbay.api.routes import FORM, ROUTES, Route
-from launchbay.api.status import VERSION
-from launchbay.protocol.errors import ERRORS, LaunchbayError
+from launchbay.api.bodies import FORM
+from launchbay.api.replies import JSON, PROBLEM_JSON
+from launchbay.protocol import requests, results, values
+from launchbay.protocol.code import CONTENT_FIELDS
+from launchbay.protocol.errors import ERRORS
 
 _REFERENCE = "#/components/schemas/"
 _BYTES = {"type": "string", "format": "binary"}
-_CODES = ERRORS.values()
-_PROBLEM = {
-    "type": "object",
-    "description": "RFC 9457. " + " ".join(f"`{error.code}` ({error.status}): {error.__doc__}" for error in _CODES),
-    "required": ["title", "status", "code", "detail"],
-    "properties": {
-        "title": {"type": "string"},
-        "status": {"type": "integer"},
-        "code": {"enum": [*ERRORS, LaunchbayError.code]},
-        "detail": {"type": "string", "description": "Names the field, the value, the limit and the mend."},
-        "origin": {"enum": ["kernel", "reference"]},
-        "step": {"type": "integer"},
-    },
-}
+_TAKEN = requests.LaunchRequest | requests.TuneRequest | requests.CompileRequest | values.ListArray
+_GIVEN = [
+    results.LaunchResult,
+    results.TuneResult,
+    results.ModuleInfo,
+    results.Buffers,
+    results.Devices,
+    results.Health,
+    results.Problem,
+]
 
 
-def _request_schema(media_type: str, model: Any) -> dict[str, Any]:
-    if model is None:
+def _schema(media_type: str, model: type | None) -> dict[str, Any]:
+    if model is None or media_type not in (JSON, PROBLEM_JSON, FORM):
         return _BYTES
     if media_type != FORM:
         return {"$ref": _REFERENCE + model.__name__}
-    return {
-        "type": "object",
-        "description": "Every other part is a .npy entry of `arrays`.",
-        "properties": {
-            "request": {"type": "string", "description": f"A {model.__name__} as JSON."},
-            **dict.fromkeys(("source", "ptx", "binary"), _BYTES),
-            "header": {"type": "array", "items": _BYTES},
-        },
+    parts: dict[str, Any] = {
+        name: _BYTES | {"description": f"The field `{name}`, as a file."} for name in CONTENT_FIELDS
     }
+    parts["request"] = {"type": "string", "description": f"A {model.__name__} as JSON."}
+    parts["header"] = {"type": "array", "items": _BYTES, "description": "Entries of `headers`, by file name."}
+    return {"type": "object", "description": "Every other part is a .npy entry of `arrays`.", "properties": parts}
 
 
-def _operation(route: Route, replies: dict[Any, dict[str, Any]]) -> dict[str, Any]:
-    gives = {media: {"schema": replies.get(model, _BYTES)} for media, model in route.gives.items()}
-    problem = {"application/problem+json": {"schema": {"$ref": _REFERENCE + "Problem"}}}
-    success = {"200": {"description": "Success", "content": gives}} if gives else {"204": {"description": "Done"}}
-    operation: dict[str, Any] = {
-        "operationId": route.handler.__name__,
-        "summary": route.handler.__doc__,
-        "parameters": [
-            {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
-            for name in re.findall(r"{(\w+)}", route.path)
-        ],
-        "responses": success | {"default": {"description": "An error", "content": problem}},
-        "security": [{"key": []}, {}] if route.kind == "work" else [],
-    }
-    if route.takes:
-        content = {media: {"schema": _request_schema(media, model)} for media, model in route.takes.items()}
-        operation["requestBody"] = {"required": True, "content": content}
-    return operation
+def _content(model: type | None, media_types: tuple[str, ...]) -> dict[str, Any]:
+    return {"content": {each: {"schema": _schema(each, model)} for each in media_types}}
 
 
-def document() -> dict[str, Any]:
-    taken = dict.fromkeys(model for route in ROUTES for model in route.takes.values() if model)
-    given = list(dict.fromkeys(model for route in ROUTES for model in route.gives.values() if model))
-    _, requests = models_json_schema([(model, "validation") for model in taken], ref_template=_REFERENCE + "{model}")
-    references, replies = msgspec.json.schema_components(given, ref_template=_REFERENCE + "{name}")
-    paths: dict[str, dict[str, Any]] = {}
-    for route in ROUTES:
-        paths.setdefault(route.path, {})[route.method.lower()] = _operation(
-            route, dict(zip(given, references, strict=True))
-        )
-    return {
-        "openapi": "3.1.0",
-        "info": {
-            "title": "Launchbay",
-            "version": VERSION,
-            "summary": "Compiles, runs, verifies and times GPU kernels.",
-        },
-        "paths": paths,
-        "components": {
-            "schemas": requests["$defs"] | replies | {"Problem": _PROBLEM},
-            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
-        },
-    }
+def takes(model: type, *media_types: str) -> dict[str, Any]:
+    """For a route's `openapi_extra`."""
+    return {"requestBody": {"required": True, **_content(model, media_types)}}
+
+
+def gives(model: type | None, *media_types: str) -> dict[int | str, dict[str, Any]]:
+    """For a route's `responses`."""
+    return {200: _content(model, media_types)}
+
+
+_CODES = "\n".join(f"- `{error.code}` ({error.status}): {error.__doc__}" for error in ERRORS.values())
+PROBLEM: dict[int | str, dict[str, Any]] = {
+    "default": {"description": "An error", **_content(results.Problem, (PROBLEM_JSON,))}
+}
+
+
+def schemas() -> dict[str, Any]:
+    taken = TypeAdapter[Any](_TAKEN).json_schema(ref_template=_REFERENCE + "{model}")["$defs"]
+    _, given = msgspec.json.schema_components(_GIVEN, ref_template=_REFERENCE + "{name}")
+    given["Problem"]["properties"]["code"] |= {"enum": [*ERRORS, "internal_error"], "description": _CODES}
+    return dict(sorted((taken | given).items()))

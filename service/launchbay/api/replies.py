@@ -1,22 +1,27 @@
 """Writes replies. Large arrays go out as views of shared memory, or as JSON in pieces that stall nobody."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from math import prod
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
 import orjson
 import pybase64
+from fastapi import Response
+from starlette.types import Receive, Scope, Send
 
-from launchbay.api.exchange import Answer, Chunk, Exchange
+from launchbay.api.exchange import Exchange
 from launchbay.binding.numbers import Values
+from launchbay.engine.launching import LaunchOutcome
 from launchbay.protocol import safetensors
 from launchbay.protocol.dtypes import COMPONENTS, DTYPES, FLOATS
 from launchbay.protocol.errors import LaunchbayError
-from launchbay.protocol.results import LaunchResult, Output
+from launchbay.protocol.results import Output
 
+Piece = bytes | memoryview
+PROBLEM_JSON = "application/problem+json"
+_LARGEST_COPIED_REPLY = 256 << 10
 JSON = "application/json"
 _PIECE_ELEMENTS = 1 << 15
 _PIECE_BYTES = 3 << 18
@@ -24,24 +29,42 @@ _HOLE = msgspec.Raw(b"\0")  # JSON never has this byte, so a text can be cut at 
 encode_json = msgspec.json.Encoder().encode
 
 
-class Returned(NamedTuple):
-    name: str
-    dtype: str
-    shape: tuple[int, ...]
-    content: memoryview
+class Reply(Response):
+    """A response whose content is a list of pieces, which may be views of shared memory, or a stream of them."""
+
+    background = None
+
+    def __init__(self, content: list[Piece] | AsyncIterable[Piece], media_type: str, status_code: int = 200) -> None:
+        self.status_code = status_code
+        self.raw_headers = [(b"content-type", media_type.encode())]
+        self._content = content
+        if isinstance(content, list) and status_code != 204:
+            self.raw_headers.append((b"content-length", b"%d" % sum(map(len, content))))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        content, last = self._content, b""
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        if isinstance(content, list) and sum(map(len, content)) <= _LARGEST_COPIED_REPLY:
+            last = b"".join(content)
+        else:
+            async for piece in _in_turns(content) if isinstance(content, list) else content:
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+        await send({"type": "http.response.body", "body": last})  # waits until the pieces before it have left
 
 
-def json_answer(value: object) -> Answer:
-    return Answer(JSON, [encode_json(value)])
+def json_reply(value: object) -> Reply:
+    return Reply([encode_json(value)], JSON)
 
 
-def problem_answer(error: LaunchbayError) -> Answer:
-    headers = [(b"retry-after", b"1")] if error.status in (429, 503) else []
+def problem_reply(error: LaunchbayError) -> Reply:
+    reply = Reply([encode_json(error.problem())], PROBLEM_JSON, error.status)
+    if error.status in (429, 503):
+        reply.headers["retry-after"] = "1"
     if error.status == 401:
-        headers.append((b"www-authenticate", b"Bearer"))
+        reply.headers["www-authenticate"] = "Bearer"
     if "allow" in error.extra:
-        headers.append((b"allow", error.extra["allow"].encode()))
-    return Answer("application/problem+json", [encode_json(error.problem())], error.status, headers)
+        reply.headers["allow"] = error.extra["allow"]
+    return reply
 
 
 def wants_safetensors(exchange: Exchange, default: bool) -> bool:
@@ -75,42 +98,43 @@ def _list_pieces(values: Values) -> Iterator[bytes]:
     yield b"]"
 
 
-def _content_pieces(array: Returned, encoding: str) -> Iterator[bytes]:
+def _content_pieces(array: Output, content: memoryview, encoding: str) -> Iterator[bytes]:
     if encoding == "base64":
         yield b'"'
-        for start in range(0, len(array.content), _PIECE_BYTES):
-            yield pybase64.b64encode(array.content[start : start + _PIECE_BYTES])
+        for start in range(0, len(content), _PIECE_BYTES):
+            yield pybase64.b64encode(content[start : start + _PIECE_BYTES])
         yield b'"'
     elif array.dtype == "bool":
-        yield from _list_pieces(np.frombuffer(array.content, np.uint8).reshape(array.shape) != 0)
+        yield from _list_pieces(np.frombuffer(content, np.uint8).reshape(array.shape) != 0)
     else:
         dtype, pair = (COMPONENTS[array.dtype], (2,)) if array.dtype in COMPONENTS else (array.dtype, ())
-        yield from _list_pieces(np.frombuffer(array.content, DTYPES[dtype]).reshape(array.shape + pair))
+        yield from _list_pieces(np.frombuffer(content, DTYPES[dtype]).reshape(array.shape + pair))
 
 
-def _json_pieces(result: LaunchResult, arrays: Sequence[Returned], encoding: str) -> Iterator[bytes]:
-    content = {"base64" if encoding == "base64" else "data": _HOLE}
-    result.outputs = {array.name: Output(array.dtype, array.shape, **content) for array in arrays}  # type: ignore[arg-type]
-    head, *tails = encode_json(result).split(b"\0")
+def _json_pieces(outcome: LaunchOutcome, encoding: str) -> Iterator[bytes]:
+    for output in outcome.result.outputs.values():
+        setattr(output, "base64" if encoding == "base64" else "data", _HOLE)
+    head, *tails = encode_json(outcome.result).split(b"\0")
     yield head
-    for array, tail in zip(arrays, tails, strict=True):
-        yield from _content_pieces(array, encoding)
+    for (name, output), tail in zip(outcome.result.outputs.items(), tails, strict=True):
+        yield from _content_pieces(output, outcome.contents[name], encoding)
         yield tail
 
 
-async def _in_turns(pieces: Iterator[bytes]) -> AsyncIterator[bytes]:
+async def _in_turns(pieces: Iterable[Piece]) -> AsyncIterator[Piece]:
     for piece in pieces:
         yield piece
         if len(piece) > _PIECE_ELEMENTS:
             await asyncio.sleep(0)
 
 
-def launch_answer(result: LaunchResult, arrays: Sequence[Returned], encoding: str, *, binary: bool) -> Answer:
-    if binary:
-        result.outputs = {array.name: Output(array.dtype, array.shape) for array in arrays}
-        header = safetensors.encode_header([array[:3] for array in arrays], {"result": encode_json(result).decode()})
-        return Answer(safetensors.MEDIA_TYPE, [header, *(array.content for array in arrays)])
-    pieces = _json_pieces(result, arrays, encoding)
-    if sum(len(array.content) for array in arrays) > (_PIECE_BYTES if encoding == "base64" else _PIECE_ELEMENTS):
-        return Answer(JSON, _in_turns(pieces))
-    return Answer(JSON, list[Chunk](pieces))
+def launch_reply(outcome: LaunchOutcome, encoding: str) -> Reply:
+    """`encoding` is "safetensors", "list" or "base64"."""
+    result, contents = outcome.result, outcome.contents.values()
+    if encoding == "safetensors":
+        tensors = [(name, output.dtype, output.shape) for name, output in result.outputs.items()]
+        header = safetensors.encode_header(tensors, {"result": encode_json(result).decode()})
+        return Reply([header, *contents], safetensors.MEDIA_TYPE)
+    pieces = _json_pieces(outcome, encoding)
+    large = sum(map(len, contents)) > (_PIECE_BYTES if encoding == "base64" else _PIECE_ELEMENTS)
+    return Reply(_in_turns(pieces) if large else list[Piece](pieces), JSON)

@@ -19,9 +19,10 @@ from prometheus_client import REGISTRY
 from launchbay import log as logs
 from launchbay.api.access import Access, is_loopback
 from launchbay.api.app import Application
+from launchbay.api.bodies import BodyReader
 from launchbay.api.connection import Connection
 from launchbay.api.metrics import ServiceCollector
-from launchbay.api.service import Service
+from launchbay.engine.engine import Engine
 from launchbay.log import log
 from launchbay.processes.sandbox import landlock_version
 from launchbay.protocol.errors import Unavailable
@@ -35,10 +36,10 @@ _LINGER_SECONDS = 3  # for a load balancer to see /readyz fail, where the servic
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, service: Service) -> None:
-        settings = service.settings
+    def __init__(self, app: Application, engine: Engine) -> None:
+        settings = engine.settings
         config = uvicorn.Config(
-            Application(service),
+            app,
             http=Connection,
             ws="none",
             lifespan="off",
@@ -50,7 +51,8 @@ class _Server(uvicorn.Server):
             timeout_graceful_shutdown=cast(int, settings.drain_seconds),
         )
         super().__init__(config)
-        self._service = service
+        self._app = app
+        self._engine = engine
         self.failure: Exception | None = None
 
     @contextlib.contextmanager
@@ -60,39 +62,38 @@ class _Server(uvicorn.Server):
         yield
 
     def _drain(self, number: int) -> None:
-        settings = self._service.settings
+        settings = self._engine.settings
         if number == signal.SIGTERM:
             default = 0 if is_loopback(settings.host) else _LINGER_SECONDS
             self.config.timeout_lame_duck = cast(
                 int, default if settings.linger_seconds is None else settings.linger_seconds
             )
         self.force_exit = self.should_exit and number == signal.SIGINT
-        self.should_exit = self._service.draining = True
+        self.should_exit = self._app.state.draining = True
         log("info", "draining")
 
     async def sweep(self) -> None:
-        patience = self._service.settings.stall_seconds
+        patience = self._engine.settings.stall_seconds
         while True:
             await asyncio.sleep(min(_SWEEP_SECONDS, patience / 2))
-            self._service.sweep()
             for connection in list(self.server_state.connections):
                 cast(Connection, connection).check_progress(time.monotonic(), patience)
-            if not self._service.fleet.working:
+            if not self._engine.scheduler.working:
                 self.failure = Unavailable("workers cannot be started on any device any more.")
                 self.should_exit = True
 
 
-def _announce(settings: Settings, service: Service, listener: socket.socket, made_key: str | None) -> None:
+def _announce(settings: Settings, engine: Engine, listener: socket.socket, made_key: str | None) -> None:
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    devices = {lane.id: lane.crew.info.name for lane in service.fleet.lanes.values()}
-    log("info", "started", host=settings.host, port=port, devices=devices, data_dir=service.store.path)
+    devices = {id: device.pool.info.name for id, device in engine.scheduler.devices.items()}
+    log("info", "started", host=settings.host, port=port, devices=devices, data_dir=engine.store.path)
     lines = [f"Launchbay is ready on {url}"]
     if settings.devices == ["auto"] and "cpu" in devices:
         lines.append("No NVIDIA GPU was found, so kernels run on the CPU device: real results, but no timings.")
     if made_key is not None:
-        lines.append(f"No LAUNCHBAY_KEYS are set, so this key is kept in {service.store.path / 'key'}:")
+        lines.append(f"No LAUNCHBAY_KEYS are set, so this key is kept in {engine.store.path / 'key'}:")
         lines.append(f'  curl -H "Authorization: Bearer {made_key}" {url}/devices')
     print("\n".join(lines), flush=True)
 
@@ -100,22 +101,20 @@ def _announce(settings: Settings, service: Service, listener: socket.socket, mad
 async def _run(settings: Settings, store: Store, listener: socket.socket) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     made_key = None if settings.keys or is_loopback(settings.host) else store.default_key()
-    service = Service(settings, store, Access([made_key] if made_key else settings.keys))
-    try:
-        await service.start()
-        REGISTRY.register(ServiceCollector(service))
-        server = _Server(service)
+    access = Access([made_key] if made_key else settings.keys, settings.max_queue)
+    async with Engine(settings, store) as engine:
+        reader = BodyReader(settings)
+        REGISTRY.register(ServiceCollector(engine, access, reader.budget))
+        server = _Server(Application(engine, access, reader), engine)
         listener.listen(server.config.backlog)
         gc.freeze()
-        with server.capture_signals():
-            _announce(settings, service, listener, made_key)
+        with contextlib.closing(reader.parsers), server.capture_signals():
+            _announce(settings, engine, listener, made_key)
             sweeping = asyncio.create_task(server.sweep())
             await server.serve([listener])
             sweeping.cancel()
-        if server.failure is not None:
-            raise server.failure
-    finally:
-        await service.close()
+    if server.failure is not None:
+        raise server.failure
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from launchbay.binding.calls import CallTree
+from launchbay.binding.calls import CallTree, NeededModule
 from launchbay.binding.checks import bind_checks
 from launchbay.binding.inputs import Inputs
+from launchbay.binding.layout import Area
 from launchbay.binding.plan import Array, Download, KernelLaunch, Measurement, Plan, Staged
 from launchbay.binding.program_binder import ProgramBinder, assign
 from launchbay.protocol.errors import ArgumentMismatch, InvalidRequest, LaunchbayError, OutOfMemory, Unsupported, blame
@@ -18,9 +19,20 @@ Built = tuple[CallTree, list[Artifact]]
 
 
 @dataclass(slots=True)
-class Bound:
-    """A plan, and what its reply needs. `outputs` and `keep` pair each array with the place that it is copied to."""
+class PreparedLaunch:
+    """A plan, and what it takes to run it and to answer.
 
+    `areas` is the shared memory that it needs beyond its request's earlier variants, and `streamed` says where the
+    uploaded bytes go. `outputs` and `keep` pair each array with the place that it is copied to.
+    """
+
+    request: VerifiedRequest
+    device: DeviceInfo
+    inputs: Inputs
+    modules: list[NeededModule]
+    images: dict[str, bytes]  # by artifact id
+    areas: list[Area]
+    streamed: list[tuple[Staged, int]]
     plan: Plan
     artifacts: list[Artifact]
     kernel: str
@@ -29,6 +41,7 @@ class Bound:
     keep: list[tuple[Array, Staged]]
     omitted: list[str]
     warnings: list[Notice]
+    compile_seconds: float = 0.0
 
 
 def _inline_arrays(kernel: ProgramBinder, base: VerifiedRequest) -> dict[str, Value]:
@@ -113,7 +126,7 @@ def bind(
     device: DeviceInfo,
     built: Built,
     built_reference: Built | None,
-) -> Bound:
+) -> PreparedLaunch:
     """`base` is the request before any tuning override: all that the reference may inherit from."""
     _check_device(request, device)
     named = inputs.named if request is base else inputs.named | _overridden(request, base)
@@ -146,15 +159,23 @@ def bind(
     measurement = Measurement(benchmark.cache == "cold", benchmark.seconds) if benchmark else None
     artifacts = kernel.artifacts + (reference.artifacts if reference else [])
     leaks = device.backend == "cuda" and any(artifact.allocates for artifact in artifacts)
-    return Bound(
-        Plan(run, reference_run, checks, request.trials, measurement, downloads, request.timeout, leaks),
-        artifacts,
-        kernel.kernels[0].name,
-        kernel.steps[0],
-        [(run.arrays[index], places[index]) for index in outputs],
-        [(run.arrays[index], places[index]) for index in keep],
-        omitted,
-        inputs.warnings + _build_warnings(artifacts) + _constant_warnings(kernel, reference),
+    areas, streamed = inputs.layout.take()
+    return PreparedLaunch(
+        request=request,
+        device=device,
+        inputs=inputs,
+        modules=kernel.tree.needs + (reference.tree.needs if reference else []),
+        images={artifact.id: artifact.image_for(device) for artifact in artifacts},
+        areas=areas,
+        streamed=streamed,
+        plan=Plan(run, reference_run, checks, request.trials, measurement, downloads, request.timeout, leaks),
+        artifacts=artifacts,
+        kernel=kernel.kernels[0].name,
+        first_step=kernel.steps[0],
+        outputs=[(run.arrays[index], places[index]) for index in outputs],
+        keep=[(run.arrays[index], places[index]) for index in keep],
+        omitted=omitted,
+        warnings=inputs.warnings + _build_warnings(artifacts) + _constant_warnings(kernel, reference),
     )
 
 

@@ -33,6 +33,13 @@ class Part(NamedTuple):
     values: Values | None = None
 
 
+class Uploads(NamedTuple):
+    """A request's arrays by name. Either all have values, or none has and they are in the order of their bytes."""
+
+    parts: Mapping[str, Part]
+    heavy: bool = False  # converting the request's lists would stall the event loop
+
+
 def _values_in(step: Step) -> Iterator[Value | None]:
     pending = list(step.args.values() if isinstance(step.args, dict) else step.args or ())
     if isinstance(step, Program):
@@ -97,8 +104,8 @@ class Inputs:
         self, request: VerifiedRequest, parts: Mapping[str, Part], find_buffer: Callable[[str], BufferInfo]
     ) -> None:
         self.layout = Layout()
-        self.places: dict[str, plan.Staged] = {}
-        self.seeds: dict[str, int] = {}
+        self._places: dict[str, plan.Staged] = {}
+        self._seeds: dict[str, int] = {}
         self.fresh_seeds = False
         self.buffers: set[str] = set()
         self.warnings: list[Notice] = []
@@ -127,10 +134,9 @@ class Inputs:
         sealed = {value.part for value in expected if isinstance(value, kinds.UploadedArray)}
         for name, part in self._parts.items():
             if part.values is None:
-                size = prod(part.shape) * SIZES[part.dtype]  # packed as in the body, so that one read takes several
-                self.places[name] = self.layout.reserve(size, sealed=name in sealed, aligned=False)
+                self._places[name] = self.layout.stream(prod(part.shape) * SIZES[part.dtype], sealed=name in sealed)
             else:
-                self.places[name] = self.layout.put(part.values, sealed=name in sealed)
+                self._places[name] = self.layout.put(part.values, sealed=name in sealed)
 
     def resolve(
         self,
@@ -156,6 +162,9 @@ class Inputs:
             self._settled[id(value)] = dtype
         return array if array.name == name else plan.Array(name, array.dtype, array.shape, array.size, array.source)
 
+    def seeds_of(self, trial: int) -> dict[str, int] | None:
+        return {name: plan.trial_seed(seed, trial) for name, seed in self._seeds.items()} or None
+
     def is_used(self, value: Value) -> bool:
         return any(resolved is value for resolved, _ in self._resolved.values())
 
@@ -168,7 +177,7 @@ class Inputs:
                 raise Unfit(
                     f"names the part {brief(value.part)}, which was not uploaded. {suggest(value.part, self._parts)}"
                 )
-            return *relabel(value, part.dtype, part.shape), self.places[value.part]
+            return *relabel(value, part.dtype, part.shape), self._places[value.part]
         if isinstance(value, kinds.StoredArray):
             stored = self._find_buffer(value.buffer)
             self.buffers.add(stored.id)
@@ -194,10 +203,10 @@ class Inputs:
     def _seed(self, name: str, seed: int | None) -> int:
         if seed is None:
             self.fresh_seeds = True
-            return self.seeds.setdefault(name, secrets.randbits(plan.SEED_BITS))
-        twin = next((other for other, taken in self.seeds.items() if taken == seed and other != name), None)
-        if twin is not None and name not in self.seeds:
+            return self._seeds.setdefault(name, secrets.randbits(plan.SEED_BITS))
+        twin = next((other for other, taken in self._seeds.items() if taken == seed and other != name), None)
+        if twin is not None and name not in self._seeds:
             message = f'"{twin}" and "{name}" have the same seed, so they draw the same values. Give each its own.'
             self.warnings.append(Notice("same_seed", message))
-        self.seeds.setdefault(name, seed)
+        self._seeds.setdefault(name, seed)
         return seed

@@ -23,6 +23,7 @@ class Layout:
     def __init__(self) -> None:
         self._open: dict[bool, Area] = {}
         self._areas = 0
+        self._streamed: list[tuple[Staged, int]] = []
 
     def reserve(self, size: int, *, sealed: bool = False, aligned: bool = True) -> Staged:
         area = self._open.get(sealed)
@@ -39,8 +40,16 @@ class Layout:
         self._open[sealed].contents.append((place.offset, raw))
         return place
 
-    def take(self) -> list[Area]:
-        """The areas laid out since the last call, in the order of their numbers. What comes later gets new ones."""
-        areas = list(self._open.values())
-        self._open.clear()
-        return areas
+    def stream(self, size: int, *, sealed: bool) -> Staged:
+        """A place for the next bytes of the upload. They are packed as they come, so one read takes several arrays."""
+        place = start = self.reserve(size, sealed=sealed, aligned=False)
+        if self._streamed and self._streamed[-1][0].segment == place.segment:
+            start = self._streamed.pop()[0]
+        self._streamed.append((start, place.offset + size - start.offset))
+        return place
+
+    def take(self) -> tuple[list[Area], list[tuple[Staged, int]]]:
+        """The areas laid out since the last call, in the order of their numbers, and the places to stream to."""
+        taken = list(self._open.values()), self._streamed
+        self._open, self._streamed = {}, []
+        return taken

@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 from launchbay.compiler.messages import CompileFailed, CompilerJob, CompilerOutcome, Ready, Report
+from launchbay.compiler.queue import CompileQueue
 from launchbay.compiler.scratch import Scratch
-from launchbay.compiler.turns import Turns
 from launchbay.processes.forkserver import Child, ForkServer
 from launchbay.protocol.errors import CompileError, Unavailable, from_problem
 from launchbay.settings import Settings
@@ -60,7 +60,7 @@ class Pool:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.turns = Turns(settings.compilers, settings.max_queue, settings.queue_seconds)
+        self.queue = CompileQueue(settings.compilers, settings.max_queue, settings.queue_seconds)
         self._server = ForkServer("launchbay.compiler.process", preload=["launchbay.compiler.preload"])
         self._idle: list[_Process] = []  # the longest idle first
         self._busy: set[_Process] = set()
@@ -70,7 +70,7 @@ class Pool:
 
     async def run(self, owner: str, job: CompilerJob, size: int, nvdisasm: str | None = None) -> CompilerOutcome:
         """Raises what the job raised. Cancelling this stops the job."""
-        async with self.turns.take(owner, size):
+        async with self.queue.take(owner, size):
             if nvdisasm is None:
                 with contextlib.suppress(_Lost):
                     process = self._take_idle(owner) or await self._start(owner, scratch=self._scratch_of(owner))
@@ -175,6 +175,6 @@ class Pool:
             await asyncio.sleep(self._settings.idle_seconds / 2)
             while self._idle and time.monotonic() - self._idle[0].idle_since > self._settings.idle_seconds:
                 self._idle.pop(0).kill()
-            active = {process.owner for process in self._idle} | self.turns.owners
+            active = {process.owner for process in self._idle} | self.queue.owners
             for scratch in [self._scratch.pop(owner) for owner in self._scratch.keys() - active]:
                 asyncio.get_running_loop().run_in_executor(None, scratch.remove)

@@ -53,7 +53,7 @@ class Compiler:
     @property
     def queued(self) -> int:
         """The number of compiles that wait for a process."""
-        return self._pool.turns.queued
+        return len(self._pool.queue)
 
     async def build(
         self, owner: str, code: Code | str, arch: str, instances: Sequence[str] = ()

@@ -1,8 +1,8 @@
 // A transparent text area over a copy of its lines, which carries the colours, numbers and diagnostics.
 
 import { byId, el, fill } from "./dom.js";
+import { OWN_FILES } from "./protocol.js";
 
-const OWN_FILES = ["kernel.cu", "input.ptx"];
 const KEYWORDS =
   "auto|bool|break|case|char|class|const|constexpr|continue|do|double|else|enum|extern|false|float|for|if|inline|int|" +
   "long|namespace|return|short|sizeof|static|struct|switch|template|true|typedef|typename|unsigned|using|void|while";

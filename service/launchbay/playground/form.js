@@ -3,6 +3,7 @@
 import { byId, el, fill } from "./dom.js";
 import { EXTENTS, JSON_TEXT, PLAIN_TEXT, WORDS, argumentRow, assign, guess, textInput, validated } from "./inputs.js";
 import { isObject, parse, pretty } from "./json.js";
+import { BUILD_FIELDS } from "./protocol.js";
 
 const GEOMETRY = [
   ["kernel", "Kernel", PLAIN_TEXT, "the only one"],
@@ -18,7 +19,6 @@ const SETTINGS = [
   ["defines", "Defines", JSON_TEXT, '{"TILE": 16}'],
   ["options", "Options", WORDS, "--use_fast_math"],
 ];
-const BUILD_FIELDS = ["headers", "defines", "options", "arch", "kernels"];
 
 let request = {};
 let module = null;

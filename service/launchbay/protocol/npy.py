@@ -13,6 +13,7 @@ from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.safetensors import MAX_RANK
 
 MEDIA_TYPE = "application/x-npy"
+MAGIC = npy_format.MAGIC_PREFIX
 MAX_HEADER_BYTES = 4096
 
 # The format has no name for these types, so their files hold bit patterns.
@@ -41,7 +42,7 @@ def read_header(first_bytes: bytes | bytearray | memoryview) -> NpyHeader:
     start = bytes(first_bytes[:MAX_HEADER_BYTES])
     if start.startswith(b"PK"):
         raise InvalidRequest("this is a .npz or zip archive, not a .npy file. Save each array with numpy.save.")
-    if not start.startswith(npy_format.MAGIC_PREFIX):
+    if not start.startswith(MAGIC):
         raise InvalidRequest(f"this is not a .npy file: it starts with {start[:8]!r}. Save the array with numpy.save.")
     # NumPy writes float8_e5m2 as "<f1", which it cannot read back.
     file = io.BytesIO(start.replace(b"'<f1'", b"'|u1'", 1))

@@ -1,8 +1,8 @@
 """The bodies of requests. Only the server imports this: the client sends plain JSON."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, TypeAdapter
+from pydantic import BeforeValidator, Discriminator, Field, ModelWrapValidatorHandler, Tag, TypeAdapter, model_validator
 
 from launchbay.protocol.model import Count, Model, Name, Positive, or_one
 from launchbay.protocol.values import AnyValue, Argument, Base64
@@ -140,6 +140,20 @@ class TuneRequest(VerifiedRequest):
     variants: Annotated[list[Program], Field(min_length=1, max_length=MAX_VARIANTS)] = Field(
         description="Overrides of the launch's fields. Objects merge by key."
     )
+    _written: list[dict[str, Any]]
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _complete(cls, data: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        request = handler(data)
+        if request.expect is None and request.reference is None:
+            raise ValueError('needs "expect" or "reference" for tuning, so that only correct variants are ranked.')
+        request.benchmark = request.benchmark or BenchmarkSettings()
+        request._written = data["variants"]
+        return request
+
+    def as_written(self, variant: int) -> dict[str, Any]:
+        return self._written[variant]
 
 
 COMPILE_REQUEST = TypeAdapter(CompileRequest)

@@ -1,209 +1,230 @@
 """The bodies of replies. A field that is None by default is left out of the JSON."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 Number = int | float | Literal["nan", "inf", "-inf"]
 Dim3 = tuple[int, int, int]
 
 
-class Reply(Struct, omit_defaults=True):
+def _is(description: str) -> Meta:
+    return Meta(description=description)
+
+
+class ReplyModel(Struct, omit_defaults=True):
     pass
 
 
-class DeviceInfo(Reply):
-    id: str
-    backend: Literal["cuda", "cpu"]
-    name: str
-    compute_capability: str
-    multiprocessors: int
-    memory_bytes: int
-    free_memory_bytes: int
-    max_threads_per_block: int
-    max_shared_bytes: int
-    max_block: Dim3
-    max_grid: Dim3
-    registers_per_block: int
-    clusters: bool
-    l2_cache_bytes: int | None = None
-    peak_bytes_per_second: float | None = None
-    peak_float32_flops: float | None = None
+class Problem(ReplyModel):
+    """An error, as RFC 9457 has it. Some codes add fields of their own."""
+
+    title: Annotated[str, _is("The code, in words.")]
+    status: Annotated[int, _is("The reply's HTTP status.")]
+    code: Annotated[str, _is("The kind of error.")]
+    detail: Annotated[str, _is("Names the field, the value, the limit and the mend.")]
+    fields: Annotated[list[str] | None, _is("The request's fields that `detail` names in quotes.")] = None
+    origin: Annotated[Literal["kernel", "reference"] | None, _is("Whose error it is.")] = None
+    step: Annotated[int | None, _is("The step at fault, counted from 0.")] = None
 
 
-class Versions(Reply):
-    driver: str | None
-    runtime: str | None
-    nvrtc: str
-    ptx: str
-    launchbay: str
+class Health(ReplyModel):
+    status: Annotated[Literal["alive", "ready"], _is("What was asked.")]
 
 
-class Devices(Reply):
-    devices: list[DeviceInfo]
-    versions: Versions
+class DeviceInfo(ReplyModel):
+    id: Annotated[str, _is("For a request's `device`.")]
+    backend: Annotated[Literal["cuda", "cpu"], _is("A GPU, or the interpreter.")]
+    name: Annotated[str, _is("The model.")]
+    compute_capability: Annotated[str, _is("Such as 9.0.")]
+    multiprocessors: Annotated[int, _is("How many it has.")]
+    memory_bytes: Annotated[int, _is("Its memory.")]
+    free_memory_bytes: Annotated[int, _is("What was free when it was last asked.")]
+    max_threads_per_block: Annotated[int, _is("The most threads in a block.")]
+    max_shared_bytes: Annotated[int, _is("The most shared memory for a block.")]
+    max_block: Annotated[Dim3, _is("The longest sides of a block.")]
+    max_grid: Annotated[Dim3, _is("The longest sides of a grid.")]
+    registers_per_block: Annotated[int, _is("The registers that a block's threads share.")]
+    clusters: Annotated[bool, _is("Whether it has clusters and tensor maps.")]
+    l2_cache_bytes: Annotated[int | None, _is("Its L2 cache.")] = None
+    peak_bytes_per_second: Annotated[float | None, _is("Its memory's bandwidth.")] = None
+    peak_float32_flops: Annotated[float | None, _is("Operations a second, without tensor cores.")] = None
+
+    @property
+    def arch(self) -> str:
+        return "sm_" + self.compute_capability.replace(".", "")
 
 
-class Diagnostic(Reply):
-    severity: Literal["error", "warning", "note"]
-    file: str | None
-    line: int | None
-    message: str
+class Versions(ReplyModel):
+    driver: Annotated[str | None, _is("The driver's CUDA version.")]
+    runtime: Annotated[str | None, _is("The CUDA runtime.")]
+    nvrtc: Annotated[str, _is("The compiler.")]
+    ptx: Annotated[str, _is("The newest PTX that it takes.")]
+    launchbay: Annotated[str, _is("The service.")]
 
 
-class Notice(Reply):
+class Devices(ReplyModel):
+    devices: Annotated[list[DeviceInfo], _is("The working devices.")]
+    versions: Annotated[Versions, _is("Of the server's software.")]
+
+
+class Diagnostic(ReplyModel):
+    severity: Annotated[Literal["error", "warning", "note"], _is("An error stops the build.")]
+    file: Annotated[str | None, _is("The request's own text, or a header.")]
+    line: Annotated[int | None, _is("Counted from 1.")]
+    message: Annotated[str, _is("What the compiler says.")]
+
+
+class Notice(ReplyModel):
     """An entry of `warnings`."""
 
-    code: str
-    message: str
+    code: Annotated[str, _is("Its kind, for programs.")]
+    message: Annotated[str, _is("For people.")]
 
 
-class ParamInfo(Reply):
-    """`kind` says which values suit it. `dtype` is a scalar's own, or what a pointer or vector holds."""
-
-    name: str
-    type: str
-    size: int
-    kind: Literal["pointer", "scalar", "vector", "struct", "tensor_map", "untyped", "unsupported"]
-    dtype: str | None = None
-    const: bool | None = None
-
-
-class KernelInfo(Reply):
-    name: str
-    symbol: str
-    params: list[ParamInfo]
-    registers: int
-    shared_bytes: int
-    local_bytes: int
+class ParamInfo(ReplyModel):
+    name: Annotated[str, _is("As declared, or arg0, arg1, ... by position.")]
+    type: Annotated[str, _is("As the code spells it.")]
+    size: Annotated[int, _is("In bytes.")]
+    kind: Annotated[
+        Literal["pointer", "scalar", "vector", "struct", "tensor_map", "untyped", "unsupported"],
+        _is("Which values suit it."),
+    ]
+    dtype: Annotated[str | None, _is("A scalar's own, or what a pointer or vector holds.")] = None
+    const: Annotated[bool | None, _is("Whether a pointer is known only to read.")] = None
 
 
-class GlobalInfo(Reply):
-    name: str
-    type: str
-    size: int
-    space: Literal["constant", "device"]
+class KernelInfo(ReplyModel):
+    name: Annotated[str, _is("Qualified, with template arguments.")]
+    symbol: Annotated[str, _is("The mangled name.")]
+    params: Annotated[list[ParamInfo], _is("In order.")]
+    registers: Annotated[int, _is("For each thread.")]
+    shared_bytes: Annotated[int, _is("Static shared memory.")]
+    local_bytes: Annotated[int, _is("Local memory for each thread.")]
 
 
-class ModuleInfo(Reply):
-    module: str
-    cached: bool
-    arch: str
-    options: list[str]
-    log: str
-    diagnostics: list[Diagnostic]
-    kernels: list[KernelInfo]
-    templates: list[str]
-    globals: list[GlobalInfo]
+class GlobalInfo(ReplyModel):
+    name: Annotated[str, _is("For a launch's `globals`.")]
+    type: Annotated[str, _is("As the code spells it.")]
+    size: Annotated[int, _is("In bytes.")]
+    space: Annotated[Literal["constant", "device"], _is("Where it is declared.")]
 
 
-class BufferInfo(Reply):
-    id: str
-    dtype: str
-    shape: tuple[int, ...]
+class ModuleInfo(ReplyModel):
+    module: Annotated[str, _is("The id that can stand for this code.")]
+    cached: Annotated[bool, _is("Whether it was built already.")]
+    arch: Annotated[str, _is("What it is built for.")]
+    options: Annotated[list[str], _is("The compiler's options.")]
+    log: Annotated[str, _is("The compiler's output.")]
+    diagnostics: Annotated[list[Diagnostic], _is("Its warnings.")]
+    kernels: Annotated[list[KernelInfo], _is("Those that can be launched.")]
+    templates: Annotated[list[str], _is("Kernel templates, whose instances can be named.")]
+    globals: Annotated[list[GlobalInfo], _is("Its variables.")]
 
 
-class Buffers(Reply):
-    buffers: list[BufferInfo]
-    used_bytes: int
-    quota_bytes: int
+class BufferInfo(ReplyModel):
+    id: Annotated[str, _is("A hash of its content.")]
+    dtype: Annotated[str, _is("Of its elements.")]
+    shape: Annotated[tuple[int, ...], _is("In C order.")]
 
 
-class Output(Reply):
+class Buffers(ReplyModel):
+    buffers: Annotated[list[BufferInfo], _is("Oldest first.")]
+    used_bytes: Annotated[int, _is("What they take.")]
+    quota_bytes: Annotated[int, _is("What this key may store.")]
+
+
+class Output(ReplyModel):
     """A returned array. In a safetensors reply its content is the tensor of the same name."""
 
-    dtype: str
-    shape: tuple[int, ...]
-    data: Any = None
-    base64: str | None = None
+    dtype: Annotated[str, _is("Of its elements.")]
+    shape: Annotated[tuple[int, ...], _is("In C order.")]
+    data: Annotated[Any, _is("A list, nested by the shape.")] = None
+    base64: Annotated[str | None, _is("Its bytes, if `encoding` asks for them.")] = None
 
 
-class Mismatch(Reply):
+class Mismatch(ReplyModel):
     """A complex value is a [real, imaginary] pair."""
 
-    index: list[int]
-    got: bool | Number | list[Number]
-    expected: bool | Number | list[Number]
+    index: Annotated[list[int], _is("The element's place.")]
+    got: Annotated[bool | Number | list[Number], _is("What the kernel left there.")]
+    expected: Annotated[bool | Number | list[Number], _is("What it should be.")]
 
 
-class Comparison(Reply):
-    passed: bool
-    mismatches: int
-    max_abs_error: Number
-    max_rel_error: Number
-    rtol: float
-    atol: float
-    first: list[Mismatch]
+class Comparison(ReplyModel):
+    passed: Annotated[bool, _is("Whether every element is within the tolerance.")]
+    mismatches: Annotated[int, _is("How many are not.")]
+    max_abs_error: Annotated[Number, _is("The largest difference.")]
+    max_rel_error: Annotated[Number, _is("The largest difference as a share of its expected value.")]
+    rtol: Annotated[float, _is("The relative tolerance that was used.")]
+    atol: Annotated[float, _is("The absolute tolerance that was used.")]
+    first: Annotated[list[Mismatch], _is("The first wrong elements, up to ten.")]
 
 
-class Verification(Reply):
-    """With `trials`, `trial` is the one reported, counted from 0: the first that failed, or else the last."""
-
-    passed: bool
-    outputs: dict[str, Comparison]
-    trial: int | None = None
+class Verification(ReplyModel):
+    passed: Annotated[bool, _is("Whether every comparison passed.")]
+    outputs: Annotated[dict[str, Comparison], _is("By array name.")]
+    trial: Annotated[int | None, _is("The first that failed, or else the last, counted from 0.")] = None
 
 
-class Benchmark(Reply):
-    median_us: float
-    min_us: float
-    mean_us: float
-    stddev_us: float
-    samples: int
-    cache: Literal["cold", "warm"]
-    occupancy: float
-    flops_per_second: float | None = None
-    bytes_per_second: float | None = None
-    share_of_peak_flops: float | None = None
-    share_of_peak_bandwidth: float | None = None
-    reference_us: float | None = None
-    speedup: float | None = None
+class Benchmark(ReplyModel):
+    median_us: Annotated[float, _is("The typical time, in microseconds.")]
+    min_us: Annotated[float, _is("The shortest sample.")]
+    mean_us: Annotated[float, _is("The samples' mean.")]
+    stddev_us: Annotated[float, _is("Their standard deviation.")]
+    samples: Annotated[int, _is("How many were taken.")]
+    cache: Annotated[Literal["cold", "warm"], _is("The state of the L2 cache before each.")]
+    occupancy: Annotated[float, _is("The share of a multiprocessor's warps that can be filled.")]
+    flops_per_second: Annotated[float | None, _is("From the request's `flops`.")] = None
+    bytes_per_second: Annotated[float | None, _is("From the request's `bytes`.")] = None
+    share_of_peak_flops: Annotated[float | None, _is("Of the device's float32 peak.")] = None
+    share_of_peak_bandwidth: Annotated[float | None, _is("Of the device's bandwidth.")] = None
+    reference_us: Annotated[float | None, _is("The reference's typical time.")] = None
+    speedup: Annotated[float | None, _is("The reference's time over the kernel's.")] = None
 
 
-class Timing(Reply):
-    queue_ms: float
-    compile_ms: float
-    run_ms: float
-    total_ms: float
+class Timing(ReplyModel):
+    queue_ms: Annotated[float, _is("Waiting for the device.")]
+    compile_ms: Annotated[float, _is("Waiting for the compiler.")]
+    run_ms: Annotated[float, _is("Running the kernels, on the host's clock.")]
+    total_ms: Annotated[float, _is("The whole request.")]
 
 
-class LaunchResult(Reply):
+class LaunchResult(ReplyModel):
     """With `steps`, the fields `module`, `kernel`, `grid` and `block` describe the first one."""
 
-    module: str
-    kernel: str
-    device: str
-    grid: Dim3
-    block: Dim3
-    outputs: dict[str, Output]
-    stdout: str
-    warnings: list[Notice]
-    timing: Timing
-    verification: Verification | None = None
-    benchmark: Benchmark | None = None
-    seeds: dict[str, int] | None = None
-    buffers: dict[str, str] | None = None
-    omitted: list[str] | None = None
-    profile: dict[str, Any] | None = None
+    module: Annotated[str, _is("The id that can stand for this code.")]
+    kernel: Annotated[str, _is("The kernel that ran.")]
+    device: Annotated[str, _is("Where it ran.")]
+    grid: Annotated[Dim3, _is("In blocks.")]
+    block: Annotated[Dim3, _is("In threads.")]
+    outputs: Annotated[dict[str, Output], _is("By name.")]
+    stdout: Annotated[str, _is("What the kernels printed.")]
+    warnings: Annotated[list[Notice], _is("What may not be as it was meant.")]
+    timing: Annotated[Timing, _is("Where the request's time went.")]
+    verification: Annotated[Verification | None, _is("With `expect` or `reference`.")] = None
+    benchmark: Annotated[Benchmark | None, _is("With `benchmark`.")] = None
+    seeds: Annotated[dict[str, int] | None, _is("Of the random arrays, by name.")] = None
+    buffers: Annotated[dict[str, str] | None, _is("The ids of the arrays in `keep`.")] = None
+    omitted: Annotated[list[str] | None, _is("Large default outputs that were left out.")] = None
+    profile: Annotated[dict[str, Any] | None, _is("Nsight Compute's metrics.")] = None
 
 
-class Variant(Reply):
-    """`index` is its place in the request. `status` is "ok", "mismatch", or the code of the problem in `error`."""
-
-    index: int
-    settings: dict[str, Any]
-    status: str
-    benchmark: Benchmark | None
-    device: str | None = None
-    verification: Verification | None = None
-    error: dict[str, Any] | None = None
+class Variant(ReplyModel):
+    index: Annotated[int, _is("Its place in the request.")]
+    settings: Annotated[dict[str, Any], _is("As the request wrote them.")]
+    status: Annotated[str, _is("`ok`, `mismatch`, or the code of the problem in `error`.")]
+    benchmark: Annotated[Benchmark | None, _is("Its time, if it is correct.")]
+    device: Annotated[str | None, _is("Where it ran.")] = None
+    verification: Annotated[Verification | None, _is("How it compared.")] = None
+    error: Annotated[dict[str, Any] | None, _is("The problem that stopped it.")] = None
 
 
-class TuneResult(Reply):
+class TuneResult(ReplyModel):
     """As application/x-ndjson, each Variant is a line when it finishes, and this is the last line."""
 
-    variants: list[Variant]
-    best: Variant | None
-    warnings: list[Notice]
-    total_ms: float
-    seeds: dict[str, int] | None = None
+    variants: Annotated[list[Variant], _is("The correct ones by their time, and then the rest.")]
+    best: Annotated[Variant | None, _is("The fastest correct one.")]
+    warnings: Annotated[list[Notice], _is("Of every variant.")]
+    total_ms: Annotated[float, _is("The whole request.")]
+    seeds: Annotated[dict[str, int] | None, _is("Of the random arrays, by name.")] = None

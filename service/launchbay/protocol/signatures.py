@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from launchbay.protocol.results import Diagnostic, Dim3
+from launchbay.protocol.results import DeviceInfo, Diagnostic, Dim3
 
 
 class BaseType(Struct, frozen=True, tag=True):
@@ -117,3 +117,7 @@ class Artifact(Struct, frozen=True):
     allocates: bool  # calls device malloc or new, whose leaks outlive a launch
     ptx: str | None
     image: bytes | None  # the cubin for `arch`; None where a binary holds no code that suits it
+
+    def image_for(self, device: DeviceInfo) -> bytes:
+        """What the device loads."""
+        return (self.ptx or "").encode() if device.backend == "cpu" else self.image or b""

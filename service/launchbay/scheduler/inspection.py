@@ -1,4 +1,4 @@
-"""Runs a ticket in a one-off worker under compute-sanitizer or Nsight Compute, and reads the tool's report."""
+"""Runs a job in a one-off worker under compute-sanitizer or Nsight Compute, and reads the tool's report."""
 
 import asyncio
 import contextlib
@@ -9,17 +9,19 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from launchbay.protocol.errors import KernelFault, LaunchbayError, SanitizerError, Unavailable, Unsupported
-from launchbay.scheduler import reports
-from launchbay.scheduler.lane import Lane
-from launchbay.scheduler.ticket import Ticket
+from launchbay.scheduler import tool_reports
+from launchbay.scheduler.device_scheduler import DeviceScheduler
+from launchbay.scheduler.queued_job import QueuedJob
 from launchbay.worker.messages import TOOL_PREFIX
 
 _SANITIZER_TOOLS = {"memory": "memcheck", "race": "racecheck", "sync": "synccheck"}
 _SECTIONS = ("SpeedOfLight", "Occupancy", "MemoryWorkloadAnalysis", "LaunchStats")
 _MOST_FINDINGS = 20
 _MOST_PROFILED_LAUNCHES = 16
-_EXIT_SECONDS = 30
+_SLOWDOWN, _START_SECONDS, _EXIT_SECONDS = 10, 10, 30
 _REPORT = "report.txt"
 _MOST_REPORT_BYTES = 4 << 20
 
@@ -36,26 +38,32 @@ def _find(program: str, package: str) -> str:
 
 
 class Inspector:
-    def __init__(self) -> None:
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(
-            asyncio.Lock
-        )  # two profilers cannot share a card's counters
+    def __init__(self, max_timeout: float) -> None:
+        self._max_timeout = max_timeout
+        self._in_use: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # profilers cannot share a card
 
-    async def _run(self, lane: Lane, ticket: Ticket, command: list[str]) -> tuple[str, LaunchbayError | None]:
-        """The report, and the kernel's fault if it had one."""
+    async def _run(
+        self, device: DeviceScheduler, job: QueuedJob, command: list[str]
+    ) -> tuple[str, LaunchbayError | None]:
+        """The report, and the kernel's fault if it had one. Outputs and the verdict come from an ordinary run."""
+        timeout = min(job.plan.timeout * _SLOWDOWN + _START_SECONDS, self._max_timeout)
+        job.plan = replace(
+            job.plan, reference=None, checks=(), trials=1, measurement=None, downloads=(), timeout=timeout
+        )
+        job.borrow = False
         fault = None
-        async with self._turns[lane.id]:
+        async with self._in_use[device.id]:
             with tempfile.TemporaryDirectory(prefix="launchbay-", ignore_cleanup_errors=True) as folder:
                 report = Path(folder, _REPORT)
                 report.touch()
                 try:
-                    worker = await lane.crew.start_worker([*command, "--log-file", str(report)], folder)
+                    worker = await device.pool.start_worker([*command, "--log-file", str(report)], folder)
                 except Unavailable as error:
                     reason = f"{error.detail} {report.read_text(errors='replace')[-1000:]}".strip()
-                    raise Unsupported(f"{Path(command[0]).name} cannot run on {lane.id}: {reason}") from None
+                    raise Unsupported(f"{Path(command[0]).name} cannot run on {device.id}: {reason}") from None
                 try:
                     try:
-                        await lane.run(ticket, worker)
+                        await device.run(job, worker)
                     except KernelFault as error:
                         fault = error
                     worker.quit()
@@ -66,15 +74,15 @@ class Inspector:
                 with report.open(errors="replace") as file:
                     return file.read(_MOST_REPORT_BYTES), fault
 
-    async def sanitize(self, lane: Lane, ticket: Ticket, kind: str) -> None:
+    async def sanitize(self, device: DeviceScheduler, job: QueuedJob, kind: str) -> None:
         command = [_find("compute-sanitizer", "cuda-sanitizer"), "--tool", _SANITIZER_TOOLS[kind]]
         command += ["--show-backtrace", "device", "--print-limit", str(_MOST_FINDINGS), "--report-api-errors", "no"]
         command += ["--kernel-name-exclude", f"kns={TOOL_PREFIX}"]
         command += (
             ["--racecheck-report", "hazard"] if kind == "race" else ["--padding", "1024"] if kind == "memory" else []
         )
-        report, fault = await self._run(lane, ticket, command)
-        if findings := reports.findings(report):
+        report, fault = await self._run(device, job, command)
+        if findings := tool_reports.findings(report):
             first = findings[0]
             where = f" at line {first['line']}" if first["line"] else ""
             where += f", in thread {first['thread']} of block {first['block']}"
@@ -82,17 +90,17 @@ class Inspector:
             raise SanitizerError(detail, findings=findings, origin="kernel")
         if fault is not None:
             raise fault
-        if not reports.is_clean(report):
-            raise Unsupported(f"compute-sanitizer did not check the launch on {lane.id}: {report[-1000:].strip()}")
+        if not tool_reports.is_clean(report):
+            raise Unsupported(f"compute-sanitizer did not check the launch on {device.id}: {report[-1000:].strip()}")
 
-    async def profile(self, lane: Lane, ticket: Ticket) -> dict[str, Any]:
-        """For a ticket that has already run without a fault."""
+    async def profile(self, device: DeviceScheduler, job: QueuedJob) -> dict[str, Any]:
+        """For a job that has already run without a fault."""
         command = [_find("ncu", "cuda-nsight-compute"), "--csv", "--page", "raw", "--print-units", "base"]
         command += ["--clock-control", "none", "--launch-count", str(_MOST_PROFILED_LAUNCHES)]
         command += ["--kernel-name", f"regex:^(?!{TOOL_PREFIX})"]
         command += [word for section in _SECTIONS for word in ("--section", section)]
-        report, _ = await self._run(lane, ticket, command)  # a launch that it cannot profile fails like a fault
-        if not (launches := reports.profiled_launches(report)):
+        report, _ = await self._run(device, job, command)  # a launch that it cannot profile fails like a fault
+        if not (launches := tool_reports.profiled_launches(report)):
             refusal = Unavailable if "resource was unavailable" in report else Unsupported
-            raise refusal(f"Nsight Compute could not profile on {lane.id}: {report[-1000:].strip()}")
+            raise refusal(f"Nsight Compute could not profile on {device.id}: {report[-1000:].strip()}")
         return launches[0] | ({"launches": launches} if len(launches) > 1 else {})

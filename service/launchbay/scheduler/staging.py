@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from launchbay.binding.layout import Area
-from launchbay.scheduler.budget import Budget
+from launchbay.scheduler.budget import MemoryBudget
 
 _SMALLEST = 128 << 10
 _IDLE_SECONDS = 30
@@ -41,7 +41,7 @@ class Segment:
 
 
 class Staging:
-    def __init__(self, budget: Budget, on_close: Callable[[Segment], None]) -> None:
+    def __init__(self, budget: MemoryBudget, on_close: Callable[[Segment], None]) -> None:
         self.budget = budget
         self.idle_bytes = 0
         self._on_close = on_close

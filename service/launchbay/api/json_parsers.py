@@ -2,10 +2,10 @@
 
 import asyncio
 import os
-from collections import defaultdict
 from typing import Any
 
 from launchbay.api import jsontext
+from launchbay.fairness import FairLimit
 from launchbay.processes.forkserver import ForkServer
 from launchbay.protocol.errors import Unavailable, from_problem
 from launchbay.settings import GIB, Settings
@@ -13,7 +13,7 @@ from launchbay.settings import GIB, Settings
 _MOST_INLINE_BYTES = 4 << 20
 _MOST_INLINE_VALUES = 16_000
 _MEMORY_BYTES = 3 * GIB
-_Reply = jsontext.Translated | jsontext.Refused
+_Reply = jsontext.Parsed | jsontext.Refused
 
 
 def is_quick(text: bytes) -> bool:
@@ -22,35 +22,28 @@ def is_quick(text: bytes) -> bool:
     )
 
 
-class Translator:
+class JsonParserPool:
     def __init__(self, settings: Settings) -> None:
         self._sandbox = settings.sandbox
         slots = max(1, min(settings.compilers, settings.staging_bytes // (2 * _MEMORY_BYTES)))
-        self._turns = asyncio.Semaphore(slots)
-        # A key's backlog waits here, so that another key never waits for more than one round of it.
-        self._own_turns: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(slots))
-        self._forks: ForkServer | None = None
-
-    def start(self) -> None:
+        self._slots = FairLimit("every JSON parser", slots, slots, settings.queue_seconds)
         self._forks = ForkServer(jsontext.__name__)
 
     def close(self) -> None:
-        if self._forks is not None:
-            self._forks.close()
+        self._forks.close()
 
     async def parse(self, owner: str, text: bytes) -> Any:
         """Long lists of numbers and long base64 texts may come back as NumPy arrays."""
-        async with self._own_turns[owner], self._turns:
+        async with self._slots.slot(owner):
             with open(os.memfd_create("json"), "r+b") as source, open(os.memfd_create("arrays"), "r+b") as output:
                 await asyncio.to_thread(source.write, text)
                 source.flush()
-                reply = await self._translate(len(text), source.fileno(), output.fileno())
+                reply = await self._parse_in_child(len(text), source.fileno(), output.fileno())
                 if isinstance(reply, jsontext.Refused):
                     raise from_problem(reply.problem)
                 return jsontext.restore(reply, output.fileno())
 
-    async def _translate(self, size: int, source: int, output: int) -> _Reply:
-        assert self._forks is not None
+    async def _parse_in_child(self, size: int, source: int, output: int) -> _Reply:
         replies: asyncio.Queue[_Reply | None] = asyncio.Queue()
         arguments = [self._sandbox, _MEMORY_BYTES]
         try:

@@ -13,7 +13,7 @@ from launchbay.log import log
 from launchbay.processes.forkserver import Child, ForkServer
 from launchbay.protocol.errors import KernelFault, LaunchbayError, Unavailable, blame, from_problem
 from launchbay.protocol.results import DeviceInfo
-from launchbay.scheduler.ticket import Ticket
+from launchbay.scheduler.queued_job import QueuedJob
 from launchbay.worker import messages
 
 _START_SECONDS = 60
@@ -38,7 +38,7 @@ class WorkerProcess:
     def __init__(
         self,
         tools: Callable[[DeviceInfo], Awaitable[bytes]],
-        on_outcome: Callable[["WorkerProcess", Ticket, Outcome], None],
+        on_outcome: Callable[["WorkerProcess", QueuedJob, Outcome], None],
         on_gone: Callable[["WorkerProcess"], None],
     ) -> None:
         self.state = State.STARTING
@@ -53,7 +53,7 @@ class WorkerProcess:
         self._child: Child[messages.FromWorker] | None = None
         self._statuses: list[asyncio.Future[int]] = []
         self._tasks: set[asyncio.Task[None]] = set()
-        self._ticket: Ticket | None = None
+        self._job: QueuedJob | None = None
         self._serial = 0
         self._timer: asyncio.TimerHandle | None = None
 
@@ -101,32 +101,32 @@ class WorkerProcess:
         self.state = State.ENDING
         self.send(messages.Quit())
 
-    def run(self, ticket: Ticket) -> None:
+    def run(self, job: QueuedJob) -> None:
         self.state = State.RUNNING
         self.trimmed = False
-        self._ticket = ticket
+        self._job = job
         self._serial = next(_serials)
-        segments = [segment.id for segment in ticket.segments]
-        self.send(messages.Job(self._serial, ticket.plan, segments, ticket.session, ticket.borrow))
-        self._timer = self._loop.call_later(ticket.plan.timeout, self._watch)
+        segments = [segment.id for segment in job.segments]
+        self.send(messages.Job(self._serial, job.plan, segments, job.session, job.borrow))
+        self._timer = self._loop.call_later(job.plan.timeout, self._watch)
 
-    def drop(self, ticket: Ticket) -> None:
+    def drop(self, job: QueuedJob) -> None:
         """End the worker if it is still running this job."""
-        if self._ticket is ticket:
+        if self._job is job:
             self._abort(Unavailable("the client went away."))
 
     def _finish(self, outcome: Outcome) -> None:
-        ticket, self._ticket = self._ticket, None
-        if ticket is not None and self._timer is not None:
+        job, self._job = self._job, None
+        if job is not None and self._timer is not None:
             self._timer.cancel()
             self.last_used = time.monotonic()
             if self.state is State.RUNNING:
                 self.state = State.ENDING if isinstance(outcome, messages.Failed) and outcome.fatal else State.IDLE
-            self._on_outcome(self, ticket, outcome)
+            self._on_outcome(self, job, outcome)
 
     def _abort(self, error: LaunchbayError) -> None:
-        assert self._ticket is not None
-        self._ticket.abandon_segments()
+        assert self._job is not None
+        self._job.abandon_segments()
         self.kill()
         self._finish(messages.Failed(error.problem(), fatal=True, running=True))
 
@@ -135,11 +135,11 @@ class WorkerProcess:
         return serial == self._serial, "reference" if in_reference else "kernel", deadline
 
     def _watch(self) -> None:
-        assert self._ticket is not None
-        plan, now = self._ticket.plan, time.monotonic()
+        assert self._job is not None
+        plan, now = self._job.plan, time.monotonic()
         started, origin, deadline = self._progress()
         sampling = 4 * (plan.timeout + plan.measurement.seconds) if plan.measurement else 0
-        overdue = now - self._ticket.started_at > 2 * (plan.timeout + sampling) + _SETUP_SECONDS
+        overdue = now - self._job.started_at > 2 * (plan.timeout + sampling) + _SETUP_SECONDS
         if overdue or (started and 0 < deadline < now):
             self._abort(messages.timed_out(plan.timeout, origin, messages.marked_step(self._status)))
         else:
@@ -168,18 +168,18 @@ class WorkerProcess:
 
     def _supply(self, need: messages.Need) -> None:
         """A worker gets only what its own job names."""
-        ticket = self._ticket
+        job = self._job
         if need.id == messages.TOOLS:
             self._supply_later(self._supply_tools())
-        elif ticket is None or ticket.result.done():
+        elif job is None or job.result.done():
             self.send(messages.Refusal(Unavailable("the request has ended.").problem()))
         elif need.kind == "image":
-            self.send(messages.Image(ticket.images[str(need.id)]))
+            self.send(messages.Image(job.images[str(need.id)]))
         elif need.kind == "segment":
-            segment = next(segment for segment in ticket.segments if segment.id == need.id)
+            segment = next(segment for segment in job.segments if segment.id == need.id)
             self.send(messages.Memory(0, segment.size, segment.sealed), [segment.fd])
         else:
-            self._supply_later(self._supply_buffer(ticket, str(need.id)))
+            self._supply_later(self._supply_buffer(job, str(need.id)))
 
     def _supply_later(self, supplying: Coroutine[Any, Any, None]) -> None:
         async def supply() -> None:
@@ -195,8 +195,8 @@ class WorkerProcess:
         assert self.opened is not None
         self.send(messages.Image(await self._tools(self.opened.device)))
 
-    async def _supply_buffer(self, ticket: Ticket, buffer_id: str) -> None:
-        with await asyncio.to_thread(ticket.open_buffer, ticket.owner, buffer_id) as buffer:
+    async def _supply_buffer(self, job: QueuedJob, buffer_id: str) -> None:
+        with await asyncio.to_thread(job.open_buffer, job.owner, buffer_id) as buffer:
             self.send(messages.Memory(buffer.offset, buffer.size), [buffer.fd])
 
     def _closed(self) -> None:
@@ -205,9 +205,9 @@ class WorkerProcess:
         if not expected:
             log("warning", "worker_died", traceback=crash or None)
         self._fail_statuses(Unavailable("the worker ended before it was ready."))
-        if self._ticket is not None:
+        if self._job is not None:
             started, origin, _ = self._progress()
-            self._ticket.abandon_segments()
+            self._job.abandon_segments()
             error: LaunchbayError = Unavailable("the worker was killed while it ran this request. Send it again.")
             if crash:
                 detail = f"the {origin}'s code crashed the device's driver, as it was loaded or run."

@@ -3,16 +3,16 @@ import random
 
 import pytest
 
-from launchbay.compiler.turns import MAX_QUEUED_BYTES, Turns
+from launchbay.compiler.queue import MAX_QUEUED_BYTES, CompileQueue
 from launchbay.protocol.errors import Busy
 
 
 def test_keys_take_turns():
     async def scenario():
-        turns, order = Turns(1, 100, 60), []
+        queue, order = CompileQueue(1, 100, 60), []
 
         async def job(owner):
-            async with turns.take(owner, 0):
+            async with queue.take(owner, 0):
                 order.append(owner)
                 await asyncio.sleep(0)
 
@@ -25,13 +25,13 @@ def test_keys_take_turns():
 
 def test_long_waits_and_large_queues_are_refused():
     async def scenario():
-        turns = Turns(1, 100, 0.05)
+        queue = CompileQueue(1, 100, 0.05)
 
         async def job(size):
-            async with turns.take("a", size):
+            async with queue.take("a", size):
                 pass
 
-        async with turns.take("a", 0):
+        async with queue.take("a", 0):
             waiting = asyncio.create_task(job(MAX_QUEUED_BYTES))
             await asyncio.sleep(0)
             with pytest.raises(Busy, match="bytes of code"):
@@ -44,10 +44,10 @@ def test_long_waits_and_large_queues_are_refused():
 
 def test_cancelling_at_any_moment_loses_no_slot():
     async def scenario():
-        turns, chance, running = Turns(2, 1000, 60), random.Random(0), []
+        queue, chance, running = CompileQueue(2, 1000, 60), random.Random(0), []
 
         async def job(owner):
-            async with turns.take(owner, 1):
+            async with queue.take(owner, 1):
                 running.append(owner)
                 try:
                     assert len(running) <= 4 and running.count(owner) <= 2
@@ -63,6 +63,6 @@ def test_cancelling_at_any_moment_loses_no_slot():
                 await asyncio.sleep(0)
         outcomes = await asyncio.gather(*jobs, return_exceptions=True)
         assert {type(outcome) for outcome in outcomes} == {type(None), asyncio.CancelledError}
-        assert not turns.owners
+        assert not queue.owners
 
     asyncio.run(scenario())

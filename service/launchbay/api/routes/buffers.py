@@ -6,31 +6,28 @@ from collections.abc import AsyncIterator, Callable
 from math import prod
 from typing import TypeVar
 
-from launchbay.api.bodies import (
-    UNMETERED_BYTES,
-    Room,
-    media_type,
-    parse_json,
-    read_request,
-    read_tensor_header,
-    read_whole,
-)
-from launchbay.api.exchange import Answer, Exchange
-from launchbay.api.modules import NO_CONTENT
-from launchbay.api.replies import encode_json, json_answer, wants_safetensors
+from fastapi import APIRouter
+
+from launchbay.api.bodies import BodyReader
+from launchbay.api.dependencies import Authorized, Reader, TheEngine
+from launchbay.api.exchange import Exchange
+from launchbay.api.openapi import gives, takes
+from launchbay.api.replies import JSON, Reply, encode_json, json_reply, wants_safetensors
+from launchbay.api.reservation import UNMETERED_BYTES
 from launchbay.binding.inputs import Part, content_of, relabel
 from launchbay.binding.numbers import Unfit
 from launchbay.protocol import npy, safetensors
 from launchbay.protocol.dtypes import NAMES, SIZES, raw_bytes
 from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.model import validate
-from launchbay.protocol.results import BufferInfo
+from launchbay.protocol.results import BufferInfo, Buffers
 from launchbay.protocol.values import VALUE, Base64Array, InlineArray, ListArray, ZeroArray
-from launchbay.store import BufferWriter, StoredBuffer
+from launchbay.store import BufferStore, BufferWriter, StoredBuffer
 
 T = TypeVar("T", BufferWriter, StoredBuffer)
 _CHUNK_BYTES = 8 << 20
-_NPY_MAGIC = b"\x93NUMPY"
+_ARRAY_FILES = npy.MEDIA_TYPE, safetensors.MEDIA_TYPE
+router = APIRouter(prefix="/buffers", tags=["Buffers"], default_response_class=Reply)
 
 
 async def _open(exchange: Exchange, opener: Callable[..., T], *arguments: object) -> T:
@@ -46,12 +43,14 @@ async def _open(exchange: Exchange, opener: Callable[..., T], *arguments: object
     return await asyncio.shield(opening)
 
 
-async def _stream(exchange: Exchange, dtype: str, shape: tuple[int, ...]) -> BufferInfo:
+async def _stream(
+    exchange: Exchange, reader: BodyReader, buffers: BufferStore, dtype: str, shape: tuple[int, ...]
+) -> BufferInfo:
     """Store the rest of the body, receiving each chunk while the one before it is written."""
     size = prod(shape) * SIZES[dtype]
     chunk_bytes = max(1, min(size, _CHUNK_BYTES))
-    await Room(exchange).take(2 * chunk_bytes)
-    writer = await _open(exchange, exchange.service.store.buffers.writer, dtype, shape)
+    await reader.reservation(exchange).take(2 * chunk_bytes)
+    writer = await _open(exchange, buffers.writer, dtype, shape)
     loop = asyncio.get_running_loop()
     spare, current = (memoryview(bytearray(chunk_bytes)) for _ in range(2))
     writing: asyncio.Future[None] | None = None
@@ -72,38 +71,29 @@ async def _stream(exchange: Exchange, dtype: str, shape: tuple[int, ...]) -> Buf
     return await asyncio.to_thread(writer.commit)
 
 
-async def _put(exchange: Exchange, part: Part, stated: InlineArray) -> BufferInfo:
-    dtype, shape = relabel(stated, part.dtype, part.shape)
-    if part.values is None:
-        return await _stream(exchange, dtype, shape)
-    return await asyncio.to_thread(
-        exchange.service.store.buffers.put, exchange.owner, dtype, shape, raw_bytes(part.values)
-    )
-
-
-async def _npy_part(exchange: Exchange) -> Part:
+async def _npy_part(exchange: Exchange, reader: BodyReader) -> Part:
     header = npy.read_header(await exchange.body.peek(npy.MAX_HEADER_BYTES))
     if header.fortran_order or header.stored.byteorder == ">":
         values = await asyncio.to_thread(
-            npy.decode, await read_whole(exchange, exchange.service.bodies.share, "the .npy body")
+            npy.decode, await reader.read_whole(exchange, reader.budget.share, "the .npy body")
         )
         return Part(NAMES[values.dtype], values.shape, values)
     await exchange.body.read(header.offset)
     return Part(header.dtype, header.shape)
 
 
-async def _read_array(exchange: Exchange) -> tuple[Part, InlineArray]:
+async def _read_array(exchange: Exchange, reader: BodyReader) -> tuple[Part, InlineArray]:
     """The array, and what the request says of its dtype and shape."""
-    form = media_type(exchange)
-    if form == npy.MEDIA_TYPE or await exchange.body.peek(len(_NPY_MAGIC)) == _NPY_MAGIC:
-        return await _npy_part(exchange), ZeroArray()
+    form = exchange.media_type
+    if form == npy.MEDIA_TYPE or await exchange.body.peek(len(npy.MAGIC)) == npy.MAGIC:
+        return await _npy_part(exchange, reader), ZeroArray()
     if form == safetensors.MEDIA_TYPE:
-        tensors, metadata = await read_tensor_header(exchange, UNMETERED_BYTES)
+        tensors, metadata = await reader.read_tensor_header(exchange, UNMETERED_BYTES)
         parts = [Part(tensor.dtype, tensor.shape) for tensor in tensors]
-        stated = validate(VALUE, (await parse_json(exchange, metadata.get("request", "{}").encode())).fields)
+        stated = validate(VALUE, (await reader.parse_json(exchange, metadata.get("request", "{}").encode())).fields)
     else:
-        received = await read_request(exchange)
-        parts, stated = list(received.parts.values()), validate(VALUE, received.fields)
+        parsed = await reader.read_fields(exchange)
+        parts, stated = list(parsed.parts.values()), validate(VALUE, parsed.fields)
         if not parts:
             if not isinstance(stated, ListArray | Base64Array) or stated.dtype is None:
                 raise Unfit(
@@ -117,17 +107,24 @@ async def _read_array(exchange: Exchange) -> tuple[Part, InlineArray]:
     return parts[0], stated
 
 
-async def store_buffer(exchange: Exchange) -> Answer:
+@router.post("", openapi_extra=takes(ListArray, JSON, *_ARRAY_FILES), responses=gives(BufferInfo, JSON))
+async def store_buffer(exchange: Authorized, engine: TheEngine, reader: Reader) -> Reply:
     """Store one array. It is on disk before the answer, and its id is a hash of its content."""
     try:
-        return json_answer(await _put(exchange, *await _read_array(exchange)))
+        part, stated = await _read_array(exchange, reader)
+        dtype, shape = relabel(stated, part.dtype, part.shape)
     except Unfit as error:
         raise InvalidRequest(f"the array {error}") from None
+    buffers = engine.store.buffers
+    if part.values is None:
+        return json_reply(await _stream(exchange, reader, buffers, dtype, shape))
+    return json_reply(await asyncio.to_thread(buffers.put, exchange.owner, dtype, shape, raw_bytes(part.values)))
 
 
-async def list_buffers(exchange: Exchange) -> Answer:
+@router.get("", responses=gives(Buffers, JSON))
+async def list_buffers(exchange: Authorized, engine: TheEngine) -> Reply:
     """This key's stored arrays, oldest first."""
-    return json_answer(await asyncio.to_thread(exchange.service.store.buffers.list, exchange.owner))
+    return json_reply(await asyncio.to_thread(engine.store.buffers.list, exchange.owner))
 
 
 async def _file_chunks(header: bytes, buffer: StoredBuffer) -> AsyncIterator[bytes]:
@@ -138,22 +135,24 @@ async def _file_chunks(header: bytes, buffer: StoredBuffer) -> AsyncIterator[byt
         )
 
 
-async def fetch_buffer(exchange: Exchange, id: str) -> Answer:
+@router.get("/{id}", responses=gives(None, *_ARRAY_FILES))
+async def fetch_buffer(id: str, exchange: Authorized, engine: TheEngine, reader: Reader) -> Reply:
     """A stored array as .npy, or as safetensors if `Accept` asks for that."""
-    buffer = await _open(exchange, exchange.service.store.buffers.open, id)
-    await Room(exchange).take(min(buffer.size, _CHUNK_BYTES))
+    buffer = await _open(exchange, engine.store.buffers.open, id)
+    await reader.reservation(exchange).take(min(buffer.size, _CHUNK_BYTES))
     info = buffer.info
     if wants_safetensors(exchange, default=False):
         form = safetensors.MEDIA_TYPE
         header = safetensors.encode_header([("data", info.dtype, info.shape)], {"result": encode_json(info).decode()})
     else:
         form, header = npy.MEDIA_TYPE, npy.encode_header(info.dtype, info.shape)
-    return Answer(
-        form, _file_chunks(header, buffer), headers=[(b"content-length", b"%d" % (len(header) + buffer.size))]
-    )
+    reply = Reply(_file_chunks(header, buffer), form)
+    reply.headers["content-length"] = str(len(header) + buffer.size)
+    return reply
 
 
-async def delete_buffer(exchange: Exchange, id: str) -> Answer:
+@router.delete("/{id}", status_code=204)
+async def delete_buffer(id: str, exchange: Authorized, engine: TheEngine) -> Reply:
     """Delete a stored array."""
-    await asyncio.to_thread(exchange.service.store.buffers.delete, exchange.owner, id)
-    return NO_CONTENT
+    await asyncio.to_thread(engine.store.buffers.delete, exchange.owner, id)
+    return Reply([], JSON, status_code=204)

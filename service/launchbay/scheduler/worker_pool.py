@@ -12,8 +12,8 @@ from launchbay.log import log
 from launchbay.processes.forkserver import ForkServer
 from launchbay.protocol.errors import LaunchbayError
 from launchbay.protocol.results import DeviceInfo
-from launchbay.scheduler.process import Outcome, State, WorkerProcess
-from launchbay.scheduler.ticket import Ticket
+from launchbay.scheduler.queued_job import QueuedJob
+from launchbay.scheduler.worker_process import Outcome, State, WorkerProcess
 from launchbay.settings import Settings
 from launchbay.worker.messages import Opened
 
@@ -26,7 +26,7 @@ _TRIM_AFTER_SECONDS = 5
 _PROBE_SECONDS = 20
 
 
-class Crew:
+class WorkerPool:
     info: DeviceInfo
     opened: Opened
 
@@ -36,7 +36,7 @@ class Crew:
         settings: Settings,
         forks: ForkServer,
         tools: Callable[[DeviceInfo], Awaitable[bytes]],
-        on_outcome: Callable[[WorkerProcess, Ticket, Outcome], None],
+        on_outcome: Callable[[WorkerProcess, QueuedJob, Outcome], None],
         on_change: Callable[[], None],
     ) -> None:
         self.id = device_id

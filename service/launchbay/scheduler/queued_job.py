@@ -16,7 +16,7 @@ Problem = dict[str, Any]
 
 
 @dataclass(slots=True, eq=False)
-class Ticket:
+class QueuedJob:
     owner: str
     plan: Plan
     segments: list[Segment]

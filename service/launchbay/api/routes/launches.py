@@ -1,0 +1,66 @@
+"""POST /launch and POST /tune."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from fastapi import APIRouter
+
+from launchbay.api.bodies import FORM
+from launchbay.api.dependencies import Authorized, Reader, TheEngine
+from launchbay.api.openapi import gives, takes
+from launchbay.api.replies import JSON, Reply, encode_json, json_reply, launch_reply, wants_safetensors
+from launchbay.protocol import safetensors
+from launchbay.protocol.errors import LaunchbayError
+from launchbay.protocol.requests import LAUNCH_REQUEST, TUNE_REQUEST, LaunchRequest, TuneRequest
+from launchbay.protocol.results import LaunchResult, TuneResult, Variant
+
+router = APIRouter(tags=["Launches"], default_response_class=Reply)
+_NDJSON = "application/x-ndjson"
+_FORMS = JSON, safetensors.MEDIA_TYPE, FORM
+
+
+@router.post(
+    "/launch", openapi_extra=takes(LaunchRequest, *_FORMS), responses=gives(LaunchResult, JSON, safetensors.MEDIA_TYPE)
+)
+async def launch(exchange: Authorized, engine: TheEngine, reader: Reader) -> Reply:
+    """Compile if needed, run, verify and return."""
+    owner = exchange.owner
+    key = await reader.repeat_key(exchange)
+    if key and (prepared := await engine.prepared.get(owner, key)):
+        await exchange.body.read(len(key.text))
+    else:
+        prepared = await engine.prepare(owner, *await reader.request(exchange, LAUNCH_REQUEST))
+        if key:
+            engine.prepared.put(owner, key, prepared)
+    outcome = await engine.run(owner, prepared, exchange.body, exchange.started)
+    exchange.on_close(outcome.close)
+    binary = wants_safetensors(exchange, default=exchange.media_type == safetensors.MEDIA_TYPE)
+    return launch_reply(outcome, "safetensors" if binary else prepared.request.encoding)
+
+
+@router.post("/tune", openapi_extra=takes(TuneRequest, *_FORMS), responses=gives(TuneResult, JSON, _NDJSON))
+async def tune(exchange: Authorized, engine: TheEngine, reader: Reader) -> Reply:
+    """Try variants of one launch, and rank the correct ones by their time."""
+    request, uploads = await reader.request(exchange, TUNE_REQUEST)
+    if _NDJSON not in exchange.header(b"accept"):
+        return json_reply(await engine.tune(exchange.owner, request, uploads, exchange.body))
+
+    finished: asyncio.Queue[Variant | None] = asyncio.Queue()
+    ranking = asyncio.create_task(engine.tune(exchange.owner, request, uploads, exchange.body, finished.put_nowait))
+    ranking.add_done_callback(lambda _: finished.put_nowait(None))
+    exchange.on_close(lambda: ranking.cancel() or ranking.cancelled() or ranking.exception())
+
+    async def lines(variant: Variant | None) -> AsyncIterator[bytes]:
+        """The last line is the ranking, or the problem that ended the request."""
+        while variant is not None:
+            yield encode_json(variant) + b"\n"
+            variant = await finished.get()
+        try:
+            yield encode_json(ranking.result()) + b"\n"
+        except LaunchbayError as error:
+            exchange.code = error.code
+            yield encode_json(error.problem()) + b"\n"
+
+    if (first := await finished.get()) is None:
+        ranking.result()  # a request that fails before any variant finishes gets its error's status
+    return Reply(lines(first), _NDJSON)

@@ -1,0 +1,1 @@
+"""Compiling, launching and tuning as plain async calls. Nothing here knows of HTTP."""

@@ -1,0 +1,112 @@
+"""The engine's calls, and the life cycle of its parts.
+
+An `owner` is the hexadecimal id of an API key. Owners share no module, buffer, memory or process.
+"""
+
+import time
+from collections.abc import Callable
+from importlib.resources import files
+
+from launchbay.binding.binder import PreparedLaunch
+from launchbay.binding.calls import code_of
+from launchbay.binding.inputs import Uploads
+from launchbay.compiler.service import Compiler, describe
+from launchbay.engine.launching import LaunchOutcome, run_launch
+from launchbay.engine.preparation import Preparer
+from launchbay.engine.prepared_cache import PreparedCache
+from launchbay.engine.staged_arrays import ByteStream, StagedArrays
+from launchbay.engine.tuning import Tuner
+from launchbay.protocol.code import Code
+from launchbay.protocol.errors import InvalidRequest
+from launchbay.protocol.requests import CompileRequest, LaunchRequest, TuneRequest
+from launchbay.protocol.results import DeviceInfo, ModuleInfo, TuneResult, Variant
+from launchbay.protocol.signatures import Artifact
+from launchbay.scheduler.scheduler import Scheduler
+from launchbay.settings import Settings
+from launchbay.store import Store
+
+_TOOLS_OWNER = "f" * 32
+_TOOLS = Code(source=(files("launchbay.worker") / "tools.cu").read_text(), options=("-fmad=false",))
+_NO_UPLOADS = Uploads({})
+
+
+class Engine:
+    """Use it as `async with Engine(settings, store) as engine`."""
+
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self.settings = settings
+        self.store = store
+        self.scheduler = Scheduler(settings, self._tools)
+        self.compiler = Compiler(settings, store.modules)
+        self.prepared = PreparedCache(self.compiler, self.scheduler, store)
+
+    async def __aenter__(self) -> "Engine":
+        try:
+            await self.compiler.start()
+            await self.scheduler.start()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.scheduler.close()
+        await self.compiler.close()
+
+    async def _tools(self, device: DeviceInfo) -> bytes:
+        artifact, _ = await self.compiler.build(_TOOLS_OWNER, _TOOLS, device.arch)
+        return artifact.image_for(device)
+
+    async def build(self, owner: str, code: Code | str, device: str | None = None) -> tuple[Artifact, bool]:
+        """The code, or the module of this id, built for a device. Also whether it came from a cache."""
+        return await self.compiler.build(owner, code, self.scheduler.choose(device).pool.info.arch)
+
+    async def compile(self, owner: str, request: CompileRequest) -> ModuleInfo:
+        artifact, cached = await self.build(owner, code_of(request), request.device)
+        await self.compiler.flush(owner, artifact.module)
+        return describe(artifact, cached)
+
+    def _preparer(self, owner: str, request: LaunchRequest | TuneRequest, uploads: Uploads) -> Preparer:
+        if request.timeout > (limit := self.settings.max_timeout):
+            raise InvalidRequest(f'"timeout" is {request.timeout:g}, and the limit is {limit:g} s.', fields=["timeout"])
+        device = self.scheduler.choose(request.device).pool.info
+        return Preparer(self.compiler, self.store, device, owner, request, uploads)
+
+    def _staged(self, owner: str, stream: ByteStream | None) -> StagedArrays:
+        return StagedArrays(self.scheduler.staging, self.store.buffers, owner, stream)
+
+    async def prepare(self, owner: str, request: LaunchRequest, uploads: Uploads = _NO_UPLOADS) -> PreparedLaunch:
+        """Compile and bind: all that can be refused without a device is refused here, before any array moves."""
+        preparer = self._preparer(owner, request, uploads)
+        return await preparer.bind(request, await preparer.build(request))
+
+    async def run(
+        self, owner: str, launch: PreparedLaunch, stream: ByteStream | None = None, started: float | None = None
+    ) -> LaunchOutcome:
+        """`stream` has the bytes of the uploads that came without values. `started` is where `total_ms` counts from."""
+        arrays = self._staged(owner, stream)
+        try:
+            return await run_launch(self.scheduler, launch, arrays, started or time.monotonic())
+        except BaseException:
+            arrays.close()
+            raise
+
+    async def launch(self, owner: str, request: LaunchRequest, uploads: Uploads = _NO_UPLOADS) -> LaunchOutcome:
+        started = time.monotonic()
+        return await self.run(owner, await self.prepare(owner, request, uploads), started=started)
+
+    async def tune(
+        self,
+        owner: str,
+        request: TuneRequest,
+        uploads: Uploads = _NO_UPLOADS,
+        stream: ByteStream | None = None,
+        on_variant: Callable[[Variant], object] = lambda _: None,
+    ) -> TuneResult:
+        """`on_variant` is called with each variant as it finishes."""
+        arrays = self._staged(owner, stream)
+        try:
+            preparer = self._preparer(owner, request, uploads)
+            return await Tuner(self.scheduler, preparer, arrays, request, self.settings.compilers).rank(on_variant)
+        finally:
+            arrays.close()

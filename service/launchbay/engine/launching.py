@@ -1,0 +1,77 @@
+"""Runs one prepared launch, and makes its result."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+
+from launchbay.binding.binder import PreparedLaunch
+from launchbay.engine.staged_arrays import StagedArrays
+from launchbay.engine.timings import summarise
+from launchbay.protocol.errors import VerificationFailed
+from launchbay.protocol.requests import LaunchRequest
+from launchbay.protocol.results import LaunchResult, Output, Timing, Verification
+from launchbay.scheduler.scheduler import Scheduler
+
+
+class LaunchOutcome(NamedTuple):
+    """`contents` has the bytes of each of the result's outputs. They are views of shared memory, until `close`."""
+
+    result: LaunchResult
+    contents: dict[str, memoryview]
+    close: Callable[[], None]
+
+
+def _refuse(verification: Verification, seeds: dict[str, int] | None) -> VerificationFailed:
+    name, report = next((name, report) for name, report in verification.outputs.items() if not report.passed)
+    first = report.first[0]
+    detail = (
+        f'"{name}" has {report.mismatches} wrong elements. '
+        f"The first, at {first.index}, is {first.got}, and {first.expected} was expected."
+    )
+    extra = {"seeds": seeds} if seeds else {}
+    return VerificationFailed(detail, verification=msgspec.to_builtins(verification), origin="kernel", **extra)
+
+
+async def run_launch(
+    scheduler: Scheduler, launch: PreparedLaunch, arrays: StagedArrays, started: float
+) -> LaunchOutcome:
+    request = launch.request
+    assert isinstance(request, LaunchRequest)
+    await arrays.fill(launch)
+    device = scheduler.choose(request.device, like=launch.device)
+    if request.sanitize:
+        await scheduler.inspector.sanitize(device, arrays.job(launch), request.sanitize)
+    job = arrays.job(launch)
+    done = await device.run(job)
+    profile = await scheduler.inspector.profile(device, arrays.job(launch)) if request.profile else None
+
+    seeds = launch.inputs.seeds_of(done.trial)
+    if request.strict and done.verification is not None and not done.verification.passed:
+        raise _refuse(done.verification, seeds)
+    buffers = {array.name: await arrays.keep(array, place) for array, place in launch.keep}
+    result = LaunchResult(
+        module=launch.artifacts[0].module,
+        kernel=launch.kernel,
+        device=device.id,
+        grid=launch.first_step.grid,
+        block=launch.first_step.block,
+        outputs={array.name: Output(array.dtype, array.shape) for array, _ in launch.outputs},
+        stdout=done.stdout,
+        warnings=launch.warnings + done.warnings,
+        timing=Timing(
+            queue_ms=round(1000 * (job.started_at - job.queued_at), 3),
+            compile_ms=round(1000 * launch.compile_seconds, 3),
+            run_ms=round(done.run_ms, 3),
+            total_ms=round(1000 * (time.monotonic() - started), 3),
+        ),
+        verification=done.verification,
+        benchmark=summarise(done, request.benchmark, launch.device),
+        seeds=seeds,
+        buffers=buffers or None,
+        omitted=launch.omitted or None,
+        profile=profile,
+    )
+    contents = {array.name: arrays.view(place, array.size) for array, place in launch.outputs}
+    return LaunchOutcome(result, contents, arrays.close)

@@ -1,0 +1,155 @@
+"""Grants one device to one job at a time, so that timings and deadlines mean something."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+from launchbay.fairness import FairQueue
+from launchbay.processes.forkserver import ForkServer
+from launchbay.processes.polling import LoopPoller
+from launchbay.protocol.errors import Busy, LaunchbayError, Unavailable, from_problem
+from launchbay.protocol.results import DeviceInfo
+from launchbay.scheduler.queued_job import QueuedJob
+from launchbay.scheduler.worker_pool import WorkerPool
+from launchbay.scheduler.worker_process import Outcome, State, WorkerProcess
+from launchbay.settings import Settings
+from launchbay.worker.messages import Done
+
+_MOST_ATTEMPTS = 4
+_ABANDONED_SECONDS = 0.25  # a job whose client has gone may still finish in this time, which saves its worker
+_KILL_SECONDS = 5
+_REST_SECONDS = 1.0
+
+
+class DeviceScheduler:
+    def __init__(
+        self, device_id: str, settings: Settings, forks: ForkServer, tools: Callable[[DeviceInfo], Awaitable[bytes]]
+    ) -> None:
+        self.id = device_id
+        self.pool = WorkerPool(device_id, settings, forks, tools, self._on_outcome, self._dispatch)
+        self.queue = FairQueue[QueuedJob]()  # by the seconds of device time that each owner has had
+        self._usage_floor = 0.0
+        self.busy_seconds = 0.0
+        self._poller = LoopPoller() if settings.busy_poll else None
+        self._patience = settings.queue_seconds
+        self._running: tuple[QueuedJob, WorkerProcess] | None = None
+        self._own_workers: dict[QueuedJob, WorkerProcess] = {}
+        self._last_served: dict[str, float] = {}
+        self._last_loss: dict[str, float] = {}
+        self._resting: set[str] = set()
+
+    @property
+    def load(self) -> int:
+        return len(self.queue) + (self._running is not None)
+
+    @property
+    def failed(self) -> bool:
+        return self.pool.stuck and not self.pool.workers
+
+    @property
+    def ready(self) -> bool:
+        """A device whose workers were lost is still ready, until starting another has failed."""
+        return bool(self.pool.workers or self.pool.spares) or not self.pool.failures
+
+    async def run(self, job: QueuedJob, worker: WorkerProcess | None = None) -> Done:
+        """`worker` is one that was started for this job alone."""
+        if worker is not None:
+            self._own_workers[job] = worker
+        self._enqueue(job)
+        self._dispatch()
+        try:
+            outcome = await job.result
+        except asyncio.CancelledError:
+            if not self.queue.remove(job.owner, job) and self._running and self._running[0] is job:
+                job.abandon_segments()
+                asyncio.get_running_loop().call_later(_ABANDONED_SECONDS, self._running[1].drop, job)
+            raise
+        finally:
+            self._own_workers.pop(job, None)
+        if isinstance(outcome, Done):
+            return outcome
+        raise from_problem(outcome)
+
+    def _enqueue(self, job: QueuedJob, *, first: bool = False) -> None:
+        if job.owner not in self.queue.lines:  # being idle earns no credit
+            self.queue.usage[job.owner] = max(self.queue.usage[job.owner], self._usage_floor)
+        self.queue.add(job.owner, job, first=first)
+
+    def _dispatch(self) -> None:
+        if self._poller is not None:
+            self._poller.note_event()
+        while self._running is None:
+            for job in [line[0] for line in self.queue.in_order()]:
+                if job.owner in self._resting:
+                    continue
+                worker = self._own_workers.get(job) or self.pool.worker_for(job.owner)
+                if worker is not None and not worker.gone.is_set() and not job.result.done():
+                    self.queue.remove(job.owner, job)
+                    self._usage_floor = self.queue.usage[job.owner]
+                    self._running = job, worker
+                    job.started_at = time.monotonic()
+                    job.attempts += 1
+                    return worker.run(job)
+                if worker is not None or self.pool.stuck:
+                    self.queue.remove(job.owner, job)
+                    job.fail(Unavailable(f"no worker can be started on {self.id}. The server's log has the reason."))
+                    break
+            else:
+                return
+
+    def _on_outcome(self, worker: WorkerProcess, job: QueuedJob, outcome: Outcome) -> None:
+        again = job.attempts < _MOST_ATTEMPTS and not job.result.done() and job not in self._own_workers
+        if (worker.state is State.ENDING or job.plan.spoils_context) and job not in self._own_workers:
+            self._lose(worker, job.owner)
+        if isinstance(outcome, Done):
+            if not job.result.done():
+                job.result.set_result(outcome)
+            return self._release(job)
+        if outcome == "unstarted":
+            return self._release(job, retry=again, error=Unavailable("the worker died. Send the request again."))
+        error = from_problem(outcome.problem)
+        if outcome.running:
+            job.fail(error)
+            self.pool.background(self._release_after(worker.gone.wait(), job))
+        elif error.code == "out_of_memory" and job.attempts == 1 and again:
+            self.pool.background(self._release_after(self.pool.trim_all(), job, retry=True))
+        else:
+            job.borrow = job.borrow and not outcome.borrowed
+            self._release(job, retry=again and outcome.borrowed, error=error)
+
+    async def _release_after(self, event: Awaitable[object], job: QueuedJob, *, retry: bool = False) -> None:
+        await asyncio.wait([asyncio.ensure_future(event)], timeout=_KILL_SECONDS)
+        self._release(job, retry=retry and not job.result.done())
+
+    def _release(self, job: QueuedJob, *, retry: bool = False, error: LaunchbayError | None = None) -> None:
+        now = self._last_served[job.owner] = time.monotonic()
+        self.queue.usage[job.owner] += now - job.started_at
+        self.busy_seconds += now - job.started_at
+        self._running = None
+        if retry:
+            self._enqueue(job, first=True)
+        elif error is not None:
+            job.fail(error)
+        self._dispatch()
+
+    def _lose(self, worker: WorkerProcess, owner: str) -> None:
+        """Replacing workers slows the whole device, so a key that keeps losing them waits while others are about."""
+        now = time.monotonic()
+        repeated = now - self._last_loss.get(owner, 0) < 2 * _REST_SECONDS
+        shared = any(other != owner and now - served < _REST_SECONDS for other, served in self._last_served.items())
+        self._last_loss[owner] = now
+        self.pool.retire(worker, lost=not (repeated and shared))
+        if repeated and shared:
+            self._resting.add(owner)
+            asyncio.get_running_loop().call_later(_REST_SECONDS, self._wake, owner)
+
+    def _wake(self, owner: str) -> None:
+        self._resting.discard(owner)
+        self._dispatch()
+
+    def sweep(self, now: float) -> None:
+        for job in self.queue:
+            if now - job.queued_at > self._patience:
+                self.queue.remove(job.owner, job)
+                job.fail(Busy(f"the request waited {self._patience:g} s for {self.id}, and did not run."))
+        self.pool.sweep(now, quiet=self._running is None or self._running[0].plan.measurement is None)
