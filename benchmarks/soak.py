@@ -119,8 +119,8 @@ class Service:
 
     def workers(self) -> list[psutil.Process]:
         """Oldest first."""
-        (forks,) = (child for child in self.process.children() if "launchbay.worker.main" in child.cmdline())
-        return sorted(forks.children(), key=lambda worker: worker.pid)
+        (forks,) = (child for child in self.process.children() if child.name() == "lb-worker:fork")
+        return sorted(forks.children(), key=lambda worker: (worker.create_time(), worker.pid))
 
     def usage(self) -> dict[str, float]:
         """What the service holds once every key has a worker again, and the extra spares have gone."""

@@ -2,9 +2,7 @@ import os
 
 import pytest
 
-from harness import HAS_GPU, Server
-
-DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]
+from harness import DEVICES, HAS_GPU, Server
 
 
 @pytest.hookimpl(tryfirst=True)

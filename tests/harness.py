@@ -10,10 +10,13 @@ from pathlib import Path
 
 import httpx
 import psutil
+import pytest
 
+from family import named, running_kernel
 from launchbay.scheduler.discovery import nvidia_gpu_present
 
 HAS_GPU = nvidia_gpu_present()
+DEVICES = ["cpu", pytest.param("cuda:0", marks=pytest.mark.gpu)]
 READY = "Launchbay is ready on "
 
 
@@ -104,16 +107,29 @@ class Server(Caller):
     def caller(self, key):
         return Caller(self.url, key)
 
-    def children(self, entry="launchbay"):
-        """The processes forked from the fork server whose entry module contains this text."""
-        servers = [
-            each for each in psutil.Process(self.process.pid).children() if entry in " ".join(each.cmdline()[4:5])
-        ]
-        return [child for server in servers for child in server.children()]
+    @property
+    def api(self):
+        return psutil.Process(self.process.pid)
+
+    def fork_server(self, name):
+        (found,) = wait_for(lambda: named(self.api.children(), f"lb-{name}:fork"))
+        return found
+
+    def children(self, name):
+        """The "worker", "compile" or "json" processes, oldest first."""
+        forked = [child for forks in named(self.api.children(), f"lb-{name}:fork") for child in forks.children()]
+        return named(forked, f"lb-{name}", f"lb-{name}:busy")
 
     def workers(self):
-        """Oldest first."""
-        return sorted(self.children("launchbay.worker"), key=lambda worker: worker.pid)
+        return self.children("worker")
+
+    def busy_worker(self):
+        """Waits for a kernel to run."""
+        return wait_for(lambda: list(filter(running_kernel, self.workers())))[0]
+
+    def busy_compiler(self):
+        """Waits for a compile to run."""
+        return wait_for(lambda: named(self.children("compile"), "lb-compile:busy"))[0]
 
     def metric(self, name):
         lines = self.http.get("/metrics").text.splitlines()

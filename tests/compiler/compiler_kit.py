@@ -1,7 +1,6 @@
 """What the compiler service's tests share."""
 
 import asyncio
-import contextlib
 import itertools
 import shutil
 import subprocess
@@ -10,6 +9,7 @@ import psutil
 import pytest
 import uvloop
 
+from family import named
 from launchbay.compiler.service import Compiler
 from launchbay.protocol.code import Code
 from launchbay.settings import Settings
@@ -97,12 +97,10 @@ class Node:
         return self.build(Code(**fields), arch)[0]
 
     def processes(self):
-        alive = set()
-        for process in self.fork_server.children():
-            with contextlib.suppress(psutil.NoSuchProcess):
-                if process.status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD):
-                    alive.add(process)
-        return alive
+        return set(named(self.fork_server.children(), "lb-compile", "lb-compile:busy"))
+
+    def busy(self):
+        return named(self.fork_server.children(), "lb-compile:busy")
 
 
 async def until(condition):

@@ -124,7 +124,7 @@ def test_a_compile_that_loses_its_process_is_tried_once_more(tmp_path):
     async def scenario():
         build = start(node, endless())
         for _ in range(2):
-            await until(lambda: any(process.cpu_times().user > 0.1 for process in node.processes()))
+            await until(node.busy)
             assert not build.done()
             (process,) = node.processes()
             process.kill()

@@ -63,10 +63,8 @@ def test_an_unknown_device_is_refused_with_the_known_ones(host, device):
 
 def kill_running_worker(host, device):
     """The launch that it was running is the only one to fail."""
-    before = {worker: worker.cpu_times().user for worker in host.workers()}
     with contextlib.closing(begin_launch(host, **SPIN, device=device, timeout=100)) as connection:
-        (running,) = wait_for(lambda: [each for each, used in before.items() if each.cpu_times().user > used + 0.3])
-        running.kill()
+        host.busy_worker().kill()
         assert json.load(connection.getresponse())["code"] == "unavailable"
 
 
@@ -76,7 +74,7 @@ def test_a_failed_device_leaves_the_others_serving_and_comes_back(host, request)
         host.launch(**launch, device=device)
     wait_for(lambda: all(host.metric(f'launchbay_device_spares{{device="{device}"}}') == 1 for device in IDS))
     # A new worker inherits this limit, and so runs out of descriptors as it opens its device.
-    forks = host.workers()[0].parent()
+    forks = host.fork_server("worker")
     mend = functools.partial(forks.rlimit, psutil.RLIMIT_NOFILE, limits := forks.rlimit(psutil.RLIMIT_NOFILE))
     request.addfinalizer(mend)
     forks.rlimit(psutil.RLIMIT_NOFILE, (min(worker.num_fds() for worker in host.workers()), limits[1]))

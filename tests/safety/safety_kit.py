@@ -2,10 +2,13 @@
 
 import http.client
 import json
+import os
+import re
 import socket
 import struct
 import time
 import uuid
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -91,10 +94,18 @@ class Wire:
         self.socket.close()
 
     def send(self, data, cuts=()):
-        """Pauses at each cut, so that the server reads the pieces apart."""
+        """At each cut, lets the server read what it has been sent, so that it gets the pieces apart."""
         for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True):
-            time.sleep(0.003 if start else 0)
+            patience = time.monotonic() + 0.2  # a server that is answering an earlier request may not read at all
+            while start and self._unread() and time.monotonic() < patience:
+                os.sched_yield()
             self.socket.sendall(data[start:end])
+
+    def _unread(self):
+        """Whether bytes wait at the server's end of this connection."""
+        server, client = self.socket.getpeername()[1], self.socket.getsockname()[1]
+        row = rf":{server:04X} \w+:{client:04X} 01 \w+:(\w+)"
+        return any(int(count, 16) for count in re.findall(row, Path("/proc/net/tcp").read_text()))
 
     def reply_head(self):
         return int(self.file.readline().split()[1]), dict(http.client.parse_headers(self.file))
@@ -138,19 +149,9 @@ def settled(server):
     return wait_for(lambda: not (in_progress(server) or reserved(server) or queued(server)))
 
 
-def computing(find):
-    """Waits for one of the processes that `find` gives to be hard at work, and returns it."""
-    before = {process: sum(process.cpu_times()[:2]) for process in find()}
-
-    def busy():
-        return [process for process in find() if sum(process.cpu_times()[:2]) > before.get(process, 0.3) + 0.1]
-
-    return wait_for(busy)[0]
-
-
 def occupy(server, seconds=40, key="ann"):
     """Starts a long launch, and returns its connection and its worker once it runs."""
     with Wire(server, message(spin(0), key=key)) as first:
         assert first.reply().status_code == 200
     wire = Wire(server, message(spin(seconds), key=key))
-    return wire, computing(server.workers)
+    return wire, server.busy_worker()

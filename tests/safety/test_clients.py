@@ -1,6 +1,7 @@
 """Slow, stalled and vanished clients lose their place, and hold no memory."""
 
 import contextlib
+import fcntl
 import socket
 import time
 
@@ -9,11 +10,11 @@ import psutil
 import pytest
 
 from compiler.compiler_kit import endless
+from family import running_kernel, stopped
 from harness import Server, problem, wait_for
 from safety.safety_kit import (
     TENSORS,
     Wire,
-    computing,
     doubling,
     head,
     in_progress,
@@ -55,7 +56,7 @@ def downloads(server):
 
 
 def open_files(server):
-    return [file.path for file in psutil.Process(server.process.pid).open_files() if str(server.data_dir) in file.path]
+    return [file.path for file in server.api.open_files() if str(server.data_dir) in file.path]
 
 
 @pytest.mark.parametrize("reset", [False, True])
@@ -78,22 +79,50 @@ def test_vanishing_while_downloading(shared, reset):
     settled(shared)
 
 
-def test_vanishing_at_any_moment_leaves_no_file_open(shared):
+def leaves_nothing_open(server):
+    settled(server)
+    wait_for(lambda: not open_files(server))
+    wait_for(lambda: not any((server.data_dir / "partial").iterdir()))
+
+
+@pytest.mark.parametrize("reset", [False, True])
+def test_vanishing_before_a_file_is_opened_leaves_none_open(shared, reset):
     for request in (downloads(shared)[2], UPLOADS["buffer"][:10_000]):
-        for delay in range(60):
-            with Wire(shared, request):
-                time.sleep(delay / 40_000)
-    settled(shared)
-    wait_for(lambda: not open_files(shared), 5)
-    assert not any((shared.data_dir / "partial").iterdir())
+        with stopped(shared.api):
+            Wire(shared, request).close(reset)
+        leaves_nothing_open(shared)
+
+
+def test_vanishing_while_an_upload_is_being_opened_leaves_no_file_open(shared):
+    """Opening takes the lock on the key's quota, so holding that lock holds the server at this moment."""
+    downloads(shared)
+    with contextlib.ExitStack() as locks:
+        for quota in shared.data_dir.glob("buffers/*/usage"):
+            fcntl.flock(locks.enter_context(quota.open()), fcntl.LOCK_EX)
+        with Wire(shared, UPLOADS["buffer"][:10_000]):
+            wait_for(lambda: any(path.endswith("usage") for path in open_files(shared)))
+        settled(shared)
+    leaves_nothing_open(shared)
+
+
+def test_vanishing_as_soon_as_a_download_is_opened_leaves_no_file_open(shared):
+    request = downloads(shared)[2]
+    for path in shared.data_dir.glob("buffers/*/*"):
+        path.touch()  # so that opening it has to read and check all of it
+    with Wire(shared, request, window=1 << 16):
+        wait_for(lambda: open_files(shared))
+    leaves_nothing_open(shared)
 
 
 def test_a_reset_just_as_the_reply_leaves(shared):
-    shared.launch(**add())
-    for delay in range(300):
-        wire = Wire(shared, message(add(), headers={"Expect": "100-continue"}) if delay % 2 else message(b"{}"))
-        time.sleep(delay / 100_000)
-        wire.close(reset=True)
+    for request in (message(b"{}"), message(add()), message(add(), headers={"Expect": "100-continue"})):
+        with stopped(shared.api):
+            Wire(shared, request).close(reset=True)
+        settled(shared)
+    running, worker = occupy(shared, 2)
+    with stopped(shared.api):
+        wait_for(lambda: not running_kernel(worker))
+        running.close(reset=True)
     settled(shared)
     assert "request_failed" not in shared.log
 
@@ -113,7 +142,7 @@ def test_vanishing_while_compiling_with_the_body_unread(shared):
     """The server has stopped reading by then, so the end of the stream does not reach it in the usual way."""
     body = tensors({"source": endless().source, "threads": 1}, x=np.zeros(70_000, np.int32))
     with Wire(shared, message(body, headers=TENSORS)[:-1]):
-        compiler = computing(lambda: shared.children("launchbay.compiler"))
+        compiler = shared.busy_compiler()
     wait_for(lambda: not compiler.is_running(), 10)
     settled(shared)
 
@@ -129,7 +158,9 @@ def test_stalled_uploads_and_heads_are_dropped(impatient):
 
 def test_a_trickle_counts_as_a_stall(impatient):
     with Wire(impatient, head(10_000)) as wire, pytest.raises(ConnectionError):
-        wire.send(b" " * 10_000, range(1, 10_000))
+        for _ in range(9_999):
+            wire.send(b" ")
+            time.sleep(0.01)  # 100 bytes a second at most
 
 
 def test_a_stalled_download_is_dropped(impatient):
@@ -175,7 +206,7 @@ def test_others_are_served_while_a_large_json_body_is_parsed(shared):
     bob = shared.caller("bob")
     bob.launch(**add())
     with Wire(shared, message(request)) as wire:
-        (translator,) = wait_for(lambda: shared.children("launchbay.api.jsontext"))
+        (translator,) = wait_for(lambda: shared.children("json"))
         translator.suspend()
         assert bob.output("c", **add()) == [5, 7, 9]
         assert in_progress(shared) == 1
@@ -184,7 +215,7 @@ def test_others_are_served_while_a_large_json_body_is_parsed(shared):
 
         wire.send(message(request))
         wait_for(lambda: not translator.is_running())
-        wait_for(lambda: shared.children("launchbay.api.jsontext"))[0].kill()
+        wait_for(lambda: shared.children("json"))[0].kill()
         problem(wire.reply(), "unavailable")
 
 
@@ -194,9 +225,11 @@ def test_idle_connections_give_way_to_new_ones(shared):
         _, most = process.rlimit(psutil.RLIMIT_NOFILE)
         process.rlimit(psutil.RLIMIT_NOFILE, (most, most))
         running = stack.enter_context(occupy(shared)[0])
-        idle = [stack.enter_context(Wire(shared)) for _ in range(4096)]
-        with Wire(shared, message(b"", "/healthz", method="GET")) as newcomer:
-            assert newcomer.reply().status_code == 200
+        idle = []
+        for _ in range(8):  # in batches that the server has accepted, since a full backlog delays a client for seconds
+            idle += [stack.enter_context(Wire(shared)) for _ in range(512)]
+            with Wire(shared, message(b"", "/healthz", method="GET")) as newcomer:
+                assert newcomer.reply().status_code == 200
         assert idle[0].rest() == b""
         running.socket.setblocking(False)
         with pytest.raises(BlockingIOError):

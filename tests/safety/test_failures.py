@@ -16,7 +16,7 @@ import pytest
 
 from compiler.compiler_kit import endless
 from harness import Server, problem, wait_for
-from safety.safety_kit import Wire, computing, fresh, message, occupy, queued, reserved, settings, settled, spin
+from safety.safety_kit import Wire, fresh, message, occupy, queued, reserved, settings, settled, spin
 from samples import add, npy
 
 
@@ -31,13 +31,8 @@ def gone(process):
         return True
 
 
-def fork_server(server, entry):
-    (found,) = (child for child in psutil.Process(server.process.pid).children() if entry in child.cmdline())
-    return found
-
-
 def descendants(server):
-    return psutil.Process(server.process.pid).children(recursive=True)
+    return server.api.children(recursive=True)
 
 
 def test_killed_idle_and_spare_workers_cost_no_request(shared):
@@ -65,7 +60,7 @@ def test_a_killed_running_worker_costs_only_its_request(shared):
 def test_a_frozen_worker_is_ended_by_its_deadline(shared):
     shared.launch(**spin(0))
     with Wire(shared, message(spin(40, timeout=2))) as wire:
-        worker = computing(shared.workers)
+        worker = shared.busy_worker()
         worker.suspend()
         problem(wire.reply(), "timeout")
     wait_for(lambda: gone(worker))
@@ -73,25 +68,22 @@ def test_a_frozen_worker_is_ended_by_its_deadline(shared):
 
 
 def test_a_killed_compiler_costs_at_most_its_request(shared):
-    def compilers():
-        return shared.children("launchbay.compiler")
-
     shared.launch(**fresh())
-    for compiler in compilers():
+    for compiler in shared.children("compile"):
         compiler.kill()
     shared.launch(**fresh())
     with Wire(shared, message({"source": endless().source}, "/kernels/compile")) as wire:
         for _ in range(2):
-            compiler = computing(compilers)
+            compiler = shared.busy_compiler()
             compiler.kill()
             wait_for(lambda compiler=compiler: not compiler.is_running())
         problem(wire.reply(), "compile_error")
     assert shared.output("x", **fresh()) == [1]
 
 
-@pytest.mark.parametrize("entry", ["launchbay.worker.main", "launchbay.compiler.process", "launchbay.api.jsontext"])
-def test_a_killed_fork_server_is_replaced(shared, entry):
-    forks = fork_server(shared, entry)
+@pytest.mark.parametrize("name", ["worker", "compile", "json"])
+def test_a_killed_fork_server_is_replaced(shared, name):
+    forks = shared.fork_server(name)
     family = [forks, *forks.children()]
     forks.kill()
     wait_for(lambda: all(map(gone, family)))
@@ -102,7 +94,7 @@ def test_idle_workers_and_compilers_retire():
     with Server(env=settings(idle_seconds=0.5)) as server:
         (first,) = server.workers()
         assert works(server)
-        wait_for(lambda: gone(first) and not server.children("launchbay.compiler"))
+        wait_for(lambda: gone(first) and not server.children("compile"))
         wait_for(lambda: len(server.workers()) == server.metric("launchbay_device_spares") == 1)
         assert works(server)
 
@@ -111,7 +103,7 @@ def test_the_server_is_unready_and_then_exits_when_no_worker_can_start():
     with Server() as server:
         assert works(server)
         wait_for(lambda: server.metric("launchbay_device_spares"))
-        forks = fork_server(server, "launchbay.worker.main")
+        forks = server.fork_server("worker")
         forks.rlimit(psutil.RLIMIT_NOFILE, (7, 7))  # enough to fork, but not to open a device
         for worker in server.workers():
             worker.kill()
@@ -154,7 +146,7 @@ def test_sigkill_leaves_no_child_and_loses_no_acknowledged_buffer(tmp_path):
     with Server(env=env) as server, ThreadPoolExecutor(3) as threads:
         running, _ = occupy(server)
         compiling = Wire(server, message({"source": endless().source}, "/kernels/compile"))
-        computing(lambda: server.children("launchbay.compiler"))
+        server.busy_compiler()
         half = Wire(server, message(npy(np.ones(30 << 20, np.int8)), "/buffers")[: 20 << 20])
         wait_for(lambda: reserved(server) and any((tmp_path / "partial").iterdir()))
         uploads = [threads.submit(upload, server.url, seed) for seed in range(3)]

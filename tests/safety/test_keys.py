@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import select
 import socket
 import subprocess
@@ -13,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from family import holds
 from harness import Server, problem, wait_for
 from safety.safety_kit import TENSORS, Wire, fresh, message, occupy, queued, settings, settled, spin, tensors
 from samples import UNTOUCHED, add, npy, one
@@ -24,18 +24,6 @@ KEYS = [uuid.uuid4().hex for _ in range(3)]
 def private():
     with Server(env=settings(keys=",".join(KEYS), max_workers=2), key=KEYS[0]) as server:
         yield server
-
-
-def holds(process, needle):
-    """Whether any writable page of one of the test's own processes has these bytes."""
-    with open(f"/proc/{process.pid}/mem", "rb", buffering=0) as memory:
-        for line in Path(f"/proc/{process.pid}/maps").read_text().splitlines():
-            span, rights = line.split()[:2]
-            start, end = (int(address, 16) for address in span.split("-"))
-            with contextlib.suppress(OSError):
-                if rights.startswith("rw") and needle in os.pread(memory.fileno(), end - start, start):
-                    return True
-    return False
 
 
 def test_modules_and_cache_hits_are_a_keys_own(shared):
@@ -80,14 +68,14 @@ def test_a_worker_holds_one_keys_data_and_no_child_holds_a_key(private):
     found = [[holds(worker, marker) for marker in markers] for worker in private.workers()]
     assert found == [[True, False], [False, True], [False, False]]
 
-    children = private.children()
+    children = [child for name in ("worker", "compile", "json") for child in private.children(name)]
     forks = {child.parent() for child in children}
     assert len(children) >= 5
     for process in [*children, *forks]:
         assert not holds(process, KEYS[0].encode())
         assert not [name for name in process.environ() if name.startswith("LAUNCHBAY")]
         assert all(connection.family == socket.AF_UNIX for connection in process.net_connections("all"))
-    assert holds(children[0].parent().parent(), KEYS[0].encode())
+    assert holds(private.api, KEYS[0].encode())
     for child in children:
         status = Path(f"/proc/{child.pid}/status").read_text()
         assert "Seccomp:\t2" in status and "NoNewPrivs:\t1" in status and "CapEff:\t0000000000000000" in status

@@ -2,12 +2,14 @@
 
 import contextlib
 import json
+import uuid
 
 import numpy as np
 import psutil
 import pytest
 
 from compiler.compiler_kit import endless
+from family import holds
 from harness import Server, problem, wait_for
 from safety.safety_kit import (
     TENSORS,
@@ -43,7 +45,7 @@ NOTHING = {"source": UNTOUCHED, "threads": 1, "args": [None]}
 @pytest.fixture(scope="module")
 def small():
     with Server(env=LIMITS, key="ann") as server:
-        psutil.Process(server.process.pid).rlimit(psutil.RLIMIT_DATA, (1 << 30, 1 << 30))
+        server.api.rlimit(psutil.RLIMIT_DATA, (1 << 30, 1 << 30))
         yield server
         assert server.output("c", **add()) == [5, 7, 9]
         settled(server)
@@ -199,6 +201,26 @@ def test_one_key_cannot_hold_all_the_memory(small):
         assert "held the memory" in small.refused("busy", **add())["detail"]
 
 
+@pytest.fixture(scope="module")
+def scrubbing():
+    """A server whose C library overwrites memory when it is freed, so that what can still be found is still held."""
+    with Server(env={"MALLOC_PERTURB_": "1"}) as server:
+        yield server
+
+
+def marked_array():
+    """An array with a unique marker in its middle, and the marker."""
+    marker = uuid.uuid4().bytes
+    return np.frombuffer(bytes(4 * MIB) + marker + bytes(4 * MIB), "float32"), marker
+
+
+def test_a_body_that_is_held_can_be_found(scrubbing):
+    array, marker = marked_array()
+    form = b'--b\r\nContent-Disposition: form-data; name="x"\r\n\r\n' + npy(array)
+    with Wire(scrubbing, message(form, headers={"Content-Type": "multipart/form-data; boundary=b"})[:-1]):
+        wait_for(lambda: holds(scrubbing.api, marker, "rw-p"))
+
+
 @pytest.mark.parametrize(
     ("path", "request_fields"),
     [
@@ -208,12 +230,8 @@ def test_one_key_cannot_hold_all_the_memory(small):
         ("/tune", one("", reference={}, variants=[{}, {}])),
     ],
 )
-def test_a_refused_request_gives_its_memory_back_at_once(cpu_server, path, request_fields):
-    size = 128 << 20  # well above what malloc may keep for itself
-    api, files = psutil.Process(cpu_server.process.pid), {"x": npy(np.zeros(size // 4, "float32"))}
-    resident = []
-    for _ in range(5):
-        assert cpu_server.http.post(path, data={"request": json.dumps(request_fields)}, files=files).status_code == 422
-        cpu_server.http.get("/healthz")
-        resident.append(api.memory_info().rss)
-    assert max(resident) - resident[0] < 0.8 * size, resident
+def test_a_refused_request_gives_its_memory_back_at_once(scrubbing, path, request_fields):
+    array, marker = marked_array()
+    reply = scrubbing.http.post(path, data={"request": json.dumps(request_fields)}, files={"x": npy(array)})
+    assert reply.status_code == 422
+    wait_for(lambda: not holds(scrubbing.api, marker, "rw-p"), 10)

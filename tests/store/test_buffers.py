@@ -8,6 +8,7 @@ import numpy as np
 import psutil
 import pytest
 
+from harness import wait_for
 from launchbay.protocol.errors import InvalidRequest, StorageFull, TooLarge, UnknownBuffer
 from store.store_kit import ANN, BOB, open_store, partial_files, put, read, run_together, start_node
 
@@ -113,7 +114,7 @@ def test_damage_is_never_served_and_storing_again_mends_it(store):
     path = store.path / "buffers" / ANN / buffer
     whole = path.read_bytes()
     another = path.with_name(put(store, bytes(5000))).read_bytes()
-    time.sleep(0.1)
+    time.sleep(0.1)  # a check is remembered only for a file that is older than a tick of the clock
     assert read(store, buffer) == data
     places = [0, 20, len(whole) - 1, *chance.sample(range(len(whole)), 50)]
     flipped = [whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :] for place in places]
@@ -162,11 +163,26 @@ def test_a_killed_writer_loses_no_acknowledged_buffer_and_leaves_no_partial_one(
         for number in range(10_000):
             print(store.buffers.put(ANN, "uint8", (1 << 20,), number.to_bytes(4) * (1 << 18)).id)
     """
-    for pause in (0, 0.003, 0.011):
+
+    def freeze_when_written(node, least_bytes):
+        """Leaves the node stopped at a moment when its second partial file holds that much."""
+        while True:
+            node.suspend()
+            wait_for(lambda: node.status() == psutil.STATUS_STOPPED)
+            written = sorted(len(path.read_bytes().rstrip(b"\0")) for path in (tmp_path / "partial").iterdir())
+            if len(written) == 2 and written[1] >= least_bytes:
+                return
+            done = node.io_counters().write_count
+            node.resume()
+            while node.io_counters().write_count == done:
+                pass
+
+    for least_bytes in (None, 0, 1 << 20):
         with start_node(tmp_path, script) as node:
             acknowledged = [node.stdout.readline().strip() for _ in range(3)]
             assert partial_files(open_store(tmp_path)), "a live node's upload must survive another's start"
-            time.sleep(pause)
+            if least_bytes is not None:
+                freeze_when_written(psutil.Process(node.pid), least_bytes)
             node.kill()
             acknowledged += node.stdout.read().split()
         store = open_store(tmp_path)

@@ -27,7 +27,7 @@ class JsonParserPool:
         self._sandbox = settings.sandbox
         slots = max(1, min(settings.compilers, settings.staging_bytes // (2 * _MEMORY_BYTES)))
         self._slots = FairLimit("every JSON parser", slots, slots, settings.queue_seconds)
-        self._forks = ForkServer(jsontext.__name__)
+        self._forks = ForkServer("json", jsontext.__name__)
 
     def close(self) -> None:
         self._forks.close()

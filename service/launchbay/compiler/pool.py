@@ -61,7 +61,7 @@ class Pool:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.queue = CompileQueue(settings.compilers, settings.max_queue, settings.queue_seconds)
-        self._server = ForkServer("launchbay.compiler.process", preload=["launchbay.compiler.preload"])
+        self._server = ForkServer("compile", "launchbay.compiler.process", preload=["launchbay.compiler.preload"])
         self._idle: list[_Process] = []  # the longest idle first
         self._busy: set[_Process] = set()
         self._scratch: dict[str, Scratch] = {}

@@ -29,6 +29,7 @@ from launchbay.compiler.messages import (
 )
 from launchbay.compiler.source import build_source
 from launchbay.processes.channel import ChildChannel
+from launchbay.processes.forkserver import name_process
 from launchbay.processes.sandbox import confine
 from launchbay.protocol.errors import CompileError, LaunchbayError
 from launchbay.protocol.signatures import Artifact
@@ -57,7 +58,9 @@ def main(sock: socket.socket, sandbox: bool, memory_bytes: int, scratch: str | N
     while True:
         job = channel.receive()
         folder = _usable(scratch)
+        name_process("compile:busy")
         outcome = _run(job, folder, nvdisasm or "")
+        name_process("compile")
         outcome.spent |= folder is None  # only a new process can be given a new folder
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         outcome.spent |= peak > min(_SPENT_BYTES, memory_bytes // 2)

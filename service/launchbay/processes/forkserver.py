@@ -22,7 +22,7 @@ import msgspec
 from launchbay.processes.channel import ParentChannel
 
 T = TypeVar("T")
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _INHERITED = (
     "PATH",
     "LD_LIBRARY_PATH",
@@ -43,6 +43,11 @@ def die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+def name_process(name: str) -> None:
+    """What `ps` and `top` call this process, after the prefix `lb-`. Linux keeps 12 characters of it."""
+    ctypes.CDLL(None).prctl(_PR_SET_NAME, f"lb-{name}".encode())
+
+
 class Child(Generic[T]):
     """A running child. `on_close` is called when it has gone, also after `kill`."""
 
@@ -57,10 +62,15 @@ class Child(Generic[T]):
 
 
 class ForkServer:
-    """Each child runs `main(sock, *arguments)` of the module `entry`, and `preload` names more to import first."""
+    """Each child runs `main(sock, *arguments)` of the module `entry`, and `preload` names more to import first.
 
-    def __init__(self, entry: str, preload: Sequence[str] = (), environment: Mapping[str, str] | None = None) -> None:
-        self._command = [sys.executable, "-P", "-m", __name__, entry, *preload]
+    In `ps` the children are `lb-NAME`, and the fork server is `lb-NAME:fork`.
+    """
+
+    def __init__(
+        self, name: str, entry: str, preload: Sequence[str] = (), environment: Mapping[str, str] | None = None
+    ) -> None:
+        self._command = [sys.executable, "-P", "-m", __name__, name, entry, *preload]
         self._environment = clean_environment() | dict(environment or {})
         self._start()
 
@@ -101,10 +111,11 @@ class ForkServer:
         self._control.close()
 
 
-def _run_child(main: Callable[..., None], sock: socket.socket, arguments: list[object]) -> None:
+def _run_child(name: str, main: Callable[..., None], sock: socket.socket, arguments: list[object]) -> None:
     status = 0
     try:
         die_with_parent()
+        name_process(name)
         os.setpgid(0, 0)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         null = os.open(os.devnull, os.O_RDONLY)
@@ -121,10 +132,11 @@ def _run_child(main: Callable[..., None], sock: socket.socket, arguments: list[o
         os._exit(status)
 
 
-def _serve(entry: str, *preload: str) -> None:
+def _serve(name: str, entry: str, *preload: str) -> None:
     die_with_parent()
-    for name in preload:
-        importlib.import_module(name)
+    name_process(f"{name}:fork")
+    for module in preload:
+        importlib.import_module(module)
     main = importlib.import_module(entry).main
     gc.freeze()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -135,7 +147,7 @@ def _serve(entry: str, *preload: str) -> None:
             return
         with socket.socket(fileno=fds[0]) as sock:
             if os.fork() == 0:
-                _run_child(main, sock, msgspec.msgpack.decode(data))
+                _run_child(name, main, sock, msgspec.msgpack.decode(data))
 
 
 if __name__ == "__main__":

@@ -35,7 +35,7 @@ class Scheduler:
         self._tools = tools
         self._wanted = choose_devices(settings.devices)
         backends = {f"launchbay.devices.{name.partition(':')[0]}" for name in self._wanted}
-        self._forks = ForkServer("launchbay.worker.main", sorted(backends), _WORKER_ENVIRONMENT)
+        self._forks = ForkServer("worker", "launchbay.worker.main", sorted(backends), _WORKER_ENVIRONMENT)
 
     async def start(self) -> None:
         """A card that cannot be opened is left out if others can be, unless it was asked for by its id."""
