@@ -15,11 +15,11 @@ from launchbay.engine.engine import Engine
 from launchbay.protocol.errors import MethodNotAllowed, NotFound
 
 _ROUTERS = (launches.router, modules.router, buffers.router, status.router, status.probes, pages.router)
+_ROUTES: list[Any] = [route for router in _ROUTERS for route in router.routes]
 
 
 async def _no_route(request: Request, error: Exception) -> NoReturn:
-    routes: list[Any] = [route for router in _ROUTERS for route in router.routes]
-    matching = [route for route in routes if route.path_regex.match(request.scope["path"])]
+    matching = [route for route in request.app.routes if route.path_regex.match(request.scope["path"])]
     if allow := ", ".join(sorted({method for route in matching for method in route.methods})):
         raise MethodNotAllowed(f"this route takes {allow}.", allow=allow)
     raise NotFound("there is no such route. /docs lists them.")
@@ -31,8 +31,6 @@ class Application(FastAPI):
             title="Launchbay",
             version=__version__,
             summary="Compiles, runs, verifies and times GPU kernels.",
-            responses=openapi.PROBLEM,
-            generate_unique_id_function=lambda route: route.name,
             docs_url=None,  # FastAPI's own page would fetch its viewer from the internet
             redoc_url=None,
             redirect_slashes=False,
@@ -41,8 +39,7 @@ class Application(FastAPI):
         )
         self.state.engine, self.state.access, self.state.reader, self.state.draining = engine, access, reader, False
         self.add_middleware(RequestMiddleware, access=access, probes=status.PROBE_PATHS)
-        for router in _ROUTERS:
-            self.include_router(router)
+        self.router.routes[:0] = _ROUTES  # include_router would match every request twice
 
     def openapi(self) -> dict[str, Any]:
         if self.openapi_schema is None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import multipart
+import numpy as np
 from pydantic import TypeAdapter
 
 from launchbay.api import jsontext
@@ -26,7 +27,6 @@ FORM = "multipart/form-data"
 _LARGEST_INLINE_BYTES = 1 << 20
 _LONGEST_REPEAT_KEY = 16 << 10
 _MOST_PARTS = 4 * MAX_ARRAYS
-_MOST_HEADER_QUOTES = 16 * safetensors.MAX_TENSORS
 _BODY_SHARE = 4  # bodies that are parsed in ordinary memory may take a quarter as much as staging
 
 
@@ -66,9 +66,9 @@ class BodyReader:
     def reservation(self, exchange: Exchange) -> BodyReservation:
         return BodyReservation(exchange, self.budget, self._settings.max_json_bytes)
 
-    async def request(self, exchange: Exchange, schema: TypeAdapter[T]) -> tuple[T, Uploads]:
-        """Reads the body up to its tensors' bytes."""
-        parsed = await self.read_fields(exchange)
+    async def request(self, exchange: Exchange, schema: TypeAdapter[T], *, whole: bool = False) -> tuple[T, Uploads]:
+        """Reads the body up to its tensors' bytes, or with `whole` to its end."""
+        parsed = await self.read_fields(exchange, whole=whole)
         arguments = schema, parsed.fields
         request = await asyncio.to_thread(validate, *arguments) if parsed.heavy else validate(*arguments)
         return request, Uploads(parsed.parts, parsed.heavy)
@@ -106,12 +106,7 @@ class BodyReader:
         if body.length is not None and size > body.length - safetensors.PREFIX_BYTES:
             raise InvalidRequest(f"the body is not safetensors: its first 8 bytes give a header of {size} bytes.")
         await self.reservation(exchange).admit(size, limit, "the safetensors header")
-        header = bytes(await body.read(size))
-        if size > _MOST_HEADER_QUOTES and header.count(b'"') - header.count(b'\\"') > _MOST_HEADER_QUOTES:
-            raise InvalidRequest(
-                f"the safetensors header has more entries than {safetensors.MAX_TENSORS} tensors need."
-            )
-        tensors, metadata = safetensors.decode_header(header)
+        tensors, metadata = safetensors.decode_header(await body.read(size))
         total = safetensors.PREFIX_BYTES + size + (tensors[-1].end if tensors else 0)
         if body.length not in (None, total):
             raise InvalidRequest(f"the safetensors header describes {total} bytes, but the body has {body.length}.")
@@ -122,13 +117,22 @@ class BodyReader:
             return ParsedBody(jsontext.parse(text))
         return ParsedBody(await self.parsers.parse(exchange.owner, text), heavy=True)
 
-    async def _read_safetensors(self, exchange: Exchange) -> ParsedBody:
+    async def _read_safetensors(self, exchange: Exchange, *, whole: bool) -> ParsedBody:
         limit = self._settings.max_code_bytes + _LARGEST_INLINE_BYTES
-        tensors, metadata = await self.read_tensor_header(exchange, limit)
+        if whole:
+            body = memoryview(await self.read_whole(exchange, self.budget.share, "the body"))
+            check_size("the safetensors header", min(safetensors.header_length(body), len(body)), limit)
+            contents, metadata, rest = safetensors.split(body)
+            if rest:
+                raise InvalidRequest("the body goes on after the arrays that its header describes.")
+            parts = {each.name: Part(each.dtype, each.shape, np.frombuffer(data, np.uint8)) for each, data in contents}
+        else:
+            tensors, metadata = await self.read_tensor_header(exchange, limit)
+            parts = {tensor.name: Part(tensor.dtype, tensor.shape) for tensor in tensors}
         if "request" not in metadata:
             raise InvalidRequest('the safetensors body needs the JSON request as its metadata entry "request".')
         parsed = await self.parse_json(exchange, metadata["request"].encode())
-        parsed.parts = {tensor.name: Part(tensor.dtype, tensor.shape) for tensor in tensors}
+        parsed.parts = parts
         return parsed
 
     async def _read_form(self, exchange: Exchange) -> list[tuple[multipart.MultipartSegment, bytearray]]:
@@ -191,14 +195,14 @@ class BodyReader:
             parsed.fields |= code
         return parsed
 
-    async def read_fields(self, exchange: Exchange) -> ParsedBody:
+    async def read_fields(self, exchange: Exchange, *, whole: bool = False) -> ParsedBody:
         if exchange.headers.get(b"content-encoding", b"identity") != b"identity":
             raise InvalidRequest(
                 "the body is compressed, which the service does not accept. Leave out Content-Encoding."
             )
         form = exchange.media_type
         if form == safetensors.MEDIA_TYPE:
-            return await self._read_safetensors(exchange)
+            return await self._read_safetensors(exchange, whole=whole)
         if form == FORM:
             return await self._read_multipart(exchange)
         text = await self.read_whole(exchange, self._settings.max_json_bytes, "the JSON body")

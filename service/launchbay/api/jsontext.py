@@ -92,12 +92,19 @@ class _Walk:
             if isinstance(node, dict):
                 return {key: self.visit(value, (*path, key)) for key, value in node.items()}
             if isinstance(node, list):
-                if path[-1:] != ("args",) and "variants" not in path[:1] and _is_long_data(node):
+                if (
+                    path[-1:] != ("args",)
+                    and path[-1:] != ("launches",)
+                    and "variants" not in path[:1]
+                    and _is_long_data(node)
+                ):
                     return self._store(exact_array(node))
                 return [self.visit(item, (*path, str(index))) for index, item in enumerate(node)]
             if isinstance(node, str) and len(node) > _LONG_TEXT and path[-1:] == ("base64",) and path[0] != "variants":
                 return self._store(np.frombuffer(decode_base64(node), np.uint8))
         except Unfit as error:
+            if path[0:1] == ("launches",):
+                return node  # for its own launch to refuse
             raise InvalidRequest(f'"{".".join(path)[:200]}" {error}') from None
         return node
 

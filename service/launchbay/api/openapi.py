@@ -3,19 +3,20 @@
 from typing import Any
 
 import msgspec
+from fastapi import APIRouter
 from pydantic import TypeAdapter
 
 from launchbay.api.bodies import FORM
-from launchbay.api.replies import JSON, PROBLEM_JSON
+from launchbay.api.replies import JSON, PROBLEM_JSON, Reply
 from launchbay.protocol import requests, results, values
 from launchbay.protocol.code import CONTENT_FIELDS
 from launchbay.protocol.errors import ERRORS
 
 _REFERENCE = "#/components/schemas/"
 _BYTES = {"type": "string", "format": "binary"}
-_TAKEN = requests.LaunchRequest | requests.TuneRequest | requests.CompileRequest | values.ListArray
+_TAKEN = requests.LaunchesRequest | requests.TuneRequest | requests.CompileRequest | values.ListArray
 _GIVEN = [
-    results.LaunchResult,
+    results.LaunchesResult,
     results.TuneResult,
     results.ModuleInfo,
     results.Buffers,
@@ -53,13 +54,25 @@ def gives(model: type | None, *media_types: str) -> dict[int | str, dict[str, An
 
 
 _CODES = "\n".join(f"- `{error.code}` ({error.status}): {error.__doc__}" for error in ERRORS.values())
-PROBLEM: dict[int | str, dict[str, Any]] = {
+_PROBLEM: dict[int | str, dict[str, Any]] = {
     "default": {"description": "An error", **_content(results.Problem, (PROBLEM_JSON,))}
 }
+
+
+def router_for(tag: str, prefix: str = "") -> APIRouter:
+    return APIRouter(
+        prefix=prefix,
+        tags=[tag],
+        responses=_PROBLEM,
+        default_response_class=Reply,
+        generate_unique_id_function=lambda route: route.name,
+    )
 
 
 def schemas() -> dict[str, Any]:
     taken = TypeAdapter[Any](_TAKEN).json_schema(ref_template=_REFERENCE + "{model}")["$defs"]
     _, given = msgspec.json.schema_components(_GIVEN, ref_template=_REFERENCE + "{name}")
     given["Problem"]["properties"]["code"] |= {"enum": [*ERRORS, "internal_error"], "description": _CODES}
+    outcomes = given["LaunchesResult"]["properties"]["results"]
+    outcomes["items"] = {"anyOf": [outcomes["items"], {"$ref": _REFERENCE + "Problem"}]}  # msgspec has no such union
     return dict(sorted((taken | given).items()))

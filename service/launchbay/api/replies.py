@@ -1,6 +1,7 @@
 """Writes replies. Large arrays go out as views of shared memory, or as JSON in pieces that stall nobody."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from math import prod
 
@@ -13,6 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from launchbay.api.exchange import Exchange
 from launchbay.binding.numbers import Values
+from launchbay.engine.batches import Outcome
 from launchbay.engine.launching import LaunchOutcome
 from launchbay.protocol import safetensors
 from launchbay.protocol.dtypes import COMPONENTS, DTYPES, FLOATS
@@ -22,6 +24,7 @@ from launchbay.protocol.results import Output
 Piece = bytes | memoryview
 PROBLEM_JSON = "application/problem+json"
 _LARGEST_COPIED_REPLY = 256 << 10
+_HOLD_SECONDS = 0.01
 JSON = "application/json"
 _PIECE_ELEMENTS = 1 << 15
 _PIECE_BYTES = 3 << 18
@@ -111,13 +114,13 @@ def _content_pieces(array: Output, content: memoryview, encoding: str) -> Iterat
         yield from _list_pieces(np.frombuffer(content, DTYPES[dtype]).reshape(array.shape + pair))
 
 
-def _json_pieces(outcome: LaunchOutcome, encoding: str) -> Iterator[bytes]:
+def _json_pieces(outcome: LaunchOutcome) -> Iterator[bytes]:
     for output in outcome.result.outputs.values():
-        setattr(output, "base64" if encoding == "base64" else "data", _HOLE)
+        setattr(output, "base64" if outcome.encoding == "base64" else "data", _HOLE)
     head, *tails = encode_json(outcome.result).split(b"\0")
     yield head
     for (name, output), tail in zip(outcome.result.outputs.items(), tails, strict=True):
-        yield from _content_pieces(output, outcome.contents[name], encoding)
+        yield from _content_pieces(output, outcome.contents[name], outcome.encoding)
         yield tail
 
 
@@ -128,13 +131,43 @@ async def _in_turns(pieces: Iterable[Piece]) -> AsyncIterator[Piece]:
             await asyncio.sleep(0)
 
 
-def launch_reply(outcome: LaunchOutcome, encoding: str) -> Reply:
-    """`encoding` is "safetensors", "list" or "base64"."""
+def _launch_pieces(outcome: LaunchOutcome, *, binary: bool) -> list[Piece] | Iterator[Piece]:
+    """A list where they cost little to make."""
     result, contents = outcome.result, outcome.contents.values()
-    if encoding == "safetensors":
+    if binary:
         tensors = [(name, output.dtype, output.shape) for name, output in result.outputs.items()]
-        header = safetensors.encode_header(tensors, {"result": encode_json(result).decode()})
-        return Reply([header, *contents], safetensors.MEDIA_TYPE)
-    pieces = _json_pieces(outcome, encoding)
-    large = sum(map(len, contents)) > (_PIECE_BYTES if encoding == "base64" else _PIECE_ELEMENTS)
-    return Reply(_in_turns(pieces) if large else list[Piece](pieces), JSON)
+        return [safetensors.encode_header(tensors, {"result": encode_json(result).decode()}), *contents]
+    pieces = _json_pieces(outcome)
+    large = sum(map(len, contents)) > (_PIECE_BYTES if outcome.encoding == "base64" else _PIECE_ELEMENTS)
+    return pieces if large else list[Piece](pieces)
+
+
+def launch_reply(outcome: LaunchOutcome, *, binary: bool) -> Reply:
+    pieces = _launch_pieces(outcome, binary=binary)
+    return Reply(pieces if isinstance(pieces, list) else _in_turns(pieces), safetensors.MEDIA_TYPE if binary else JSON)
+
+
+def _outcome_pieces(outcome: Outcome, *, binary: bool) -> Iterable[Piece]:
+    if isinstance(outcome, LaunchOutcome):
+        return _launch_pieces(outcome, binary=binary)
+    problem = encode_json(outcome.problem())
+    return [safetensors.encode_header([], {"problem": problem.decode()}) if binary else problem]
+
+
+async def launches_pieces(outcomes: AsyncIterable[Outcome], *, binary: bool) -> AsyncIterator[Piece]:
+    """Copies, since an outcome's memory goes back when the next is taken. Results that come quickly leave together."""
+    held, separator, sent_at = bytearray(b"" if binary else b'{"results":['), b"", time.monotonic()
+    async for outcome in outcomes:
+        held += separator
+        separator = b"" if binary else b","
+        for piece in _outcome_pieces(outcome, binary=binary):
+            for start in range(0, len(piece), _LARGEST_COPIED_REPLY):
+                held += piece[start : start + _LARGEST_COPIED_REPLY]
+                if len(held) >= _LARGEST_COPIED_REPLY:
+                    yield bytes(held)
+                    held.clear()
+                    await asyncio.sleep(0)
+        if held and time.monotonic() - sent_at > _HOLD_SECONDS:
+            yield bytes(held)
+            held, sent_at = bytearray(), time.monotonic()
+    yield bytes(held) + (b"" if binary else b"]}")

@@ -38,6 +38,7 @@ class Uploads(NamedTuple):
 
     parts: Mapping[str, Part]
     heavy: bool = False  # converting the request's lists would stall the event loop
+    shared: bool = False  # between launches, each of which takes only those that it names by `part`
 
 
 def _values_in(step: Step) -> Iterator[Value | None]:
@@ -100,9 +101,7 @@ def content_of(value: kinds.ListArray | kinds.Base64Array, dtype: str, shape: Sh
 class Inputs:
     """Shared by a request's kernel, reference and variants, so that all get the same inputs and stage them once."""
 
-    def __init__(
-        self, request: VerifiedRequest, parts: Mapping[str, Part], find_buffer: Callable[[str], BufferInfo]
-    ) -> None:
+    def __init__(self, request: VerifiedRequest, uploads: Uploads, find_buffer: Callable[[str], BufferInfo]) -> None:
         self.layout = Layout()
         self._places: dict[str, plan.Staged] = {}
         self._seeds: dict[str, int] = {}
@@ -110,11 +109,11 @@ class Inputs:
         self.buffers: set[str] = set()
         self.warnings: list[Notice] = []
         self.named = dict(request.arrays or {})
-        self._parts = parts
+        self._parts = uploads.parts
         self._find_buffer = find_buffer
         self._settled: dict[int, str] = {}
         self._resolved: dict[tuple[int, str | None], tuple[InlineArray, plan.Array]] = {}
-        if parts:
+        if uploads.parts and not uploads.shared:
             self._place_parts(request)
 
     def _place_parts(self, request: VerifiedRequest) -> None:
@@ -177,6 +176,8 @@ class Inputs:
                 raise Unfit(
                     f"names the part {brief(value.part)}, which was not uploaded. {suggest(value.part, self._parts)}"
                 )
+            if value.part not in self._places and part.values is not None:
+                self._places[value.part] = self.layout.put(part.values, sealed=sealed)
             return *relabel(value, part.dtype, part.shape), self._places[value.part]
         if isinstance(value, kinds.StoredArray):
             stored = self._find_buffer(value.buffer)

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import functools
 import socket
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from http.client import HTTPException
 from typing import Any, Concatenate, Self, cast
 
@@ -13,6 +14,7 @@ import httpx
 from launchbay.client import operations, transport
 from launchbay.client.address import ServerAddress
 from launchbay.client.base import BaseClient, Flow, P, T
+from launchbay.client.batches import IN_FLIGHT, Batcher, Outcome
 from launchbay.client.handles import Module
 from launchbay.client.results import Result
 from launchbay.client.transport import Attempt
@@ -160,6 +162,24 @@ class AsyncClient(BaseClient):
     async def compile(self, **code: Any) -> Module[Coroutine[Any, Any, Result]]:
         """As Client.compile. Calls of the module's kernels are awaited."""
         return Module(*await self._drive(operations.describe(self, code)), self.launch)
+
+    async def map(
+        self, launches: Iterable[Mapping[str, Any]] | AsyncIterable[Mapping[str, Any]]
+    ) -> AsyncIterator[Outcome]:
+        """As Client.map, for `async for`. The launches may come from an asynchronous iterable too."""
+        batcher, sent = Batcher(self), deque[asyncio.Task[list[Outcome]]]()
+        try:
+            async for batch in batcher.async_batches(launches):
+                sent.append(asyncio.create_task(self._drive(batch)))
+                while sent and (len(sent) >= IN_FLIGHT or sent[0].done()):
+                    for outcome in await sent.popleft():
+                        yield outcome
+            while sent:
+                for outcome in await sent.popleft():
+                    yield outcome
+        finally:
+            for task in sent:
+                task.cancel()
 
     devices = _awaitable(operations.devices)
     launch = _awaitable(operations.launch)

@@ -6,13 +6,14 @@ import socket
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from http.client import BadStatusLine, HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any, Concatenate, Self
 
 from launchbay.client import operations, transport
 from launchbay.client.address import ServerAddress
 from launchbay.client.base import BaseClient, Flow, P, T
+from launchbay.client.batches import IN_FLIGHT, Batcher, Outcome
 from launchbay.client.handles import Module
 from launchbay.client.results import Result
 from launchbay.client.transport import Attempt
@@ -130,6 +131,19 @@ class Client(BaseClient):
     def compile(self, **code: Any) -> Module[Result]:
         """Build code, and describe its kernels. The keywords are the fields of POST /kernels/compile."""
         return Module(*self._drive(operations.describe(self, code)), self.launch)
+
+    def map(self, launches: Iterable[Mapping[str, Any]]) -> Iterator[Outcome]:
+        """Run independent launches, each a dict of `launch`'s keywords. Yields each one's result or error, in order."""
+        from concurrent.futures import Future, ThreadPoolExecutor
+
+        batcher, sent = Batcher(self), deque[Future[list[Outcome]]]()
+        with ThreadPoolExecutor(IN_FLIGHT) as threads:
+            for batch in batcher.batches(launches):
+                sent.append(threads.submit(self._drive, batch))
+                while sent and (len(sent) >= IN_FLIGHT or sent[0].done()):
+                    yield from sent.popleft().result()
+            while sent:
+                yield from sent.popleft().result()
 
     devices = _blocking(operations.devices)
     launch = _blocking(operations.launch)

@@ -32,10 +32,11 @@ class EncodedBody(NamedTuple):
 class RequestEncoder:
     """Encodes one request. With `send_code`, a Module travels as its code and not as its id."""
 
-    def __init__(self, send_code: bool = False) -> None:
+    def __init__(self, send_code: bool = False, part_prefix: str = "#") -> None:
         self.modules: set[Module[Any]] = set()
         self.variant_modules: set[Module[Any]] = set()  # these always travel as ids
         self._send_code = send_code
+        self._part_prefix = part_prefix
         self._parts: dict[int, tuple[str, Array, object]] = {}  # by id of the caller's object, which this keeps alive
 
     def launch(self, fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -53,11 +54,12 @@ class RequestEncoder:
                     raise InvalidRequest(f"{name}: {error.detail}") from error.__cause__
         return request
 
+    @property
+    def arrays(self) -> list[tuple[str, Array]]:
+        return [(name, array) for name, array, _ in self._parts.values()]
+
     def body(self, request: Any) -> EncodedBody:
-        text = _json(request)
-        if not self._parts:
-            return EncodedBody(JSON, [text])
-        return _tensors([(name, array) for name, array, _ in self._parts.values()], text)
+        return request_body(encode_json(request), self.arrays)
 
     def _field(self, request: dict[str, Any], name: str, value: Any, fields: Mapping[str, Any]) -> None:
         if name == "args" or name == "globals":
@@ -71,9 +73,9 @@ class RequestEncoder:
         elif name == "reference":
             if callable(value) and not isinstance(value, Kernel):
                 raise InvalidRequest('this is a second kernel. Give values from Python as expect={"y": array}.')
-            request[name] = self._nested(value)
+            request[name] = self.nested(value)
         elif name == "steps":
-            request[name] = _each(self._nested, value)
+            request[name] = _each(self.nested, value)
         elif name == "variants":
             request[name] = _each(self._variant, value)
         elif name in _FILE_FIELDS:
@@ -81,7 +83,7 @@ class RequestEncoder:
         else:
             request[name] = plain(value)
 
-    def _nested(self, value: Any) -> dict[str, Any]:
+    def nested(self, value: Any) -> dict[str, Any]:
         if isinstance(value, Kernel | Module):
             value = {"kernel": value}
         if not isinstance(value, Mapping):
@@ -92,7 +94,7 @@ class RequestEncoder:
         """A variant's fields merge into the launch's, which must not add to the code of a variant's own module."""
         encoder = RequestEncoder()
         encoder._parts = self._parts
-        variant = encoder._nested(value)
+        variant = encoder.nested(value)
         self.variant_modules |= encoder.modules
         return dict.fromkeys(BUILD_FIELDS) | variant if "module" in variant else variant
 
@@ -145,7 +147,7 @@ class RequestEncoder:
     def _part(self, value: Any) -> dict[str, Any]:
         part = self._parts.get(id(value))
         if part is None:
-            part = self._parts[id(value)] = (f"#{len(self._parts)}", as_numpy(value), value)
+            part = self._parts[id(value)] = (f"{self._part_prefix}{len(self._parts)}", as_numpy(value), value)
         name, array, _ = part
         return {"part": name, "dtype": "complex128"} if array.itemsize == 16 else {"part": name}
 
@@ -153,9 +155,9 @@ class RequestEncoder:
 def array_body(value: Any) -> EncodedBody:
     """The body that stores one array."""
     if isinstance(value, dict | list | tuple):
-        return EncodedBody(JSON, [_json(plain(value if isinstance(value, dict) else {"data": value}))])
+        return EncodedBody(JSON, [encode_json(plain(value if isinstance(value, dict) else {"data": value}))])
     array = as_numpy(value)
-    return _tensors([("data", array)], _json({"dtype": NAMES[array.dtype]}))
+    return request_body(encode_json({"dtype": NAMES[array.dtype]}), [("data", array)])
 
 
 def plain(value: Any) -> Any:
@@ -204,14 +206,16 @@ def _code(name: str, value: Any, fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: files.text(value)}
 
 
-def _json(request: Any) -> bytes:
+def encode_json(request: Any) -> bytes:
     try:
         return _encode_json(request)
     except (TypeError, ValueError, OverflowError) as error:
         raise InvalidRequest(f"the request cannot be written as JSON: {error}") from None
 
 
-def _tensors(arrays: list[tuple[str, Array]], request: bytes) -> EncodedBody:
+def request_body(request: bytes, arrays: list[tuple[str, Array]]) -> EncodedBody:
+    if not arrays:
+        return EncodedBody(JSON, [request])
     entries = [(name, NAMES[array.dtype], array.shape) for name, array in arrays]
     pieces: list[bytes | memoryview] = [safetensors.encode_header(entries, {"request": request.decode()})]
     pieces += [raw_bytes(array) for _, array in arrays]

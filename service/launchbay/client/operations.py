@@ -38,7 +38,7 @@ def describe(client: BaseClient, fields: Mapping[str, Any]) -> Flow[tuple[Module
     try:
         body = yield from client._request(HttpRequest("POST", "/kernels/compile", encoder.body(code)))
     except LaunchbayError as error:
-        _explain(error, code)
+        explain(error, code)
         raise
     code.pop("device", None)
     return _decode(body, ModuleInfo), code
@@ -47,7 +47,10 @@ def describe(client: BaseClient, fields: Mapping[str, Any]) -> Flow[tuple[Module
 def launch(client: BaseClient, /, **fields: Any) -> Flow[Result]:
     """Compile if needed, run, verify and return the outputs. The keywords are the fields of POST /launch."""
     body = yield from _run(client, "/launch", fields, safetensors.MEDIA_TYPE)
-    contents, text = _unpack(body)
+    return result_of(*_unpack(body))
+
+
+def result_of(contents: Mapping[str, memoryview], text: str) -> Result:
     reply = _decode(text, LaunchResult)
     outputs = {name: _array(contents[name], output.dtype, output.shape) for name, output in reply.outputs.items()}
     _pass_on(reply.warnings)
@@ -157,12 +160,12 @@ def _run(
             return (yield from client._request(HttpRequest("POST", path, encoder.body(request), accept, True, on_line)))
         except LaunchbayError as error:
             if send_code or not (isinstance(error, UnknownModule) and encoder.modules):
-                _explain(error, request)
+                explain(error, request)
                 raise
         send_code = True
 
 
-def _explain(error: LaunchbayError, request: Mapping[str, Any]) -> None:
+def explain(error: LaunchbayError, request: Mapping[str, Any]) -> None:
     blocks = reports.error(error, request, {})
     if blocks:
         error.add_note(as_text(blocks))
@@ -194,16 +197,19 @@ def _decode(text: str | bytes | memoryview, kind: type[T]) -> T:
         raise _foreign(error) from None
 
 
-def _unpack(body: memoryview) -> tuple[dict[str, memoryview], str]:
-    """The bytes of each tensor of a safetensors reply, and its JSON result."""
-    start = safetensors.PREFIX_BYTES + safetensors.header_length(body)
+def unpack_first(body: memoryview) -> tuple[dict[str, memoryview], dict[str, str], memoryview]:
     try:
-        tensors, metadata = safetensors.decode_header(body[safetensors.PREFIX_BYTES : start])
+        tensors, metadata, rest = safetensors.split(body)
     except InvalidRequest as error:
         raise _foreign(error) from None
-    if start + (tensors[-1].end if tensors else 0) != len(body):
+    return {tensor.name: content for tensor, content in tensors}, metadata, rest
+
+
+def _unpack(body: memoryview) -> tuple[dict[str, memoryview], str]:
+    """The bytes of each tensor of a safetensors reply, and its JSON result."""
+    contents, metadata, rest = unpack_first(body)
+    if rest:
         raise _foreign("its length differs from its tensors'")
-    contents = {tensor.name: body[start + tensor.start : start + tensor.end] for tensor in tensors}
     return contents, metadata.get("result", "")
 
 

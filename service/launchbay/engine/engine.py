@@ -4,13 +4,14 @@ An `owner` is the hexadecimal id of an API key. Owners share no module, buffer, 
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from importlib.resources import files
 
 from launchbay.binding.binder import PreparedLaunch
 from launchbay.binding.calls import code_of
 from launchbay.binding.inputs import Uploads
 from launchbay.compiler.service import Compiler, describe
+from launchbay.engine.batches import Outcome, run_in_order
 from launchbay.engine.launching import LaunchOutcome, run_launch
 from launchbay.engine.preparation import Preparer
 from launchbay.engine.prepared_cache import PreparedCache
@@ -18,7 +19,8 @@ from launchbay.engine.staged_arrays import ByteStream, StagedArrays
 from launchbay.engine.tuning import Tuner
 from launchbay.protocol.code import Code
 from launchbay.protocol.errors import InvalidRequest
-from launchbay.protocol.requests import CompileRequest, LaunchRequest, TuneRequest
+from launchbay.protocol.model import validate
+from launchbay.protocol.requests import LAUNCH_REQUEST, CompileRequest, LaunchRequest, TuneRequest
 from launchbay.protocol.results import DeviceInfo, ModuleInfo, TuneResult, Variant
 from launchbay.protocol.signatures import Artifact
 from launchbay.scheduler.scheduler import Scheduler
@@ -53,6 +55,11 @@ class Engine:
         self.scheduler.close()
         await self.compiler.close()
 
+    @property
+    def _window(self) -> int:
+        """How many of one request's launches it takes to keep every compiler and device busy."""
+        return 2 * (self.settings.compilers + len(self.scheduler.devices))
+
     async def _tools(self, device: DeviceInfo) -> bytes:
         artifact, _ = await self.compiler.build(_TOOLS_OWNER, _TOOLS, device.arch)
         return artifact.image_for(device)
@@ -86,6 +93,7 @@ class Engine:
         """`stream` has the bytes of the uploads that came without values. `started` is where `total_ms` counts from."""
         arrays = self._staged(owner, stream)
         try:
+            await arrays.fill(launch)
             return await run_launch(self.scheduler, launch, arrays, started or time.monotonic())
         except BaseException:
             arrays.close()
@@ -94,6 +102,19 @@ class Engine:
     async def launch(self, owner: str, request: LaunchRequest, uploads: Uploads = _NO_UPLOADS) -> LaunchOutcome:
         started = time.monotonic()
         return await self.run(owner, await self.prepare(owner, request, uploads), started=started)
+
+    def launch_each(
+        self, owner: str, requests: Iterable[object], uploads: Uploads = _NO_UPLOADS
+    ) -> AsyncGenerator[Outcome]:
+        """Independent launches, in order. They are validated here, so that a bad one costs only itself."""
+        started, shared = time.monotonic(), uploads._replace(shared=True)
+        return run_in_order(
+            requests,
+            lambda request: self.prepare(owner, validate(LAUNCH_REQUEST, request), shared),
+            lambda: self._staged(owner, None),
+            lambda launch, arrays: run_launch(self.scheduler, launch, arrays, started),
+            self._window,
+        )
 
     async def tune(
         self,
@@ -107,6 +128,6 @@ class Engine:
         arrays = self._staged(owner, stream)
         try:
             preparer = self._preparer(owner, request, uploads)
-            return await Tuner(self.scheduler, preparer, arrays, request, self.settings.compilers).rank(on_variant)
+            return await Tuner(self.scheduler, preparer, arrays, request, self._window).rank(on_variant)
         finally:
             arrays.close()

@@ -20,6 +20,7 @@ class LaunchOutcome(NamedTuple):
 
     result: LaunchResult
     contents: dict[str, memoryview]
+    encoding: str  # that the request asks for, if they are to be written as JSON
     close: Callable[[], None]
 
 
@@ -37,9 +38,9 @@ def _refuse(verification: Verification, seeds: dict[str, int] | None) -> Verific
 async def run_launch(
     scheduler: Scheduler, launch: PreparedLaunch, arrays: StagedArrays, started: float
 ) -> LaunchOutcome:
+    """For a launch whose arrays have been filled."""
     request = launch.request
     assert isinstance(request, LaunchRequest)
-    await arrays.fill(launch)
     device = scheduler.choose(request.device, like=launch.device)
     if request.sanitize:
         await scheduler.inspector.sanitize(device, arrays.job(launch), request.sanitize)
@@ -74,4 +75,4 @@ async def run_launch(
         profile=profile,
     )
     contents = {array.name: arrays.view(place, array.size) for array, place in launch.outputs}
-    return LaunchOutcome(result, contents, arrays.close)
+    return LaunchOutcome(result, contents, request.encoding, arrays.close)

@@ -47,7 +47,7 @@ class Preparer:
         request: VerifiedRequest,
         uploads: Uploads,
     ) -> None:
-        self.inputs = Inputs(request, uploads.parts, partial(store.buffers.stat, owner))
+        self.inputs = Inputs(request, uploads, partial(store.buffers.stat, owner))
         self._compiler = compiler
         self._device = device
         self._owner = owner

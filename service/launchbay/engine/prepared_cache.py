@@ -10,7 +10,7 @@ from launchbay.protocol.errors import LaunchbayError
 from launchbay.scheduler.scheduler import Scheduler
 from launchbay.store import Store
 
-_MOST_LAUNCHES = 128
+_MOST_LAUNCHES = _MOST_SEEN = 128
 _MOST_CODE_BYTES = 1 << 20
 
 
@@ -22,8 +22,14 @@ class PreparedCache:
         self._scheduler = scheduler
         self._store = store
         self._launches: OrderedDict[tuple[str, Hashable], PreparedLaunch] = OrderedDict()
+        self._seen: set[int] = set()
 
     def put(self, owner: str, key: Hashable, launch: PreparedLaunch) -> None:
+        """Keeps it only if the key has come before. Most requests never come again, and keeping them slows the rest."""
+        if len(self._seen) == _MOST_SEEN:
+            self._seen.clear()
+        if (mark := hash((owner, key))) not in self._seen:
+            return self._seen.add(mark)
         code_bytes = sum(len(each.image or b"") + len(each.ptx or "") for each in launch.artifacts)
         if not launch.inputs.fresh_seeds and code_bytes <= _MOST_CODE_BYTES:
             self._launches[owner, key] = replace(launch, compile_seconds=0.0)

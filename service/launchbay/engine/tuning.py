@@ -18,7 +18,7 @@ from launchbay.worker.messages import Forget
 
 class Tuner:
     def __init__(
-        self, scheduler: Scheduler, preparer: Preparer, arrays: StagedArrays, request: TuneRequest, compilers: int
+        self, scheduler: Scheduler, preparer: Preparer, arrays: StagedArrays, request: TuneRequest, window: int
     ) -> None:
         self._scheduler = scheduler
         self._preparer = preparer
@@ -26,7 +26,7 @@ class Tuner:
         self._request = request
         self._session = secrets.randbits(63)
         self._warnings: dict[str, Notice] = {}
-        self._under_way = asyncio.Semaphore(2 * (compilers + len(scheduler.devices)))
+        self._under_way = asyncio.Semaphore(window)
         self._binding = asyncio.Lock()
         self._running = asyncio.Semaphore(2 * len(scheduler.devices))  # leaves the key's other launches a turn
 

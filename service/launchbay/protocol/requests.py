@@ -2,7 +2,16 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, ModelWrapValidatorHandler, Tag, TypeAdapter, model_validator
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    Field,
+    ModelWrapValidatorHandler,
+    SkipValidation,
+    Tag,
+    TypeAdapter,
+    model_validator,
+)
 
 from launchbay.protocol.model import Count, Model, Name, Positive, or_one
 from launchbay.protocol.values import AnyValue, Argument, Base64
@@ -10,6 +19,7 @@ from launchbay.protocol.values import AnyValue, Argument, Base64
 MAX_ARRAYS = 512
 MAX_ARGUMENTS = 4096
 MAX_STEPS = 1024
+MAX_LAUNCHES = 1024
 MAX_VARIANTS = 1024
 
 
@@ -156,6 +166,14 @@ class TuneRequest(VerifiedRequest):
         return self._written[variant]
 
 
+class LaunchesRequest(Model):
+    launches: list[SkipValidation[LaunchRequest]] = Field(
+        max_length=MAX_LAUNCHES,
+        description="Each is checked on its own, and names the uploads that it takes by `part`.",
+    )
+
+
 COMPILE_REQUEST = TypeAdapter(CompileRequest)
 LAUNCH_REQUEST = TypeAdapter(LaunchRequest)
+LAUNCHES_REQUEST = TypeAdapter(LaunchesRequest)
 TUNE_REQUEST = TypeAdapter(TuneRequest)

@@ -210,6 +210,12 @@ class LaunchResult(ReplyModel):
     profile: Annotated[dict[str, Any] | None, _is("Nsight Compute's metrics.")] = None
 
 
+class LaunchesResult(ReplyModel):
+    """As safetensors, each result is a whole file, as from POST /launch. A problem is the metadata entry `problem`."""
+
+    results: Annotated[list[LaunchResult], _is("In the order of the launches. One that failed has a Problem.")]
+
+
 class Variant(ReplyModel):
     index: Annotated[int, _is("Its place in the request.")]
     settings: Annotated[dict[str, Any], _is("As the request wrote them.")]

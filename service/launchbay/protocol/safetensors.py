@@ -10,9 +10,11 @@ from launchbay.protocol.dtypes import SIZES
 from launchbay.protocol.errors import InvalidRequest
 
 MEDIA_TYPE = "application/x-safetensors"
+SEQUENCE_MEDIA_TYPE = "application/x-safetensors-seq"  # whole files, one after another
 PREFIX_BYTES = 8
 MAX_RANK = 32
 MAX_TENSORS = 4096
+_MOST_QUOTES = 16 * MAX_TENSORS
 
 _CODES = {
     "bool": "BOOL",
@@ -82,6 +84,8 @@ def encode_header(tensors: Iterable[tuple[str, str, tuple[int, ...]]], metadata:
 
 def decode_header(text: bytes | bytearray | memoryview) -> tuple[list[Tensor], dict[str, str]]:
     """The tensors in the order of their bytes, checked to leave no gap, and the metadata."""
+    if len(text) > _MOST_QUOTES and (text := bytes(text)).count(b'"') - text.count(b'\\"') > _MOST_QUOTES:
+        raise InvalidRequest(f"the safetensors header has more entries than {MAX_TENSORS} tensors need.")
     try:
         raw = _decode_header(text)
         metadata = _decode_metadata(raw.pop("__metadata__", b"null")) or {}
@@ -106,3 +110,13 @@ def decode_header(text: bytes | bytearray | memoryview) -> tuple[list[Tensor], d
         tensors.append(Tensor(name, dtype, entry.shape, position, end))
         position = end
     return tensors, metadata
+
+
+def split(data: memoryview) -> tuple[list[tuple[Tensor, memoryview]], dict[str, str], memoryview]:
+    """Of the file that `data` starts with: each tensor with its bytes, the metadata, and whatever follows the file."""
+    start = PREFIX_BYTES + header_length(data)
+    tensors, metadata = decode_header(data[PREFIX_BYTES:start])
+    end = start + (tensors[-1].end if tensors else 0)
+    if end > len(data):
+        raise InvalidRequest(f"the safetensors header describes {end} bytes, but the body has {len(data)}.")
+    return [(each, data[start + each.start : start + each.end]) for each in tensors], metadata, data[end:]

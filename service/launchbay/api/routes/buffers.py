@@ -6,12 +6,10 @@ from collections.abc import AsyncIterator, Callable
 from math import prod
 from typing import TypeVar
 
-from fastapi import APIRouter
-
 from launchbay.api.bodies import BodyReader
 from launchbay.api.dependencies import Authorized, Reader, TheEngine
 from launchbay.api.exchange import Exchange
-from launchbay.api.openapi import gives, takes
+from launchbay.api.openapi import gives, router_for, takes
 from launchbay.api.replies import JSON, Reply, encode_json, json_reply, wants_safetensors
 from launchbay.api.reservation import UNMETERED_BYTES
 from launchbay.binding.inputs import Part, content_of, relabel
@@ -27,7 +25,7 @@ from launchbay.store import BufferStore, BufferWriter, StoredBuffer
 T = TypeVar("T", BufferWriter, StoredBuffer)
 _CHUNK_BYTES = 8 << 20
 _ARRAY_FILES = npy.MEDIA_TYPE, safetensors.MEDIA_TYPE
-router = APIRouter(prefix="/buffers", tags=["Buffers"], default_response_class=Reply)
+router = router_for("Buffers", "/buffers")
 
 
 async def _open(exchange: Exchange, opener: Callable[..., T], *arguments: object) -> T:

@@ -1,20 +1,28 @@
-"""POST /launch and POST /tune."""
+"""POST /launch, POST /launches and POST /tune."""
 
 import asyncio
 from collections.abc import AsyncIterator
 
-from fastapi import APIRouter
+from fastapi import Request
 
-from launchbay.api.bodies import FORM
+from launchbay.api.bodies import FORM, BodyReader
 from launchbay.api.dependencies import Authorized, Reader, TheEngine
-from launchbay.api.openapi import gives, takes
-from launchbay.api.replies import JSON, Reply, encode_json, json_reply, launch_reply, wants_safetensors
+from launchbay.api.openapi import gives, router_for, takes
+from launchbay.api.replies import JSON, Reply, encode_json, json_reply, launch_reply, launches_pieces, wants_safetensors
+from launchbay.engine.engine import Engine
 from launchbay.protocol import safetensors
 from launchbay.protocol.errors import LaunchbayError
-from launchbay.protocol.requests import LAUNCH_REQUEST, TUNE_REQUEST, LaunchRequest, TuneRequest
-from launchbay.protocol.results import LaunchResult, TuneResult, Variant
+from launchbay.protocol.requests import (
+    LAUNCH_REQUEST,
+    LAUNCHES_REQUEST,
+    TUNE_REQUEST,
+    LaunchesRequest,
+    LaunchRequest,
+    TuneRequest,
+)
+from launchbay.protocol.results import LaunchesResult, LaunchResult, TuneResult, Variant
 
-router = APIRouter(tags=["Launches"], default_response_class=Reply)
+router = router_for("Launches")
 _NDJSON = "application/x-ndjson"
 _FORMS = JSON, safetensors.MEDIA_TYPE, FORM
 
@@ -22,9 +30,11 @@ _FORMS = JSON, safetensors.MEDIA_TYPE, FORM
 @router.post(
     "/launch", openapi_extra=takes(LaunchRequest, *_FORMS), responses=gives(LaunchResult, JSON, safetensors.MEDIA_TYPE)
 )
-async def launch(exchange: Authorized, engine: TheEngine, reader: Reader) -> Reply:
+async def launch(exchange: Authorized, request: Request) -> Reply:
     """Compile if needed, run, verify and return."""
     owner = exchange.owner
+    engine: Engine = request.app.state.engine  # two more dependencies would add a tenth to a small launch
+    reader: BodyReader = request.app.state.reader
     key = await reader.repeat_key(exchange)
     if key and (prepared := await engine.prepared.get(owner, key)):
         await exchange.body.read(len(key.text))
@@ -35,7 +45,22 @@ async def launch(exchange: Authorized, engine: TheEngine, reader: Reader) -> Rep
     outcome = await engine.run(owner, prepared, exchange.body, exchange.started)
     exchange.on_close(outcome.close)
     binary = wants_safetensors(exchange, default=exchange.media_type == safetensors.MEDIA_TYPE)
-    return launch_reply(outcome, "safetensors" if binary else prepared.request.encoding)
+    return launch_reply(outcome, binary=binary)
+
+
+@router.post(
+    "/launches",
+    openapi_extra=takes(LaunchesRequest, *_FORMS),
+    responses=gives(LaunchesResult, JSON, safetensors.SEQUENCE_MEDIA_TYPE),
+)
+async def launches(exchange: Authorized, engine: TheEngine, reader: Reader) -> Reply:
+    """Run independent launches. Each has its own result or problem, in order."""
+    # The whole body comes first: many clients read no reply until they have sent all of their request.
+    request, uploads = await reader.request(exchange, LAUNCHES_REQUEST, whole=True)
+    outcomes = engine.launch_each(exchange.owner, request.launches, uploads)
+    exchange.on_close(lambda: asyncio.ensure_future(outcomes.aclose()))
+    binary = wants_safetensors(exchange, default=exchange.media_type == safetensors.MEDIA_TYPE)
+    return Reply(launches_pieces(outcomes, binary=binary), safetensors.SEQUENCE_MEDIA_TYPE if binary else JSON)
 
 
 @router.post("/tune", openapi_extra=takes(TuneRequest, *_FORMS), responses=gives(TuneResult, JSON, _NDJSON))

@@ -1,10 +1,8 @@
 """The routes under /kernels."""
 
-from fastapi import APIRouter
-
 from launchbay.api.bodies import FORM
 from launchbay.api.dependencies import Authorized, Reader, TheEngine
-from launchbay.api.openapi import gives, takes
+from launchbay.api.openapi import gives, router_for, takes
 from launchbay.api.replies import JSON, Reply, json_reply
 from launchbay.compiler.service import describe
 from launchbay.protocol.errors import InvalidRequest, Unsupported
@@ -12,7 +10,7 @@ from launchbay.protocol.requests import COMPILE_REQUEST, CompileRequest
 from launchbay.protocol.results import ModuleInfo
 from launchbay.protocol.wording import brief
 
-router = APIRouter(prefix="/kernels", tags=["Modules"], default_response_class=Reply)
+router = router_for("Modules", "/kernels")
 _TEXT = "text/plain; charset=utf-8"
 _BINARY = "application/octet-stream"
 

@@ -2,19 +2,19 @@
 
 import asyncio
 
-from fastapi import APIRouter, Request
+from fastapi import Request
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from launchbay import __version__
 from launchbay.api.dependencies import Authorized, TheEngine
-from launchbay.api.openapi import gives
+from launchbay.api.openapi import gives, router_for
 from launchbay.api.replies import JSON, Reply, json_reply
 from launchbay.compiler import toolkit
 from launchbay.protocol.errors import Unavailable
 from launchbay.protocol.results import Devices, Health, Versions
 
-router = APIRouter(tags=["Status"], default_response_class=Reply)
-probes = APIRouter(tags=["Status"], default_response_class=Reply)
+router = router_for("Status")
+probes = router_for("Status")
 
 
 @router.get("/devices", responses=gives(Devices, JSON))

@@ -1,0 +1,90 @@
+"""`map`, on both clients."""
+
+import asyncio
+import itertools
+
+import numpy as np
+import pytest
+
+from client.support import ADD, add
+from launchbay import AsyncClient, Client, CompileError, ConnectionFailed, InvalidRequest, KernelFault, zeros
+
+
+@pytest.fixture(params=["blocking", "async", "async iterable"])
+def mapped(request):
+    """Appends to `outcomes`, and stops when it has `most`."""
+
+    def blocking(url, launches, outcomes, most):
+        with Client(url) as gpu:
+            for outcome in itertools.islice(gpu.map(launches), most):
+                outcomes.append(outcome)
+
+    async def later(launches):
+        for launch in launches:
+            yield launch
+
+    async def asynchronous(url, launches, outcomes, most):
+        async with AsyncClient(url) as gpu:
+            async for outcome in gpu.map(launches if request.param == "async" else later(launches)):
+                outcomes.append(outcome)
+                if len(outcomes) == most:
+                    break
+
+    def run(url, launches, outcomes=None, most=None):
+        outcomes = [] if outcomes is None else outcomes
+        if request.param == "blocking":
+            blocking(url, launches, outcomes, most)
+        else:
+            asyncio.run(asynchronous(url, launches, outcomes, most))
+        return outcomes
+
+    return run
+
+
+def test_results_come_in_order_though_the_iterable_reuses_its_array(mapped, server):
+    def launches():
+        x = np.zeros(50, "float32")
+        for index in range(150):
+            x[:] = index
+            yield {"source": ADD, "threads": 50, "args": [x, x, zeros(1 + index % 50), 1 + index % 50]}
+
+    results = mapped(server.url, launches())
+    assert [result["c"].tolist() for result in results] == [[2 * i] * (1 + i % 50) for i in range(150)]
+
+
+def test_an_error_takes_its_launchs_place(mapped, cpu_server):
+    deep = []
+    for _ in range(100):
+        deep = [deep]
+    trap = {"source": "__global__ void k() { __trap(); }", "threads": 1}
+    bad = [{"source": "?", "threads": 1}, trap, add(threads=object()), "text", add(args=[deep])]
+    outcomes = mapped(cpu_server.url, [each for launch in bad for each in (launch, add())])
+    assert [type(each) for each in outcomes[::2]] == [CompileError, KernelFault, *[InvalidRequest] * 3]
+    assert [each["c"].tolist() for each in outcomes[1::2]] == [[5, 7, 9]] * 5
+
+
+def test_an_endless_iterable_is_read_only_a_little_ahead(mapped, cpu_server):
+    taken = itertools.count()
+    assert len(mapped(cpu_server.url, (add() for _ in taken), most=20)) == 20
+    assert next(taken) < 500
+
+
+def test_an_iterable_that_fails_loses_no_result(mapped, cpu_server):
+    outcomes = []
+    with pytest.raises(ZeroDivisionError):
+        mapped(cpu_server.url, (add(threads=3 + 0 // (10 - i)) for i in range(20)), outcomes)
+    assert [each["c"].tolist() for each in outcomes] == [[5, 7, 9]] * 10
+
+
+def test_a_dropped_module_is_sent_again_and_a_large_launch_goes_too(cpu_server):
+    with Client(cpu_server.url) as gpu:
+        module = gpu.compile(source=ADD + "// for map")
+        gpu.delete(module)
+        arrays = [np.full(n, n, "float32") for n in (3, 1 << 20, 5)]
+        results = gpu.map({"kernel": module["add"], "threads": 2, "args": [x, x, zeros(2), 2]} for x in arrays)
+        assert [result["c"][1] for result in results] == [6, 2 << 20, 10]
+
+
+def test_a_lost_server_is_raised(mapped, cpu_server):
+    with pytest.raises(ConnectionFailed):
+        mapped(cpu_server.url.replace("http:", "https:"), [add()])
