@@ -48,6 +48,8 @@ def _expectation(request: VerifiedRequest, kernel: ProgramBinder, name: str, val
         expected = table.content(value, f"expect.{name}", dtype, tested.shape, sealed=True)
     except Unfit as error:
         raise error.of_field(f"expect.{name}") from None
+    if isinstance(expected.source, plan.Empty):
+        raise Unfit("is an empty array, which has no values to expect.").of_field(f"expect.{name}")
     _require_alike(tested, expected, f'"expect.{name}"')
     return plan.Check(index, expected, *_tolerance(request, tested))
 

@@ -197,6 +197,8 @@ class Inputs:
                 return dtype, shape, bind_range(value.range, dtype, prod(shape))
             case kinds.RandomArray():
                 return dtype, shape, bind_random(value.random, dtype, prod(shape), self._seed(name, value.random.seed))
+            case kinds.EmptyArray():
+                return dtype, shape, plan.Empty()
             case kinds.FilledArray():
                 return dtype, shape, plan.Fill(scalar_bytes(value.fill, dtype))
         return dtype, shape, None

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from launchbay.protocol.dtypes import COMPONENTS, FLOATS, SIZES
 from launchbay.protocol.results import Dim3
 
 Origin = Literal["kernel", "reference"]
@@ -47,6 +48,10 @@ class Fill(Node, frozen=True):
     element: bytes
 
 
+class Empty(Node, frozen=True):
+    """Bytes that mark each element as not yet written: see `unwritten_pattern`."""
+
+
 class Range(Node, frozen=True):
     """Integers are given modulo 2**64."""
 
@@ -70,7 +75,7 @@ class Converted(Node, frozen=True):
     original: "Array"
 
 
-Source = Staged | Stored | Fill | Range | Random | Converted | Packed | TensorMapPlan | None  # None is zeros
+Source = Staged | Stored | Empty | Fill | Range | Random | Converted | Packed | TensorMapPlan | None  # None is zeros
 Parameter = bytes | Address | Packed | TensorMapPlan
 
 
@@ -155,6 +160,13 @@ class Plan(Node, frozen=True):
     downloads: tuple[Download, ...]
     timeout: float
     spoils_context: bool  # it calls device malloc, and what that leaks would outlive the request
+
+
+def unwritten_pattern(dtype: str) -> bytes:
+    """The one or two bytes that fill an empty array. As a float of any width they are a NaN that no arithmetic gives."""
+    if COMPONENTS.get(dtype, dtype) not in FLOATS:
+        return b"\xa5"
+    return b"\xff" if SIZES[dtype] == 1 else b"\xf5\xff"
 
 
 def trial_seed(seed: int, trial: int) -> int:

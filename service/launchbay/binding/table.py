@@ -25,7 +25,8 @@ def _converted(array: plan.Array, dtype: str) -> plan.Array:
     if dtype == array.dtype:
         return array
     size = array.size // SIZES[array.dtype] * SIZES[dtype]
-    return plan.Array(array.name, dtype, array.shape, size, array.source and plan.Converted(array))
+    source = array.source if isinstance(array.source, plan.Empty | None) else plan.Converted(array)
+    return plan.Array(array.name, dtype, array.shape, size, source)
 
 
 def _check_stated(use: Typed, array: plan.Array) -> None:

@@ -14,6 +14,7 @@ values:
   3  -0.5  nan  true  null    a number, a boolean or a null pointer
   int32:3                     a number of a stated type
   a.npy  bfloat16:a.npy       a NumPy file, and one that holds bit patterns
+  empty:4x3                   an output that the kernel must write in full
   zeros:4x3  ones:8  range:8  an array made on the server. After the shape may come a dtype and
   fill:8:value=2.5            settings, as in random:64x64:float16:low=0:high=1:seed=7
   random:1024  normal:1024  permutation:1024
@@ -24,12 +25,12 @@ exit status: 0 on success, 1 on a mismatch, 2 on any error
 """
 _RUN = """\
 example:
-  launchbay run add.cu --threads 3 a=a.npy b=b.npy c=zeros:3 n=3 --expect c=sum.npy
+  launchbay run add.cu --threads 3 a=a.npy b=b.npy c=empty:3 n=3 --expect c=sum.npy
 """
 _TUNE = """\
 example:
   launchbay tune add.cu --threads 4096 --block 64,256 -D UNROLL=1,4 \\
-      a=random:4096 b=random:4096 c=zeros:4096 n=4096 --reference plain.cu
+      a=random:4096 b=random:4096 c=empty:4096 n=4096 --reference plain.cu
 
 -D, --kernel, --grid, --block, --threads, --cluster and --shared-bytes take lists, and every combination is tried.
 """

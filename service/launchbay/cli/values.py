@@ -14,6 +14,7 @@ from launchbay.protocol.errors import InvalidRequest
 _NAMED = re.compile(r"([^\W\d](?:[\w.$]|::|\[\d+\])*)=(.*)", re.DOTALL)
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _GENERATED = {
+    "empty": (),
     "zeros": (),
     "ones": (),
     "fill": ("value",),
@@ -128,6 +129,8 @@ def _generated(kind: str, shape: str, *words: str) -> dict[str, Any]:
             )
     if kind == "zeros":
         return array
+    if kind == "empty":
+        return array | {"empty": True}
     if kind == "ones":
         return array | {"fill": 1}
     if kind == "range":

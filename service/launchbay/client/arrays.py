@@ -17,7 +17,7 @@ _DLPACK_CPU = 1
 
 
 def zeros(shape: Shape, dtype: Any = None) -> dict[str, Any]:
-    """An array of zeros, the usual way to declare an output. `dtype` defaults to what the parameter points to."""
+    """An array of zeros, for a kernel that adds to it. `dtype` defaults to what the parameter points to."""
     lengths: Any = [shape] if isinstance(shape, int) or not isinstance(shape, Iterable) else shape
     try:
         array: dict[str, Any] = {"shape": [operator.index(length) for length in lengths]}
@@ -28,6 +28,11 @@ def zeros(shape: Shape, dtype: Any = None) -> dict[str, Any]:
     if dtype is not None:
         array["dtype"] = dtype_name(dtype)
     return array
+
+
+def empty(shape: Shape, dtype: Any = None) -> dict[str, Any]:
+    """An output that the kernel must write in full: an element that it leaves out, or adds to, does not verify."""
+    return zeros(shape, dtype) | {"empty": True}
 
 
 def full(shape: Shape, value: complex, dtype: Any = None) -> dict[str, Any]:

@@ -80,6 +80,9 @@ class Device(Protocol):
 
     def zero(self, address: int, size: int) -> None: ...
 
+    def fill(self, address: int, pattern: bytes, size: int) -> None:
+        """Repeat a pattern of one or two bytes."""
+
     def mark(self, host: int, value: int) -> None:
         """Write a uint32 to pinned host memory once the work before it is done."""
 

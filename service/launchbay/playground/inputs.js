@@ -12,6 +12,7 @@ const DECLARED = "declared type";
 
 // For each kind of content: the value that it starts with, and an example.
 const CONTENTS = {
+  empty: [true, ""],
   zeros: [undefined, ""],
   random: [{}, '{"low": -1, "high": 1}'],
   range: [{ start: 0, step: 1 }, '{"start": 0, "step": 1}'],
@@ -107,7 +108,7 @@ export function argumentRow(holder, key, param) {
       const setDtype = (dtype) => assign(value, "dtype", dtype === DECLARED ? undefined : dtype);
       controls.append(choice([DECLARED, ...DTYPES], value.dtype, setDtype, `${param.name} dtype`));
     }
-    if (content === "zeros") return;
+    if (content === "zeros" || content === "empty") return;
     const properties = { required: content !== "random", placeholder: CONTENTS[content][1], ...label(content) };
     const shown = inline(value[content]) === "{}" ? undefined : value[content];
     controls.append(textInput(shown, JSON_TEXT, (next = {}) => assign(value, content, next), properties));

@@ -91,6 +91,10 @@ class ZeroArray(InlineArray):
     """Zeros, or the dtype and shape of the uploaded array of the same name."""
 
 
+class EmptyArray(InlineArray):
+    empty: Literal[True] = Field(description="An output that the kernel must write in full. Floats start as NaN.")
+
+
 class ListArray(InlineArray):
     """Written out as numbers. A bare list stands for this."""
 
@@ -148,6 +152,7 @@ class TensorMapValue(BaseValue):
 # Each tag is the name of the field that holds that kind's content.
 Value = (
     Annotated[ZeroArray, Tag("<>")]
+    | Annotated[EmptyArray, Tag("<empty>")]
     | Annotated[ListArray, Tag("<data>")]
     | Annotated[Base64Array, Tag("<base64>")]
     | Annotated[FilledArray, Tag("<fill>")]

@@ -57,6 +57,8 @@ class Contents:
         match source := array.source:
             case None:
                 self._device.zero(address, array.size)
+            case plan.Empty():
+                self._device.fill(address, plan.unwritten_pattern(array.dtype), array.size)
             case plan.Staged():
                 self._resources.segments.upload(address, self._segments[source.segment], source.offset, array.size)
             case plan.Stored():

@@ -84,6 +84,9 @@ class CpuDevice:
     def zero(self, address: int, size: int) -> None:
         self._memory.view(address, size).fill(0)
 
+    def fill(self, address: int, pattern: bytes, size: int) -> None:
+        self._memory.view(address, size).view(f"<u{len(pattern)}").fill(int.from_bytes(pattern, "little"))
+
     def mark(self, host: int, value: int) -> None:
         ctypes.c_uint32.from_address(host).value = value
 

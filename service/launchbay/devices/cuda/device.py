@@ -121,6 +121,10 @@ class CudaDevice:
     def zero(self, address: int, size: int) -> None:
         call(driver.cuMemsetD8Async(address, 0, size, STREAM))
 
+    def fill(self, address: int, pattern: bytes, size: int) -> None:
+        memset = driver.cuMemsetD8Async if len(pattern) == 1 else driver.cuMemsetD16Async
+        call(memset(address, int.from_bytes(pattern, "little"), size // len(pattern), STREAM))
+
     def reach(self, host: int) -> int:
         """The address at which kernels see pinned host memory."""
         return int(call(driver.cuMemHostGetDevicePointer(host, 0)))
