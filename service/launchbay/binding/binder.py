@@ -1,6 +1,7 @@
 """Binds a whole launch: kernel, reference, checks and outputs."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from launchbay.binding.calls import CallTree, NeededModule
 from launchbay.binding.checks import bind_checks
@@ -10,12 +11,19 @@ from launchbay.binding.plan import Array, Download, KernelLaunch, Measurement, P
 from launchbay.binding.program_binder import ProgramBinder, assign
 from launchbay.protocol.errors import ArgumentMismatch, InvalidRequest, LaunchbayError, OutOfMemory, Unsupported, blame
 from launchbay.protocol.requests import LaunchRequest, VerifiedRequest
-from launchbay.protocol.results import DeviceInfo, Notice
+from launchbay.protocol.results import DeviceInfo, Dim3, Notice
 from launchbay.protocol.signatures import Artifact
 from launchbay.protocol.values import InlineArray, NamedArray, StructValue, Value
 
 _LARGEST_UNASKED_OUTPUT = 1 << 20
 Built = tuple[CallTree, list[Artifact]]
+
+
+class FirstKernel(NamedTuple):
+    module: str
+    name: str
+    grid: Dim3
+    block: Dim3
 
 
 @dataclass(slots=True)
@@ -35,8 +43,7 @@ class PreparedLaunch:
     streamed: list[tuple[Staged, int]]
     plan: Plan
     artifacts: list[Artifact]
-    kernel: str
-    first_step: KernelLaunch
+    first_kernel: FirstKernel
     outputs: list[tuple[Array, Staged]]
     keep: list[tuple[Array, Staged]]
     omitted: list[str]
@@ -159,6 +166,7 @@ def bind(
     measurement = Measurement(benchmark.cache == "cold", benchmark.seconds) if benchmark else None
     artifacts = kernel.artifacts + (reference.artifacts if reference else [])
     leaks = device.backend == "cuda" and any(artifact.allocates for artifact in artifacts)
+    operators = any(call.module is None for each in (kernel, reference) if each for call in each.tree.calls)
     areas, streamed = inputs.layout.take()
     return PreparedLaunch(
         request=request,
@@ -168,15 +176,25 @@ def bind(
         images={artifact.id: artifact.image_for(device) for artifact in artifacts},
         areas=areas,
         streamed=streamed,
-        plan=Plan(run, reference_run, checks, request.trials, measurement, downloads, request.timeout, leaks),
+        plan=Plan(
+            run, reference_run, checks, request.trials, measurement, downloads, request.timeout, leaks, operators
+        ),
         artifacts=artifacts,
-        kernel=kernel.kernels[0].name,
-        first_step=kernel.steps[0],
+        first_kernel=_first_kernel(kernel),
         outputs=[(run.arrays[index], places[index]) for index in outputs],
         keep=[(run.arrays[index], places[index]) for index in keep],
         omitted=omitted,
         warnings=inputs.warnings + _build_warnings(artifacts) + _constant_warnings(kernel, reference),
     )
+
+
+def _first_kernel(program: ProgramBinder) -> FirstKernel:
+    for index, step in enumerate(program.steps):
+        if isinstance(step, KernelLaunch):
+            return FirstKernel(
+                program.artifacts[step.module].module, program.kernels[index].name, step.grid, step.block
+            )
+    return FirstKernel("", program.tree.calls[0].step.op or "", (0, 0, 0), (0, 0, 0))
 
 
 def _overridden(request: VerifiedRequest, base: VerifiedRequest) -> dict[str, Value]:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from launchbay.binding.numbers import Unfit, decode_base64
+from launchbay.binding.operator_steps import check_fields
 from launchbay.binding.plan import Origin
 from launchbay.compiler.naming import is_instance
 from launchbay.protocol.code import BUILD_FIELDS, CODE_FIELDS, TEXT_FIELDS, Code
@@ -28,7 +29,7 @@ class NeededModule:
 @dataclass(slots=True)
 class Call:
     number: int | None
-    module: int
+    module: int | None  # None for an operator
     step: Step
 
 
@@ -94,12 +95,18 @@ class CallTree:
             raise blame(error, origin, len(self.calls) if program.steps else None) from None
 
     def _walk(self, step: Step, brought_code: int | None) -> Sequence:
+        if step.op is not None or step.results is not None or not step.timed:
+            raise InvalidRequest('"op" stands in one of "steps", and "results" and "timed" go only with it.')
         if step.steps is None:
             return Sequence([self._call(step, brought_code)], step.repeat)
         if step.args is not None:
             raise InvalidRequest('"args" stands beside "steps". Give each step its own, and share data as "arrays".')
         body: list[Call | Sequence] = []
         for inner in step.steps:
+            if inner.op is not None:
+                check_fields(inner)
+                body.append(Sequence([self._add(None, inner)], inner.repeat))
+                continue
             names = _STEP_DEFAULTS + (("grid", "threads") if inner.grid is None and inner.threads is None else ())
             inherited = _inherit(inner, step, names) | {"cooperative": inner.cooperative or step.cooperative}
             own_code = not inherited.keys() >= set(CODE_FIELDS)
@@ -112,13 +119,16 @@ class CallTree:
         module = next(
             (index for index, need in enumerate(self.needs) if need.code is code or need.code == code), len(self.needs)
         )
-        if module == MAX_MODULES or len(self.calls) == MAX_STEPS:
-            raise InvalidRequest(f"a launch has at most {MAX_STEPS} steps, in at most {MAX_MODULES} modules.")
         if module == len(self.needs):
             self.needs.append(NeededModule(code, brought_code))
         instances = self.needs[module].instances
         if step.kernel is not None and is_instance(step.kernel) and step.kernel not in instances:
             instances.append(step.kernel)
+        return self._add(module, step)
+
+    def _add(self, module: int | None, step: Step) -> Call:
+        if module == MAX_MODULES or len(self.calls) == MAX_STEPS:
+            raise InvalidRequest(f"a launch has at most {MAX_STEPS} steps, in at most {MAX_MODULES} modules.")
         call = Call(len(self.calls) if self.program.steps else None, module, step)
         self.calls.append(call)
         return call

@@ -108,8 +108,31 @@ class KernelLaunch(Node, frozen=True):
     params: tuple[Parameter, ...]
 
 
+class View(Node, frozen=True):
+    """A tensor within an array. `strides` and `offset` count elements of its own dtype."""
+
+    array: int
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+
+class OperatorCall(Node, frozen=True):
+    number: int
+    name: str
+    arguments: bytes  # a JSON object, in which {"tensor": i} is one of `tensors`
+    tensors: tuple[View, ...]
+    results: tuple[View | None, ...]
+    timed: bool
+
+
+def is_untimed(step: object) -> bool:
+    return isinstance(step, OperatorCall) and not step.timed
+
+
 class Loop(Node, frozen=True):
-    body: "tuple[KernelLaunch | Loop, ...]"
+    body: "tuple[KernelLaunch | OperatorCall | Loop, ...]"
     repeat: int
 
 
@@ -160,10 +183,11 @@ class Plan(Node, frozen=True):
     downloads: tuple[Download, ...]
     timeout: float
     spoils_context: bool  # it calls device malloc, and what that leaks would outlive the request
+    has_operators: bool = False
 
 
 def unwritten_pattern(dtype: str) -> bytes:
-    """The one or two bytes that fill an empty array. As a float of any width they are a NaN that no arithmetic gives."""
+    """The one or two bytes that fill an empty array. As any float they are a NaN that no arithmetic gives."""
     if COMPONENTS.get(dtype, dtype) not in FLOATS:
         return b"\xa5"
     return b"\xff" if SIZES[dtype] == 1 else b"\xf5\xff"

@@ -8,6 +8,7 @@ from launchbay.binding.calls import Call, CallTree, Sequence
 from launchbay.binding.geometry import bind_geometry
 from launchbay.binding.inputs import Inputs
 from launchbay.binding.numbers import Unfit
+from launchbay.binding.operator_steps import bind_operator, check_timed
 from launchbay.binding.table import ArrayTable
 from launchbay.binding.values import ParameterEncoder
 from launchbay.compiler.naming import find_kernel, find_variable
@@ -73,24 +74,28 @@ class ProgramBinder:
         self.tree = tree
         self.artifacts = artifacts
         self.table = ArrayTable(inputs, named, reference=tree.origin == "reference")
-        self.kernels: list[KernelSignature] = []
-        self.steps: list[plan.KernelLaunch] = []
+        self.kernels: dict[int, KernelSignature] = {}  # by the place of their calls
+        self.steps: list[plan.KernelLaunch | plan.OperatorCall] = []
         self._device = device
         self._variables: list[plan.VariableCopy] = []
-        for call in tree.calls:
+        for index, call in enumerate(tree.calls):
             try:
-                self.kernels.append(find_kernel(artifacts[call.module], call.step.kernel))
+                if call.module is not None:
+                    self.kernels[index] = find_kernel(artifacts[call.module], call.step.kernel)
             except LaunchbayError as error:
                 raise blame(error, tree.origin, call.number) from None
 
     def names(self, call: int = 0) -> list[str]:
-        return [param.name for param in self.kernels[call].params]
+        return [param.name for param in self.kernels[call].params] if call in self.kernels else []
 
     def bind(self, inherited: tuple[list[str], Args] | None = None) -> None:
         """`inherited` replaces the parameter names and the arguments of a program that is one kernel."""
         for index, call in enumerate(self.tree.calls):
             try:
-                self._bind_call(call, self.kernels[index], *(inherited or (self.names(index), call.step.args)))
+                if call.module is None:
+                    self.steps.append(bind_operator(call.step, index, self.table, self._device))
+                else:
+                    self._bind_call(call, self.kernels[index], *(inherited or (self.names(index), call.step.args)))
             except LaunchbayError as error:
                 raise blame(error, self.tree.origin, call.number) from None
         for name, value in (self.tree.program.globals or {}).items():
@@ -112,6 +117,7 @@ class ProgramBinder:
             except Unfit as error:
                 detail = f'argument "{name}" of {kernel.signature} {error}'
                 raise _mismatch(kernel, name, detail, *error.fields) from None
+        assert call.module is not None
         geometry = bind_geometry(call.step, kernel, self._device)
         self.steps.append(plan.KernelLaunch(call.number, call.module, kernel.symbol, *geometry, tuple(params)))
 
@@ -201,7 +207,7 @@ class ProgramBinder:
 
     def unset_constants(self) -> list[str]:
         """The names of the constants that a kernel reads, and that neither the code nor the request gives a value."""
-        pairs = zip(self.tree.calls, self.kernels, strict=True)
+        pairs = [(self.tree.calls[index], kernel) for index, kernel in self.kernels.items()]
         unset = {(call.module, symbol) for call, kernel in pairs for symbol in kernel.blank_constants}
         if not unset:
             return []
@@ -220,11 +226,13 @@ class ProgramBinder:
         modules = [
             plan.ModuleUse(each.id, each.stateful or index in changed) for index, each in enumerate(self.artifacts)
         ]
+        program = self._loop(self.tree.sequence)
+        check_timed(self.steps, program)
         return plan.RunPlan(
             self.tree.origin,
             tuple(modules),
             tuple(self.table.arrays),
             frozenset(self.table.writable),
             tuple(self._variables),
-            self._loop(self.tree.sequence),
+            program,
         )

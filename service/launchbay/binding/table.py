@@ -1,6 +1,7 @@
 """The arrays of one run, by name."""
 
 from collections.abc import Mapping
+from math import prod
 
 from msgspec.structs import replace
 
@@ -74,7 +75,7 @@ class ArrayTable:
             return self.inputs.resolve(value, name, dtype, shape, sealed=sealed)
         if value.array not in self.named:
             raise Unfit(f'names {brief(value.array)}, which is not in "arrays". {suggest(value.array, self.named)}')
-        if value.offset:
+        if value.offset or value.strides is not None:
             raise Unfit('has an "offset", which only a pointer takes. Name a whole entry of "arrays".')
         array = self.inputs.resolve(self.named[value.array], value.array, value.dtype or dtype, shape, sealed=sealed)
         _check_stated(value, array)
@@ -95,12 +96,33 @@ class ArrayTable:
             )
         return self._make(value, f"steps[{step}].{name}" if taken else name, dtype, value)
 
+    def view(self, value: NamedArray, written: bool) -> plan.View:
+        """The tensor that a value names: the whole array, or with `strides` a view whose dtype may differ."""
+        index = self.entry(value.array, None, value)
+        array = self.arrays[index]
+        if value.shape is None or value.strides is None:
+            _check_stated(value, array)
+            if value.offset:
+                raise Unfit('has an "offset", which needs "shape" and "strides" here.')
+            shape, strides = array.shape, tuple(prod(array.shape[axis + 1 :]) for axis in range(len(array.shape)))
+        else:
+            shape, strides = tuple(value.shape), tuple(value.strides)
+        dtype = value.dtype or array.dtype
+        last = value.offset + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+        if prod(filter(None, shape)) > 1 << 48 or (0 not in shape and (last + 1) * SIZES[dtype] > array.size):
+            raise Unfit(f'reaches element {last} of "{array.name}", which has {array.size // SIZES[dtype]}.')
+        if written:
+            self.writable.add(index)
+        return plan.View(index, dtype, shape, strides, value.offset)
+
     def point(
         self, value: InlineArray | NamedArray, name: str, dtype: str | None, const: bool, step: int | None
     ) -> plan.Address:
         """What to pass for a pointer to `dtype`."""
         if isinstance(value, InlineArray):
             index, skipped = self._inline(value, name, dtype, step), 0
+        elif value.strides is not None:
+            raise Unfit('has "strides", but a pointer takes only an "offset".')
         else:
             index, skipped = self.entry(value.array, dtype, value), value.offset
             if not self._reference:  # whose copy may have been converted

@@ -89,6 +89,16 @@ def as_numpy(value: Any) -> Array:
     return array.astype(dtype_name(little), order="C")
 
 
+def as_torch(array: Array) -> Any:
+    """A NumPy array as a tensor, which shares its memory if PyTorch can."""
+    import torch
+
+    array = np.require(array, requirements=["W", "A"] if min(array.strides, default=0) >= 0 else ["C"])
+    if array.dtype.itemsize > 2:
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(f"i{array.dtype.itemsize}")).view(getattr(torch, NAMES[array.dtype]))
+
+
 def _view(value: Any) -> Array:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):

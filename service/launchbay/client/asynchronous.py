@@ -6,20 +6,23 @@ import functools
 import socket
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPException
 from typing import Any, Concatenate, Self, cast
 
 import httpx
 
-from launchbay.client import operations, transport
+from launchbay.client import calls, operations, transport
 from launchbay.client.address import ServerAddress
-from launchbay.client.base import BaseClient, Flow, P, T
+from launchbay.client.base import BaseClient, BlockingWork, Flow, P, T
 from launchbay.client.batches import IN_FLIGHT, Batcher, Outcome
 from launchbay.client.handles import Module
 from launchbay.client.results import Result
 from launchbay.client.transport import Attempt
 
 _MAX_CONNECTIONS = 64
+# Recordings take turns. Waiting in the loop's own threads, they could leave none for the one that needs a connection.
+_recording_thread = ThreadPoolExecutor(1, "launchbay")
 
 
 class _HttpxConnection:
@@ -157,7 +160,20 @@ class AsyncClient(BaseClient):
                 step = next(flow)
             except StopIteration as finished:
                 return cast(T, finished.value)
-            await (self._perform(step) if isinstance(step, Attempt) else asyncio.sleep(step))
+            if isinstance(step, Attempt):
+                await self._perform(step)
+            elif isinstance(step, BlockingWork):
+                await self._in_thread(step)
+            else:
+                await asyncio.sleep(step)
+
+    async def _in_thread(self, work: BlockingWork) -> None:
+        loop = asyncio.get_running_loop()
+        await loop.run_in_executor(
+            _recording_thread,
+            work.perform,
+            lambda flow: asyncio.run_coroutine_threadsafe(self._drive(flow), loop).result(),
+        )
 
     async def compile(self, **code: Any) -> Module[Coroutine[Any, Any, Result]]:
         """As Client.compile. Calls of the module's kernels are awaited."""
@@ -182,8 +198,10 @@ class AsyncClient(BaseClient):
                 task.cancel()
 
     devices = _awaitable(operations.devices)
-    launch = _awaitable(operations.launch)
-    tune = _awaitable(operations.tune)
+    launch = _awaitable(calls.launch)
+    tune = _awaitable(calls.tune)
+    call = _awaitable(calls.call)
+    import_file = _awaitable(calls.import_file)
     upload = _awaitable(operations.upload)
     download = _awaitable(operations.download)
     buffers = _awaitable(operations.buffers)

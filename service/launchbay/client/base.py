@@ -1,6 +1,6 @@
 """What both clients share: their settings, and when a request is sent again.
 
-A flow is a generator that does no I/O. It yields an Attempt to perform or a number of seconds to sleep.
+A flow is a generator that does no I/O. It yields an Attempt or BlockingWork to perform, or seconds to sleep.
 """
 
 import errno
@@ -9,7 +9,7 @@ import random
 import time
 from collections.abc import Callable, Generator
 from ssl import SSLContext
-from typing import TYPE_CHECKING, ParamSpec, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast
 
 import msgspec
 
@@ -23,11 +23,34 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Flow = Generator[Attempt | float, None, T]
+Flow = Generator["Attempt | BlockingWork | float", None, T]
+Drive = Callable[[Flow[Any]], Any]  # performs a flow to its end
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
 _SHORTEST_PAUSE = 0.05
+
+
+class BlockingWork:
+    """What an event loop must leave to a thread. It reaches the server through the `drive` that it is given."""
+
+    def __init__(self, work: Callable[[Drive], Any]) -> None:
+        self._work = work
+        self.result: Any = None
+        self.error: Exception | None = None
+
+    def perform(self, drive: Drive) -> None:
+        try:
+            self.result = self._work(drive)
+        except Exception as error:
+            self.error = error
+
+
+def blocking_work(work: Callable[[Drive], T]) -> Flow[T]:
+    yield (step := BlockingWork(work))
+    if step.error is not None:
+        raise step.error
+    return cast(T, step.result)
 
 
 class BaseClient:

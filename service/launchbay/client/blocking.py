@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from http.client import BadStatusLine, HTTPConnection, HTTPException, HTTPSConnection
 from typing import Any, Concatenate, Self
 
-from launchbay.client import operations, transport
+from launchbay.client import calls, operations, transport
 from launchbay.client.address import ServerAddress
-from launchbay.client.base import BaseClient, Flow, P, T
+from launchbay.client.base import BaseClient, BlockingWork, Flow, P, T
 from launchbay.client.batches import IN_FLIGHT, Batcher, Outcome
 from launchbay.client.handles import Module
 from launchbay.client.results import Result
@@ -125,6 +125,8 @@ class Client(BaseClient):
                 return result
             if isinstance(step, Attempt):
                 self._pool.perform(step)
+            elif isinstance(step, BlockingWork):
+                step.perform(self._drive)
             else:
                 time.sleep(step)
 
@@ -146,8 +148,10 @@ class Client(BaseClient):
                 yield from sent.popleft().result()
 
     devices = _blocking(operations.devices)
-    launch = _blocking(operations.launch)
-    tune = _blocking(operations.tune)
+    launch = _blocking(calls.launch)
+    tune = _blocking(calls.tune)
+    call = _blocking(calls.call)
+    import_file = _blocking(calls.import_file)
     upload = _blocking(operations.upload)
     download = _blocking(operations.download)
     buffers = _blocking(operations.buffers)

@@ -72,7 +72,7 @@ class RequestEncoder:
             self._handle(request, value)
         elif name == "reference":
             if callable(value) and not isinstance(value, Kernel):
-                raise InvalidRequest('this is a second kernel. Give values from Python as expect={"y": array}.')
+                raise InvalidRequest("only `call`, `launch` and `tune` take a function here, and not in a variant.")
             request[name] = self.nested(value)
         elif name == "steps":
             request[name] = _each(self.nested, value)

@@ -42,7 +42,7 @@ class Module(Printable, Generic[R]):
         names = [kernel.name for kernel in self.kernels]
         known = [*names, *self.templates, *(kernel.symbol for kernel in self.kernels)]
         # The server resolves names. This only catches a misspelling at the line that has it.
-        if _stem(name) not in map(_stem, known):
+        if stem(name) not in map(stem, known):
             choices = ", ".join(names + self.templates) or "none"
             raise UnknownKernel(f'the module has no kernel "{name}". It has: {choices}.', kernels=names)
         return Kernel(self, name)
@@ -58,7 +58,7 @@ class Module(Printable, Generic[R]):
         return reports.module(self.info, self.code)
 
 
-def _stem(name: str) -> str:
+def stem(name: str) -> str:
     return re.split("[<(]", name.replace("(anonymous namespace)", ""))[0].rpartition("::")[2].strip()
 
 

@@ -14,7 +14,7 @@ from launchbay.client.display import as_text
 from launchbay.client.encoding import JSON, RequestEncoder, array_body
 from launchbay.client.errors import ConnectionFailed, LaunchbayWarning, warn
 from launchbay.client.handles import Buffer, Module
-from launchbay.client.results import DeviceList, Result, Tuning
+from launchbay.client.results import DeviceList, Rebuild, Result, Tuning
 from launchbay.client.transport import HttpRequest
 from launchbay.protocol import safetensors
 from launchbay.protocol.code import CONTENT_FIELDS
@@ -44,23 +44,21 @@ def describe(client: BaseClient, fields: Mapping[str, Any]) -> Flow[tuple[Module
     return _decode(body, ModuleInfo), code
 
 
-def launch(client: BaseClient, /, **fields: Any) -> Flow[Result]:
-    """Compile if needed, run, verify and return the outputs. The keywords are the fields of POST /launch."""
+def run_launch(client: BaseClient, fields: Mapping[str, Any], rebuild: Rebuild | None = None) -> Flow[Result]:
     body = yield from _run(client, "/launch", fields, safetensors.MEDIA_TYPE)
-    return result_of(*_unpack(body))
+    return result_of(*_unpack(body), rebuild)
 
 
-def result_of(contents: Mapping[str, memoryview], text: str) -> Result:
+def result_of(contents: Mapping[str, memoryview], text: str, rebuild: Rebuild | None = None) -> Result:
     reply = _decode(text, LaunchResult)
     outputs = {name: _array(contents[name], output.dtype, output.shape) for name, output in reply.outputs.items()}
     _pass_on(reply.warnings)
-    return Result(reply, outputs)
+    return Result(reply, outputs, rebuild)
 
 
-def tune(
-    client: BaseClient, /, *, on_variant: Callable[[Variant], object] | None = None, **fields: Any
+def run_tuning(
+    client: BaseClient, fields: dict[str, Any], on_variant: Callable[[Variant], object] | None, *, quietly: bool = False
 ) -> Flow[Tuning]:
-    """Rank the `variants` of a launch. `on_variant` is called with each as it finishes."""
     variants = fields["variants"] = list(fields.get("variants") or ())
     endings: list[Tuning] = []
 
@@ -86,7 +84,7 @@ def tune(
     (tuning,) = endings
     for variant in filter(None, [*tuning.variants, tuning.best]):
         as_written(variant)
-    _pass_on(tuning.warnings)
+    _pass_on([] if quietly else tuning.warnings)
     return tuning
 
 

@@ -1,14 +1,17 @@
 """What the clients' methods return."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from launchbay.client import reports
-from launchbay.client.arrays import Array
+from launchbay.client.arrays import Array, as_torch
 from launchbay.client.display import Block, Printable, as_text
 from launchbay.client.errors import MismatchWarning, warn
 from launchbay.client.handles import Buffer
 from launchbay.protocol.results import DeviceInfo, Devices, LaunchResult, TuneResult, Verification
+
+Rebuild = Callable[["Result"], Any]  # what a function returned, from the outputs
 
 
 class Result(Printable):
@@ -18,8 +21,9 @@ class Result(Printable):
     program has looked at `verification`, tested the result or printed it.
     """
 
-    def __init__(self, reply: LaunchResult, outputs: dict[str, Array]) -> None:
+    def __init__(self, reply: LaunchResult, outputs: dict[str, Array], rebuild: Rebuild | None = None) -> None:
         self.reply = reply
+        self._rebuild = rebuild
         self.module = reply.module
         self.kernel = reply.kernel
         self.device = reply.device
@@ -60,6 +64,17 @@ class Result(Printable):
             raise KeyError(f"{name} was not returned: name it in outputs=[...]. The launch returned {returned}.")
         return self.outputs[name]
 
+    def torch(self, name: str) -> Any:
+        """An output as a PyTorch tensor on the CPU."""
+        return as_torch(self[name])
+
+    @property
+    def value(self) -> Any:
+        """What the function of a `call` returned, with its tensors on the CPU."""
+        if self._rebuild is None:
+            raise AttributeError("only the result of `call` has a value. A launch's outputs go by name: result[name].")
+        return self._rebuild(self)
+
     def __contains__(self, name: str) -> bool:
         return name in self._outputs
 
@@ -69,9 +84,9 @@ class Result(Printable):
     def __bool__(self) -> bool:
         return self.verification is None or self.verification.passed
 
-    def __reduce__(self) -> tuple[type["Result"], tuple[LaunchResult, dict[str, Array]]]:
+    def __reduce__(self) -> tuple[type["Result"], tuple[Any, ...]]:
         self._acknowledge()  # the copy takes over the duty to warn
-        return Result, (self.reply, self._outputs)
+        return Result, (self.reply, self._outputs, self._rebuild)
 
     def report(self) -> list[Block]:
         self._acknowledge()

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from launchbay.protocol.errors import LaunchbayError
 from launchbay.protocol.results import DeviceInfo, Dim3
 
 ALIGNMENT = 256
@@ -38,6 +39,7 @@ class Fault(Exception):
     line: int | None = None
     thread: Dim3 | None = None
     block: Dim3 | None = None
+    error: LaunchbayError | None = None  # what to report, where no kernel is to blame
 
 
 class LoadedModule(Protocol):
@@ -79,6 +81,9 @@ class Device(Protocol):
     def copy(self, address: int, source: int, size: int) -> None: ...
 
     def zero(self, address: int, size: int) -> None: ...
+
+    def share(self, address: int, size: int) -> object:
+        """Allocated memory as an array of bytes that has __dlpack__."""
 
     def fill(self, address: int, pattern: bytes, size: int) -> None:
         """Repeat a pattern of one or two bytes."""

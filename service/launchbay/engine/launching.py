@@ -53,11 +53,11 @@ async def run_launch(
         raise _refuse(done.verification, seeds)
     buffers = {array.name: await arrays.keep(array, place) for array, place in launch.keep}
     result = LaunchResult(
-        module=launch.artifacts[0].module,
-        kernel=launch.kernel,
+        module=launch.first_kernel.module,
+        kernel=launch.first_kernel.name,
         device=device.id,
-        grid=launch.first_step.grid,
-        block=launch.first_step.block,
+        grid=launch.first_kernel.grid,
+        block=launch.first_kernel.block,
         outputs={array.name: Output(array.dtype, array.shape) for array, _ in launch.outputs},
         stdout=done.stdout,
         warnings=launch.warnings + done.warnings,

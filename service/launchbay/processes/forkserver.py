@@ -105,6 +105,13 @@ class ForkServer:
             raise
         return Child(int.from_bytes(pid, "little"), ParentChannel(ours, incoming, on_message, on_close))
 
+    def preload(self, name: str) -> None:
+        """Import one more module, for the children to come."""
+        if name not in self._command:
+            self._command.append(name)
+            with contextlib.suppress(OSError):  # it has died, and its successor imports the module
+                self._control.send(name.encode())
+
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
@@ -145,6 +152,10 @@ def _serve(name: str, entry: str, *preload: str) -> None:
         data, fds, _, _ = socket.recv_fds(control, 1 << 16, 1)
         if not data:
             return
+        if not fds:
+            importlib.import_module(data.decode())
+            gc.freeze()
+            continue
         with socket.socket(fileno=fds[0]) as sock:
             if os.fork() == 0:
                 _run_child(name, main, sock, msgspec.msgpack.decode(data))

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from launchbay.protocol.model import Count, Model, Name, Positive, or_one
-from launchbay.protocol.values import AnyValue, Argument, Base64
+from launchbay.protocol.values import AnyValue, Argument, Base64, NamedArray
 
 MAX_ARRAYS = 512
 MAX_ARGUMENTS = 4096
@@ -37,6 +37,10 @@ Names = Annotated[list[Name], Field(max_length=MAX_ARRAYS)]
 Extents = Annotated[list[Positive], Field(min_length=1, max_length=3), or_one(Positive)]
 Macro = Annotated[str, BeforeValidator(_as_macro_text, json_schema_input_type=str | float | bool | None)]
 Arrays = Annotated[dict[Name, AnyValue], Field(max_length=MAX_ARRAYS)]
+Result = Annotated[
+    Annotated[Name, Tag("<name>")] | Annotated[NamedArray, Tag("<view>")],
+    Discriminator(lambda value: "<name>" if isinstance(value, str) else "<view>"),
+]
 _FEW = Field(max_length=MAX_ARGUMENTS)
 Arguments = Annotated[
     Annotated[dict[Name, Argument], _FEW, Tag("<object>")] | Annotated[list[Argument], _FEW, Tag("<list>")],
@@ -81,6 +85,11 @@ class Step(CodeFields):
     repeat: Annotated[int, Field(ge=1, le=10_000_000)] = Field(
         default=1, description="Times to run the kernel or the steps."
     )
+    op: Name | None = Field(default=None, description='In a step: a PyTorch operator, such as "aten.add.Tensor".')
+    results: Annotated[list[Result | None], Field(max_length=MAX_ARRAYS)] | None = Field(
+        default=None, description="The arrays that take what the step returns, in order. Null skips one."
+    )
+    timed: bool = Field(default=True, description="False for an operator that only makes inputs or arranges outputs.")
 
 
 class Program(Step):

@@ -49,6 +49,7 @@ class DeviceInfo(ReplyModel):
     l2_cache_bytes: Annotated[int | None, _is("Its L2 cache.")] = None
     peak_bytes_per_second: Annotated[float | None, _is("Its memory's bandwidth.")] = None
     peak_float32_flops: Annotated[float | None, _is("Operations a second, without tensor cores.")] = None
+    torch: Annotated[str | None, _is("The version of PyTorch that runs operator steps. Absent without one.")] = None
 
     @property
     def arch(self) -> str:
@@ -191,7 +192,10 @@ class Timing(ReplyModel):
 
 
 class LaunchResult(ReplyModel):
-    """With `steps`, the fields `module`, `kernel`, `grid` and `block` describe the first one."""
+    """With `steps`, the fields `module`, `kernel`, `grid` and `block` describe the first kernel.
+
+    Where all steps are operators, `kernel` names the first, `module` is empty, and `grid` and `block` are zeros.
+    """
 
     module: Annotated[str, _is("The id that can stand for this code.")]
     kernel: Annotated[str, _is("The kernel that ran.")]

@@ -72,7 +72,7 @@ class BaseValue(Model):
         takers = {field: content for content, kind in _KINDS.items() for field in kind.model_fields}
         if name not in takers:
             return f"has the unknown field {brief(name)}. {suggest(name, takers)}"
-        if name in ("offset", "weak"):
+        if name in ("offset", "strides", "weak"):
             return f'has "{name}", which goes only with "{takers[name]}".'
         mend = f'State the {name} in the entry of "arrays".' if own == "array" else "Leave it out."
         return f'has "{name}" beside "{own}". {mend}'
@@ -128,6 +128,16 @@ class UploadedArray(InlineArray):
 class NamedArray(Typed):
     array: Name = Field(description="The name of an entry in `arrays`.")
     offset: Count = Field(default=0, description="Elements to skip.")
+    shape: Shape | None = Field(default=None, description="With `strides`: the shape of a view of the array.")
+    strides: Shape | None = Field(default=None, description="In elements, for a parameter that takes a tensor.")
+
+    @model_validator(mode="after")
+    def _check_view(self) -> Self:
+        if self.strides is None and self.shape is not None:
+            raise ValueError('has "shape" beside "array". State the shape in the entry of "arrays".')
+        if self.strides is not None and (self.shape is None or len(self.shape) != len(self.strides)):
+            raise ValueError('has "strides", which need a "shape" of the same length.')
+        return self
 
 
 class ScalarValue(Typed):

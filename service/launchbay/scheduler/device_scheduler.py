@@ -26,6 +26,7 @@ class DeviceScheduler:
         self, device_id: str, settings: Settings, forks: ForkServer, tools: Callable[[DeviceInfo], Awaitable[bytes]]
     ) -> None:
         self.id = device_id
+        self._forks = forks
         self.pool = WorkerPool(device_id, settings, forks, tools, self._on_outcome, self._dispatch)
         self.queue = FairQueue[QueuedJob]()  # by the seconds of device time that each owner has had
         self._usage_floor = 0.0
@@ -55,6 +56,8 @@ class DeviceScheduler:
         """`worker` is one that was started for this job alone."""
         if worker is not None:
             self._own_workers[job] = worker
+        if job.plan.has_operators:
+            self._forks.preload("launchbay.operators.replay")  # or each new worker would spend seconds importing it
         self._enqueue(job)
         self._dispatch()
         try:

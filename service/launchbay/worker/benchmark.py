@@ -89,5 +89,8 @@ class Stopwatch:
         finally:
             self._gpu.free(sweep)
         steps = run.steps(repeated=False)
-        occupancy = min(self._gpu.occupancy(run.modules[s.module], s.symbol, run.launches[s.number]) for s in steps)
+        steps = (step for step in steps if isinstance(step, plan.KernelLaunch))
+        occupancy = min(
+            (self._gpu.occupancy(run.modules[s.module], s.symbol, run.launches[s.number]) for s in steps), default=0.0
+        )
         return Timings(samples, occupancy)

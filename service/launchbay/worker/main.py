@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from launchbay.devices.base import Device, Fault
 from launchbay.log import log
+from launchbay.operators.installation import torch_version
 from launchbay.protocol.errors import KernelFault, LaunchbayError, OutOfMemory, Unavailable, blame
 from launchbay.worker import messages
 from launchbay.worker.confinement import confine_tool, confine_worker
@@ -19,6 +20,8 @@ from launchbay.worker.printed import Printed
 from launchbay.worker.resources import Resources
 from launchbay.worker.run import locate, whereabouts
 from launchbay.worker.run_cache import RunCache
+
+_TORCH = {backend: torch_version(backend) for backend in ("cpu", "cuda")}
 
 
 def _open_device(id: str, *, pooled: bool) -> tuple[Device, messages.Opened]:
@@ -126,6 +129,8 @@ class Worker:
         _quit()
 
     def _explain(self, fault: Fault, execution: Execution) -> LaunchbayError:
+        if fault.error is not None:
+            return blame(fault.error, execution.origin)
         printed = self._resources.printed
         assertion = printed.errors.take()[0].partition("\n")[0][:1000]
         detail = f"the {execution.origin} failed: {fault.message}{locate(fault)}."
@@ -147,6 +152,7 @@ def work(sock: socket.socket, device_id: str, *, sandbox: bool, guarded: bool, b
         if sandbox:
             confine_worker()
         device, opened = _open_device(device_id, pooled=guarded)
+        opened.device.torch = _TORCH[opened.device.backend]
         link.send(opened)
         resources = Resources(device, opened.device, link, printed, guarded=guarded)
     except Exception as error:

@@ -1,6 +1,8 @@
 """All that a worker holds for as long as it lives."""
 
 import os
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 from launchbay.binding import plan
 from launchbay.devices.base import Device
@@ -13,6 +15,9 @@ from launchbay.worker.link import Link
 from launchbay.worker.printed import Printed
 from launchbay.worker.segments import Segments
 from launchbay.worker.tools import Tools
+
+if TYPE_CHECKING:
+    from launchbay.operators.replay import OperatorRunner
 
 _BUFFER_SHARE = 4  # a worker's cached buffers take at most a quarter of the device's memory
 _SCRATCH_BYTES = 1 << 16
@@ -34,6 +39,12 @@ class Resources:
         self.scratch = HostMemory(-1, _SCRATCH_BYTES)
         device.pin(self.scratch.address, self.scratch.size)
         os.lseek(link.status_fd, messages.STATUS_BYTES, os.SEEK_SET)
+
+    @cached_property
+    def operators(self) -> "OperatorRunner":
+        from launchbay.operators.replay import OperatorRunner
+
+        return OperatorRunner(self.device, self.info.id)
 
     def publish(self, serial: int, origin: plan.Origin = "kernel", deadline: float = 0) -> None:
         messages.STATUS.pack_into(self.status.bytes, 0, serial, origin == "reference", deadline)

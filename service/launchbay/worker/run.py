@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from itertools import filterfalse
 
 from launchbay.binding import plan
 from launchbay.devices.base import Fault, Launch, LoadedModule
@@ -10,6 +11,7 @@ from launchbay.protocol.errors import LaunchbayError, OutOfBounds, blame
 from launchbay.worker.arena import GUARD_BYTES, Arena
 from launchbay.worker.contents import Contents, encode, upload_bytes
 from launchbay.worker.messages import timed_out
+from launchbay.worker.operator_steps import RunOperators
 from launchbay.worker.resources import Resources
 
 _SMALLEST_BORROWED = 8 << 20  # copying less takes a few microseconds
@@ -37,13 +39,13 @@ class TimeLimit:
             raise timed_out(self._seconds, self._origin, self._resources.step)
 
 
-def _steps(loop: plan.Loop, *, repeated: bool) -> Iterator[plan.KernelLaunch]:
+def _steps(loop: plan.Loop, *, repeated: bool) -> Iterator[plan.KernelLaunch | plan.OperatorCall]:
     for _ in range(loop.repeat if repeated else 1):
         for item in loop.body:
-            if isinstance(item, plan.KernelLaunch):
-                yield item
-            else:
+            if isinstance(item, plan.Loop):
                 yield from _steps(item, repeated=repeated)
+            else:
+                yield item
 
 
 class DeviceRun:
@@ -70,9 +72,12 @@ class DeviceRun:
         self.modules: list[LoadedModule] = []
         self.launches: dict[int | None, Launch] = {}
         self._starts: dict[int | None, Callable[[], None]] = {}
+        self._operators: RunOperators | None = None
 
-    def steps(self, *, repeated: bool = True) -> Iterator[plan.KernelLaunch]:
-        return _steps(self.spec.program, repeated=repeated)
+    def steps(self, *, repeated: bool = True) -> Iterator[plan.KernelLaunch | plan.OperatorCall]:
+        """With `repeated`, those that are timed, as they run. Without, every step once."""
+        steps = _steps(self.spec.program, repeated=repeated)
+        return filterfalse(plan.is_untimed, steps) if repeated and self._operators else steps
 
     def starts(self) -> Iterator[Callable[[], None]]:
         return (self._starts[step.number] for step in self.steps())
@@ -80,7 +85,7 @@ class DeviceRun:
     def reset(self) -> None:
         """Bring arrays and module variables to the request's values."""
         self._resources.step = None
-        if not self.modules or self.fresh:
+        if not self._starts or self.fresh:
             self._load()
         self._arena.arm()
         for index, array in enumerate(self.spec.arrays):
@@ -91,6 +96,10 @@ class DeviceRun:
         for variable in self.spec.variables:
             if variable.given:
                 self._device.copy(self._home(variable), self.addresses[variable.array], self._size(variable))
+        if self._operators:
+            with self._time_limit:
+                self._operators.make_inputs()
+                self._device.synchronize()
         if self.size >= _SMALLEST_UNTIMED_SETUP:
             self._device.synchronize()
 
@@ -109,6 +118,10 @@ class DeviceRun:
             self.modules.append(self._resources.modules.load(module))
         extents = [(address, array.size) for address, array in zip(self.addresses, self.spec.arrays, strict=True)]
         for step in self.steps(repeated=False):
+            if isinstance(step, plan.OperatorCall):
+                self._operators = self._operators or RunOperators(self._resources, self.spec, self.addresses)
+                self._starts[step.number] = self._operators.prepare(step)
+                continue
             try:
                 params = [self._encode(param) for param in step.params]
                 launch = Launch(
@@ -123,10 +136,11 @@ class DeviceRun:
         for spec, module in zip(self.spec.modules, self.modules, strict=False):
             if spec.fresh:
                 module.unload()
-        self.modules = []
+        self.modules, self._starts, self._operators = [], {}, None
 
     def execute(self, time_limit: TimeLimit) -> None:
         """Run the program from the request's values, and check the guard bands."""
+        self._time_limit = time_limit
         self.reset()
         number = None
         try:
@@ -148,6 +162,8 @@ class DeviceRun:
 
     def settle(self) -> None:
         """Wait for the launches, and fetch the module variables and the guard bands."""
+        if self._operators:
+            self._operators.finish()
         for variable in reversed(self.spec.variables):
             self._device.copy(self.addresses[variable.array], self._home(variable), self._size(variable))
         self._arena.read_bands()

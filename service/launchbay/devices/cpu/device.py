@@ -84,6 +84,9 @@ class CpuDevice:
     def zero(self, address: int, size: int) -> None:
         self._memory.view(address, size).fill(0)
 
+    def share(self, address: int, size: int) -> object:
+        return self._memory.view(address, size)
+
     def fill(self, address: int, pattern: bytes, size: int) -> None:
         self._memory.view(address, size).view(f"<u{len(pattern)}").fill(int.from_bytes(pattern, "little"))
 

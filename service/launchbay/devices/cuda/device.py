@@ -121,6 +121,10 @@ class CudaDevice:
     def zero(self, address: int, size: int) -> None:
         call(driver.cuMemsetD8Async(address, 0, size, STREAM))
 
+    def share(self, address: int, size: int) -> object:
+        memory = cupy.cuda.UnownedMemory(address, size, None, int(self._id.removeprefix("cuda:")))
+        return cupy.ndarray(size, "uint8", cupy.cuda.MemoryPointer(memory, 0))
+
     def fill(self, address: int, pattern: bytes, size: int) -> None:
         memset = driver.cuMemsetD8Async if len(pattern) == 1 else driver.cuMemsetD16Async
         call(memset(address, int.from_bytes(pattern, "little"), size // len(pattern), STREAM))

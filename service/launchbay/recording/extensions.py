@@ -1,0 +1,94 @@
+"""Records calls of a load_inline extension, as steps whose `entry` is the C++ function."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from launchbay.client.encoding import plain
+from launchbay.recording.recorder import META, ArrayUse, Recorder, unrecorded, unsupported
+
+_BINDING = re.compile(r'\.def\(\s*"(\w+)"\s*,\s*(?:torch::wrap_pybind_function\(\s*)?&?\s*([\w:]+(?:<[^<>]*>)?)')
+_HOST_FLAGS = re.compile(r"-l.*|-L.*|-Xcompiler.*|--compiler-options.*|-fPIC|-(gencode|arch|code).*|arch=.*|sm_\d+a?|")
+_IMPLICIT = "#include <torch/extension.h>\n#include <cuda.h>\n#include <cuda_runtime.h>\n#line 1\n"
+
+
+def _joined(sources: str | Sequence[str] | None) -> str:
+    return sources if isinstance(sources, str) else "\n".join(sources or ())
+
+
+def load_inline(
+    name: str,
+    cpp_sources: str | Sequence[str],
+    cuda_sources: str | Sequence[str] | None = None,
+    sycl_sources: object = None,
+    functions: str | Sequence[str] | Mapping[str, str] | None = None,
+    extra_cflags: object = None,
+    extra_cuda_cflags: Sequence[str] | None = None,
+    *_: object,
+    **__: object,
+) -> "Extension":
+    """Takes what PyTorch's does. Nothing is built until a function is called, and then by the server."""
+    host, device = _joined(cpp_sources), _joined(cuda_sources)
+    entries = {each: each for each in ([functions] if isinstance(functions, str) else functions or ())}
+    entries |= dict(_BINDING.findall(host + device))
+    # Declarations alone would only repeat the definitions, perhaps with their default arguments.
+    code: dict[str, Any] = {"source": _IMPLICIT + device + (f"\n{host}" if "{" in host else "")}
+    flags = [flag for flag in extra_cuda_cflags or () if not _HOST_FLAGS.fullmatch(flag.strip())]
+    return Extension(name, code | ({"options": flags} if flags else {}), entries)
+
+
+class Extension:
+    def __init__(self, name: str, code: dict[str, Any], entries: dict[str, str]) -> None:
+        self.__name__ = name
+        self.__dict__ |= {function: partial(_call, code | {"entry": entry}) for function, entry in entries.items()}
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        raise AttributeError(f"module {self.__dict__.get('__name__')!r} has no attribute {name!r}")
+
+
+def _call(code: dict[str, Any], *args: Any) -> Any:
+    recorder = Recorder.active
+    if recorder is None or recorder.ask is None:
+        raise unsupported("an extension's function can be called only in a function that is given to `call`.")
+    with unrecorded():
+        args = tree_map_only(torch.Tensor, partial(_on_device, recorder), args)
+        encoded = [_encode(recorder, value) for value in args]
+        described = recorder.ask("record", code | {"args": tree_map_only(ArrayUse, _without_content, encoded)})
+        if described["returns"] == "number":
+            raise unsupported(f"{code['entry']} returns a number, which cannot be recorded. Return a tensor.")
+        results = [_result(recorder, each, args) for each in described.get("results", ())]
+        written = tree_leaves([args[position] for position in described.get("written", ())])
+        step = code | {"args": encoded, "results": [name for _, name in results]}
+        recorder.add_step(step, [recorder.array_of(each) for each in written if isinstance(each, torch.Tensor)])
+    tensors = [tensor for tensor, _ in results]
+    return tensors[0] if described["returns"] == "tensor" else tensors or None
+
+
+def _on_device(recorder: Recorder, tensor: torch.Tensor) -> torch.Tensor:
+    if recorder.is_on_host(tensor) and not recorder.preparing:
+        raise ValueError('an extension was given a tensor on the CPU. Make it with device="cuda".')
+    return recorder.on_device(tensor)
+
+
+def _encode(recorder: Recorder, value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_encode(recorder, item) for item in value]
+    return recorder.view(value) if isinstance(value, torch.Tensor) else plain(value)
+
+
+def _without_content(use: ArrayUse) -> dict[str, Any]:
+    return dict(use.fields or {})
+
+
+def _result(recorder: Recorder, result: dict[str, Any], args: Any) -> tuple[torch.Tensor, ArrayUse | None]:
+    """The tensor, and the array that the step makes for it unless it is a view of an argument."""
+    if result.get("argument") is not None:
+        return args[result["argument"]].as_strided(result["shape"], result["strides"], result.get("offset", 0)), None
+    tensor = torch.empty(result["shape"], dtype=getattr(torch, result["dtype"]), device=META)
+    array = recorder.add(tensor, None)
+    array.declared = False
+    return tensor, ArrayUse(array, None)

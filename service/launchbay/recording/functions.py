@@ -1,0 +1,209 @@
+"""Records a whole function, from its arguments to what it returns."""
+
+import contextlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import (
+    keystr,
+    tree_flatten,
+    tree_flatten_with_path,
+    tree_map_only,
+    tree_unflatten,
+)
+
+from launchbay.client.arrays import as_numpy, as_torch, dtype_name
+from launchbay.client.handles import Buffer
+from launchbay.client.results import Result
+from launchbay.protocol.errors import InvalidRequest
+from launchbay.protocol.results import DeviceInfo
+from launchbay.recording.operators import OperatorMode
+from launchbay.recording.program import LaunchArray, Program
+from launchbay.recording.recorder import META, ArrayUse, Ask, Recorder, finish, is_whole, unrecorded, unsupported
+from launchbay.recording.remote_cuda import remote_cuda
+from launchbay.recording.tensors import HostForGpuMode, TensorMode
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Returned:
+    """Stands for a tensor in what a function returned."""
+
+    name: str
+
+
+def record(
+    function: Function, args: Sequence[Any], device: DeviceInfo, ask: Ask | None = None, names: Sequence[str] = ()
+) -> tuple[Program, Any]:
+    """The program, and what the function returned. `names` are the arguments', by default its parameters'.
+
+    A function with fewer parameters than there are arguments gets those that it names, or else the first.
+    """
+    recorder = Recorder(device, ask)
+    with _recording(recorder):
+        return _Call(recorder, function, args, names).run()
+
+
+def record_prepared(
+    prepare: Callable[[], tuple[Function, Sequence[Any]]], device: DeviceInfo, ask: Ask | None = None
+) -> Program:
+    """Records the function and the arguments that `prepare` returns. What that makes is on the device, and not timed.
+
+    Its random draws become arrays that the server makes, named by their order. So where a program and its reference
+    draw alike, they get the same values.
+    """
+    recorder = Recorder(device, ask)
+    with _recording(recorder):
+        recorder.preparing = True
+        function, args = prepare()
+        recorder.preparing = False
+        recorder.host_storages.clear()
+        return _Call(recorder, function, args, [f"input{index}" for index in range(len(args))]).run()[0]
+
+
+def rebuild(returned: Any, result: Result) -> Any:
+    return tree_map_only(Returned, lambda each: result.torch(each.name), returned)
+
+
+def import_file(path: Path, device: DeviceInfo) -> ModuleType:
+    """Runs a Python file whose top level expects a GPU, as one that calls load_inline does."""
+    with remote_cuda(device), HostForGpuMode():
+        return run_file(path)
+
+
+def run_file(path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(f"{path.stem}-{abs(hash(path.resolve())):x}", path)
+    if spec is None or spec.loader is None or not path.is_file():
+        raise InvalidRequest(f"{path} is not a Python file.")
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def parameter_names(function: Function, count: int) -> list[str]:
+    named, _ = _parameters(function)
+    return [*named, *(f"arg{index}" for index in range(len(named), count))][:count]
+
+
+def _parameters(function: Function) -> tuple[list[str], bool]:
+    """The names of the positional parameters, and whether it takes any number more."""
+    try:
+        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+    except ValueError:  # built in
+        return [], True
+    named = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    return named, any(each.kind == each.VAR_POSITIONAL for each in parameters)
+
+
+@contextlib.contextmanager
+def _recording(recorder: Recorder) -> Iterator[None]:
+    tensors = TensorMode(recorder)
+    with remote_cuda(recorder.device), torch.inference_mode(), tensors, OperatorMode(recorder, tensors):
+        outer, Recorder.active = Recorder.active, recorder
+        try:
+            yield
+        finally:
+            Recorder.active = outer
+
+
+def is_server_array(value: Any) -> bool:
+    return isinstance(value, dict) and ("shape" in value or "buffer" in value)
+
+
+class _Call:
+    def __init__(self, recorder: Recorder, function: Function, args: Sequence[Any], names: Sequence[str]) -> None:
+        if hasattr(function, "_torchdynamo_orig_callable"):
+            raise unsupported("torch.compile is not recorded. Pass the function without it.")
+        self._recorder = recorder
+        self._function = function
+        self._lenient = bool(names)
+        self._views: dict[str, ArrayUse] = {}
+        self._made: dict[object, torch.Tensor] = {}
+        self._args: dict[str, Any] = {}
+        with unrecorded():
+            for name, value in zip(names or parameter_names(function, len(args)), args, strict=True):
+                leaves, structure = tree_flatten_with_path(value, is_server_array)
+                placed = [self._argument(name + keystr(path), leaf) for path, leaf in leaves]
+                self._args[name] = tree_unflatten(placed, structure)
+
+    def _argument(self, name: str, value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        tensor = self._tensor(name, value)
+        if tensor is None:
+            return value
+        array = self._recorder.array_of(tensor)
+        if array.name.startswith(("tensor.", "given.")):
+            array.name = name if is_whole(tensor) and list(tensor.shape) == array.shape else f"{name}.storage"
+        self._views[name] = self._recorder.view(tensor)
+        return tensor
+
+    def _tensor(self, name: str, value: Any) -> torch.Tensor | None:
+        recorder = self._recorder
+        if isinstance(value, torch.Tensor):
+            return recorder.on_device(value)
+        if isinstance(value, LaunchArray):
+            if value.name not in self._made:
+                self._made[value.name] = whole = torch.empty(
+                    value.shape, dtype=getattr(torch, value.dtype), device=META
+                )
+                array = recorder.add(whole, {})
+                array.name, array.declared = value.name, False
+            if value.offset:
+                return self._made[value.name].view(-1)[value.offset :]
+            return self._made[value.name]
+        if isinstance(value, Buffer):
+            value = {"buffer": value.id, "dtype": value.dtype, "shape": value.shape}
+        if is_server_array(value):
+            if value.get("shape") is None:
+                raise InvalidRequest(f'the argument "{name}" needs a "shape" and a "dtype".')
+            dtype = getattr(torch, dtype_name(value.get("dtype") or "float32"))
+            recorder.add(tensor := torch.empty(value["shape"], dtype=dtype, device=META), value, "given")
+            return tensor
+        if hasattr(value, "__array__") or hasattr(value, "__dlpack__"):
+            if id(value) not in self._made:
+                self._made[id(value)] = recorder.on_device(as_torch(as_numpy(value)))
+            return self._made[id(value)]
+        return None
+
+    def _chosen_args(self) -> list[Any]:
+        wanted, takes_more = _parameters(self._function)
+        if takes_more or not self._lenient or len(wanted) >= len(self._args):
+            return list(self._args.values())
+        if set(wanted) <= self._args.keys():
+            return [self._args[name] for name in wanted]
+        return list(self._args.values())[: len(wanted)]
+
+    def run(self) -> tuple[Program, Any]:
+        recorder = self._recorder
+        leaves, structure = tree_flatten(self._function(*self._chosen_args()))
+        places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+        stem = "returned" if any(name.startswith("result") for name in self._views) else "result"
+        results = {}
+        with unrecorded():
+            for number, place in enumerate(places):
+                name = f"{stem}{number}" if len(places) > 1 else stem
+                results[name] = self._result(name, recorder.on_device(leaves[place]))
+                leaves[place] = Returned(name)
+        arrays, steps, (arguments, results) = finish(recorder.steps, (self._views, results))
+        written = [name for name, view in self._views.items() if view.array.written]
+        lines = [step["line"] for step in recorder.steps]
+        return Program(arrays, steps, lines, arguments, results, written), tree_unflatten(leaves, structure)
+
+    def _result(self, name: str, tensor: torch.Tensor) -> ArrayUse:
+        """A tensor that is all of an array of its own gives that its name, and needs no copy."""
+        array = self._recorder.array_of(tensor)
+        own = array.name.startswith("temporary.") and all(array is not view.array for view in self._views.values())
+        fits = array.shape == list(tensor.shape) or (array.declared and not array.mapped)
+        if own and fits and is_whole(tensor) and dtype_name(tensor.dtype) == array.dtype:
+            array.name, array.shape = name, list(tensor.shape)
+        return self._recorder.view(tensor)

@@ -1,0 +1,234 @@
+"""The state of one recording: which array each tensor lies in, and the steps so far.
+
+The function sees meta tensors, which have shapes, strides and storages but no values. Each storage is one array.
+"""
+
+import contextlib
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import count
+from math import prod
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from launchbay.client.arrays import as_numpy, dtype_name
+from launchbay.protocol.dtypes import SIZES
+from launchbay.protocol.errors import Unsupported
+from launchbay.protocol.results import DeviceInfo
+
+# How a recording reaches the server: ("record", fields) for what a launcher returns, ("tune", fields) for a ranking.
+Ask = Callable[[str, dict[str, Any]], dict[str, Any]]
+
+META = torch.device("meta")
+_FIRST_ADDRESS, _ADDRESS_SPAN = 0x5A5A << 48, 1 << 38  # what data_ptr() gives: far from any size, seed or real address
+_LIBRARIES = ("torch", "triton", "launchbay", "contextlib")
+
+
+@dataclass(eq=False)
+class RecordedArray:
+    name: str
+    dtype: str
+    shape: list[int]
+    content: Any  # the API's value or a NumPy array. None for an operator's or a launcher's result.
+    address: int
+    storage: torch.UntypedStorage  # held so that no other storage gets its identity
+    values: torch.Tensor | None = None  # flat, while the client knows them
+    used: bool = False
+    written: bool = False  # by the function itself
+    declared: bool = True  # not so a launcher's result, which its step makes, or an array that the launch has already
+    mapped: bool = False  # a tensor map depends on its shape
+
+
+@dataclass
+class ArrayUse:
+    """Stands in a step until its array has its final name. `fields` go beside that name."""
+
+    array: RecordedArray
+    fields: dict[str, Any] | None
+
+
+def calling_line() -> tuple[str, int]:
+    frame = sys._getframe(1)
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
+        frame = frame.f_back
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def unsupported(what: str) -> Unsupported:
+    file, line = calling_line()
+    return Unsupported(f"{os.path.basename(file)} line {line}: {what}", file=file, line=line)
+
+
+def needs_values(what: str) -> Unsupported:
+    return unsupported(
+        f"{what} needs a tensor's values, which exist only on the server, after the function has been recorded. "
+        "Keep the choice on the device, as with torch.where or a mask, or return the tensor and look at it afterwards."
+    )
+
+
+@contextlib.contextmanager
+def unrecorded() -> Iterator[None]:
+    """Tensors are what they really are, and what is done to them is no step."""
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        yield
+
+
+def storage_key(tensor: torch.Tensor) -> int:
+    return int(tensor.untyped_storage()._cdata)
+
+
+def is_whole(tensor: torch.Tensor) -> bool:
+    return bool(tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes())
+
+
+class Recorder:
+    """A tensor that existed before the function was called counts as being on the device, and is uploaded."""
+
+    active: "Recorder | None" = None
+
+    def __init__(self, device: DeviceInfo, ask: Ask | None) -> None:
+        self.device = device
+        self.ask = ask
+        self.preparing = False  # inputs and weights are being made, which is not timed
+        self.steps: list[dict[str, Any]] = []
+        self.host_storages: dict[int, torch.UntypedStorage] = {}  # made by the function, on the CPU
+        self.stand_ins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # by id: a real tensor and its meta one
+        self.gave_addresses = False
+        self._arrays: list[RecordedArray] = []
+        self._by_storage: dict[int, RecordedArray] = {}
+        self._numbers: dict[str, Iterator[int]] = defaultdict(count)
+
+    def new_name(self, kind: str) -> str:
+        return f"{kind}.{next(self._numbers[kind])}"
+
+    def add(self, tensor: torch.Tensor, content: Any, kind: str = "temporary") -> RecordedArray:
+        """Make a new meta tensor's storage an array."""
+        storage = tensor.untyped_storage()
+        shape = list(tensor.shape) if is_whole(tensor) else [storage.nbytes() // tensor.itemsize]
+        address = _FIRST_ADDRESS + len(self._arrays) * _ADDRESS_SPAN
+        array = RecordedArray(self.new_name(kind), dtype_name(tensor.dtype), shape, content, address, storage)
+        self._arrays.append(array)
+        self._by_storage[storage_key(tensor)] = array
+        return array
+
+    def knows(self, tensor: torch.Tensor) -> bool:
+        return storage_key(tensor) in self._by_storage
+
+    def array_of(self, tensor: torch.Tensor) -> RecordedArray:
+        if not self.knows(tensor):
+            raise unsupported("this tensor was kept from an earlier call, and has no values. Make it in each call.")
+        return self._by_storage[storage_key(tensor)]
+
+    def is_on_host(self, tensor: torch.Tensor) -> bool:
+        return not tensor.is_meta and id(tensor) not in self.stand_ins and storage_key(tensor) in self.host_storages
+
+    def on_device(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The meta tensor for a real one, with the same strides, and sharing its storage with the same others."""
+        if tensor.is_meta:
+            return tensor
+        if id(tensor) not in self.stand_ins:
+            if tensor.layout != torch.strided:
+                raise unsupported(f"a {tensor.layout} tensor cannot be sent. Send its dense parts.")
+            real = tensor.resolve_conj().resolve_neg()
+            if not self.knows(real):
+                self._upload(real)
+            layout = real.storage_offset(), real.shape, real.stride()
+            meta = torch.empty(0, dtype=real.dtype, device=META).set_(self.array_of(real).storage, *layout)
+            self.stand_ins[id(tensor)] = tensor, meta
+        return self.stand_ins[id(tensor)][1]
+
+    def _upload(self, tensor: torch.Tensor) -> None:
+        self.host_storages.pop(storage_key(tensor), None)
+        values = tensor.new_empty(0).set_(tensor.untyped_storage())
+        whole = tensor if is_whole(tensor) else values
+        array = self.add(torch.empty_like(whole, device=META), as_numpy(whole), "tensor")
+        array.values = values
+        self._by_storage[storage_key(tensor)] = array
+
+    def copy_to_device(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self.gave_addresses and tensor.itemsize == 8 and not tensor.is_floating_point() and not tensor.is_complex():
+            spans = (tensor.view(torch.int64) - _FIRST_ADDRESS) // _ADDRESS_SPAN
+            if ((spans >= 0) & (spans < len(self._arrays))).any():
+                raise unsupported("a tensor of addresses from data_ptr() cannot be sent. Pass tensors or offsets.")
+        return self.on_device(tensor.clone())
+
+    def values_of(self, tensor: torch.Tensor, what: str) -> torch.Tensor:
+        """A real tensor, where nothing can have changed what was uploaded."""
+        values = self.array_of(tensor).values
+        if values is None or values.dtype != tensor.dtype:
+            raise needs_values(what)
+        return values.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+    def address_of(self, tensor: torch.Tensor) -> int:
+        self.gave_addresses = True
+        return self.array_of(tensor).address + int(tensor.storage_offset() * tensor.itemsize)
+
+    def pointer(self, address: int) -> ArrayUse | None:
+        """None if the number is no address in an array."""
+        index, offset = divmod(address - _FIRST_ADDRESS, _ADDRESS_SPAN)
+        if not 0 <= index < len(self._arrays):
+            return None
+        array = self._arrays[index]
+        if offset % SIZES[array.dtype]:
+            raise unsupported(f"a pointer to the middle of a {array.dtype} element cannot be passed.")
+        return ArrayUse(array, {"offset": offset // SIZES[array.dtype]})
+
+    def view(self, tensor: torch.Tensor) -> ArrayUse:
+        layout = {"shape": list(tensor.shape), "strides": list(tensor.stride()), "offset": tensor.storage_offset()}
+        return ArrayUse(self.array_of(tensor), {"dtype": dtype_name(tensor.dtype), **layout})
+
+    def add_step(self, step: dict[str, Any], written: list[RecordedArray]) -> None:
+        if self.preparing and "op" in step and not (self.steps and self.steps[-1].get("timed", True)):
+            step["timed"] = False
+        for array in arrays_in(step):
+            array.used = True
+        for array in written:
+            array.values, array.written = None, array.written or not self.preparing
+        self.steps.append(step | {"line": "{} line {}".format(*calling_line())})
+
+
+def arrays_in(value: Any) -> list[RecordedArray]:
+    return [leaf.array for leaf in tree_leaves(value) if isinstance(leaf, ArrayUse)]
+
+
+def finish(steps: list[dict[str, Any]], kept: Any = ()) -> tuple[dict[str, Any], list[dict[str, Any]], Any]:
+    """The request's arrays and steps, and `kept`, with names in place of each ArrayUse.
+
+    As in PyTorch, an operator's result takes the memory of one that nothing needs any more.
+    """
+    last_use = {array: index for index, step in enumerate([*steps, kept]) for array in arrays_in(step)}
+    homes = {array: array for array in arrays_in(kept)}
+    free: dict[tuple[str, int], list[RecordedArray]] = defaultdict(list)
+    for index, step in enumerate(steps):
+        arrays = dict.fromkeys(arrays_in(step))
+        reusable = {array: free[array.dtype, prod(array.shape)] for array in arrays if _is_temporary(array)}
+        for array in arrays:
+            if array not in homes:
+                homes[array] = reusable[array].pop() if reusable.get(array) else array
+        for array, others in reusable.items():
+            if last_use[array] == index:
+                others.append(homes[array])
+
+    def named(use: ArrayUse) -> Any:
+        name = homes[use.array].name
+        return name if use.fields is None else {"array": name, **use.fields}
+
+    steps = [{field: value for field, value in step.items() if field != "line"} for step in steps]
+    declared = {array.name: _declaration(array) for array in homes.values() if array.declared}
+    return declared, tree_map_only(ArrayUse, named, steps), tree_map_only(ArrayUse, named, kept)
+
+
+def _is_temporary(array: RecordedArray) -> bool:
+    return array.content is None and array.declared and not array.mapped
+
+
+def _declaration(array: RecordedArray) -> Any:
+    if isinstance(array.content, dict | None):
+        return (array.content or {}) | {"dtype": array.dtype, "shape": array.shape}
+    return array.content

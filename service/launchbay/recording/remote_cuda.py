@@ -1,0 +1,83 @@
+"""Has PyTorch and Triton describe the server's device, in place of any that this machine has."""
+
+import contextlib
+import importlib.util
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.utils import cpp_extension
+
+from launchbay.protocol.results import DeviceInfo
+from launchbay.recording import extensions
+from launchbay.recording.recorder import unsupported
+
+_lock = threading.RLock()  # the replacements hold for the whole process
+_REAL_LOAD_INLINE = cpp_extension.load_inline
+
+
+class _InOrder(contextlib.nullcontext[None]):
+    """A stream or a device. Steps run in the order of their calls, so there is never anything to wait for."""
+
+    cuda_stream = 0
+
+    def __init__(self, *_: object, **__: object) -> None:
+        super().__init__()
+
+    def synchronize(self, *_: object) -> None: ...
+
+    wait_stream = synchronize
+
+
+def _giving(value: object) -> Callable[..., object]:
+    return lambda *_, **__: value
+
+
+def _refuse_compile(*_: object, **__: object) -> None:
+    raise unsupported("torch.compile is not recorded. Pass the function without it.")
+
+
+def _torch_patches(device: DeviceInfo) -> list[tuple[object, str, object]]:
+    major, minor = map(int, device.compute_capability.split("."))
+    properties = SimpleNamespace(
+        name=device.name,
+        major=major,
+        minor=minor,
+        multi_processor_count=device.multiprocessors,
+        total_memory=device.memory_bytes,
+        shared_memory_per_block_optin=device.max_shared_bytes,
+        L2_cache_size=device.l2_cache_bytes or 0,
+        warp_size=32,
+    )
+    answers: dict[str, Any] = {"is_available": True, "is_bf16_supported": True, "device_count": 1, "current_device": 0}
+    answers |= {"get_device_name": device.name, "get_device_capability": (major, minor)}
+    answers |= {"get_device_properties": properties, "is_current_stream_capturing": False}
+    answers |= dict.fromkeys(("synchronize", "empty_cache", "set_device"))
+    cuda = {name: _giving(answer) for name, answer in answers.items()}
+    cuda |= dict.fromkeys(("Stream", "stream", "current_stream", "default_stream", "device", "device_of"), _InOrder)
+    return [
+        *((torch.cuda, name, replacement) for name, replacement in cuda.items()),
+        (torch.backends.cudnn, "is_acceptable", _giving(False)),  # or recurrent layers would rearrange their weights
+        (torch, "compile", _refuse_compile),
+        (cpp_extension, "load_inline", extensions.load_inline),
+    ]
+
+
+@contextlib.contextmanager
+def remote_cuda(device: DeviceInfo) -> Iterator[None]:
+    patches = _torch_patches(device)
+    if "triton" in sys.modules or importlib.util.find_spec("triton"):
+        from launchbay.recording import triton_kernels
+
+        patches += triton_kernels.patches(device)
+    with _lock, contextlib.ExitStack() as stack:
+        for module in list(sys.modules.values()):  # those that have run `from ... import load_inline`
+            if type(module) is type(sys) and vars(module).get("load_inline") is _REAL_LOAD_INLINE:
+                stack.enter_context(patch.object(module, "load_inline", extensions.load_inline))
+        for owner, name, replacement in patches:
+            stack.enter_context(patch.object(owner, name, replacement, create=True))
+        yield

@@ -1,0 +1,133 @@
+"""Makes a recording's meta tensors answer as tensors on a GPU do."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
+
+from launchbay.recording.recorder import META, Recorder, unrecorded, unsupported
+
+_ANSWERS = {
+    Tensor.is_cuda.__get__: True,
+    Tensor.is_cpu.__get__: False,
+    Tensor.is_meta.__get__: False,
+    Tensor.device.__get__: torch.device("cuda", 0),
+    Tensor.get_device: 0,
+}
+_FROM_DATA = (torch.tensor, torch.as_tensor, torch.asarray)
+_NEED_VALUES = (Tensor.numpy, Tensor.__array__, Tensor.__dlpack__)
+_PRINTING = (Tensor.__repr__, Tensor.__format__)
+
+
+def _is_gpu(device: Any) -> bool:
+    if isinstance(device, Tensor):
+        return bool(device.is_meta)
+    return type(device) is int or (isinstance(device, str | torch.device) and str(device).startswith(("cuda", "meta")))
+
+
+class TensorMode(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.device:
+            return function(*args, **kwargs or {})
+        if torch.is_autocast_enabled("cuda"):
+            raise unsupported("autocast is not recorded. Convert the tensors with .half() or .bfloat16().")
+        placed, keywords = tree_map_only(Tensor, self._place, (args, kwargs or {}))
+        result = self._call(function, placed, keywords)
+        # The caller's modules must not come to hold meta tensors, as after `self.steps += 1` or `model.cuda()`.
+        return args[0] if args and isinstance(result, Tensor) and result is placed[0] else result
+
+    def _place(self, tensor: Tensor) -> Tensor:
+        if tensor.is_meta or self._recorder.is_on_host(tensor):
+            return tensor
+        with unrecorded():
+            return self._recorder.on_device(tensor)
+
+    def _call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        recorder = self._recorder
+        if function in (Tensor.cuda, Tensor.cpu, Tensor.to):
+            return self._move(function, args, kwargs)
+        if function is Tensor.pin_memory:
+            return args[0]
+        if function is Tensor.new_tensor:
+            function, args, kwargs = torch.tensor, args[1:], {"dtype": args[0].dtype, "device": args[0].device} | kwargs
+        first = args[0] if args and isinstance(args[0], Tensor) else None
+        if function == Tensor.data.__set__ and not args[0].is_meta and args[1].is_meta:
+            recorder.stand_ins[id(first)] = first, args[1]
+            return None
+        if first is not None and first.is_meta:
+            if function in _ANSWERS:
+                return _ANSWERS[function]
+            if function is Tensor.data_ptr:
+                return recorder.address_of(first)
+            if function in _PRINTING:
+                return f"tensor(..., device='cuda:0', size={tuple(first.shape)}, dtype={first.dtype})"
+            if function is Tensor.tolist:
+                with unrecorded():
+                    return recorder.values_of(first, "tolist()").tolist()
+            if function in _NEED_VALUES:
+                raise unsupported(
+                    "NumPy needs a tensor's values, which exist only on the server. Use PyTorch's operators, "
+                    'or give values that you have computed as expect={"y": array}.'
+                )
+            if function is Tensor.backward:
+                raise unsupported("autograd is not recorded. Call the backward computation as a function of its own.")
+            if function in (Tensor.__getitem__, Tensor.__setitem__):
+                values = [_as_tensor(value, first.dtype) for value in args[2:]]
+                return function(first, _index_with_tensors(args[1]), *values)
+        kwargs.pop("pin_memory", None)
+        if _is_gpu(kwargs.get("device")):
+            if function in _FROM_DATA and not (first is not None and first.is_meta):
+                return self._copy_to_device(function(*args, **kwargs | {"device": "cpu"}))
+            kwargs["device"] = META
+        elif "device" in kwargs and first is not None and first.is_meta and kwargs["device"] is not None:
+            kwargs["device"] = META  # as in zeros_like(x, device="cpu"), which .cpu() would give too
+        return function(*args, **kwargs)
+
+    def _move(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Tensor:
+        """What is on the device stays there, so that a function may end with `.cpu()`."""
+        tensor, targets = args[0], [*args[1:], *kwargs.values()]
+        if not tensor.is_meta and (function is Tensor.cuda or any(map(_is_gpu, targets))):
+            tensor = self._copy_to_device(tensor)
+        dtypes = [each.dtype if isinstance(each, Tensor) else each for each in targets]
+        dtype = next((each for each in dtypes if isinstance(each, torch.dtype)), tensor.dtype)
+        return tensor.to(dtype, **{name: kwargs[name] for name in ("copy", "memory_format") if name in kwargs})
+
+    def _copy_to_device(self, tensor: Tensor) -> Tensor:
+        with unrecorded():
+            return self._recorder.copy_to_device(tensor)
+
+
+def _as_tensor(value: Any, dtype: torch.dtype) -> Tensor:
+    return value if isinstance(value, Tensor) else torch.tensor(value, dtype=dtype)
+
+
+def _index_with_tensors(index: Any) -> Any:
+    """PyTorch would turn a list into a meta tensor, and its numbers would be lost."""
+    if isinstance(index, tuple):
+        return tuple(map(_index_with_tensors, index))
+    if isinstance(index, list) and any(isinstance(each, slice | Tensor | None) for each in index):
+        return _index_with_tensors(tuple(index))
+    return (
+        torch.as_tensor(index, dtype=None if len(index) else torch.int64)
+        if isinstance(index, list | range | np.ndarray)
+        else index
+    )
+
+
+class HostForGpuMode(TorchFunctionMode):  # type: ignore[misc]
+    """While a file is imported, what it puts on the GPU stays on the CPU. A recording uploads it when it is used."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if function is Tensor.cuda:
+            return args[0]
+        if function is Tensor.to and len(args) > 1 and not isinstance(args[1], Tensor) and _is_gpu(args[1]):
+            args = args[0], "cpu", *args[2:]
+        return function(*args, **kwargs | ({"device": "cpu"} if _is_gpu(kwargs.get("device")) else {}))

@@ -1,0 +1,257 @@
+"""Functions of PyTorch operators give on the server what they give when they are simply called."""
+
+import asyncio
+import copy
+import pickle
+import random as chance
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from launchbay import AsyncClient, InvalidRequest, Unsupported, empty, random, zeros
+from launchbay.protocol.operators import OPERATORS
+from launchbay.recording.functions import record, record_prepared
+from launchbay.recording.program import launch_fields
+
+
+def in_place_through_views(x):
+    y = x.clone()
+    y[1:, ::2] += 1
+    y.t()[0] = -3.5
+    y[[0, 2], 1] = x[0, :2]
+    y[y > 1] = 0
+    return y
+
+
+def into_out(x):
+    y = torch.empty(4, 4, device=x.device)
+    torch.matmul(x, x.t(), out=y)
+    torch.add(y[0], 1, out=y[1])
+    torch.arange(4, out=y[2])
+    return y
+
+
+def long_chain(x):
+    for step in range(600):
+        x = x.sin() + (x if step % 3 else 1) if step % 50 == 0 else x * 1.001
+    return x
+
+
+FUNCTIONS = {
+    "views": lambda x: (x.t(), x[1], x[:, None].expand(4, 3, 6), x.t().reshape(-1), x.flip(0)[::2]),
+    "itself": lambda x: x,
+    "twice": lambda x: [y := x + 1, y, y[0]],
+    "structure": lambda x: {"top": x.topk(2), "rows": x.shape[0], "none": None},
+    "scalars": lambda x: (x.sum(), x.long() + 1, x.long() + 1.0, x.long() * True, 2**x, 1 / x, x * torch.tensor(2.0)),
+    "infinity": lambda x: x.masked_fill(x > 0, -float("inf")).clamp(max=float("inf")).norm(float("inf"), 0),
+    "dtypes": lambda x: (x.half(), x.to(torch.bfloat16) * 2, x.view(torch.int32), x.to(torch.float8_e4m3fn).float()),
+    "complex": lambda x: (torch.fft.rfft(x).conj() * 2j, torch.fft.fft(x).conj().imag),
+    "factories": lambda x: torch.eye(4, 6, device=x.device) + x.new_ones(6) + x.new_tensor([1.0, 2, 3, 4, 5, 6]),
+    "host": lambda x: x + torch.arange(6).to(x.device) * torch.ones(3).sum().item(),
+    "indices": lambda x: (
+        x[[2, 0]],
+        x[:, torch.tensor([1, 1])],
+        x[x.argmax(0) % 4, range(6)],
+        x.gather(1, x.argsort()),
+    ),
+    "lists": lambda x: (torch.cat([x, x * 2], 1), torch.stack(x.unbind()), *x.split(4, 1)),
+    "composites": lambda x: (torch.einsum("ij,kj->ik", x, x), F.normalize(x), F.pad(x, (1, 2)), x.var(1), x.square()),
+    "words": lambda x: (F.gelu(x, approximate="tanh"), x.div(0.3, rounding_mode="floor")),
+    "nothing": lambda x: (x[:0] + 1, x[:0].sum()),
+    "attention": lambda x: F.scaled_dot_product_attention(*[x.view(1, 2, 3, 4)] * 3, is_causal=True),
+    "channels_last": lambda x: F.avg_pool2d(x.view(1, 2, 3, 4).contiguous(memory_format=torch.channels_last), 2),
+    "ends_on_cpu": lambda x: (x * 2).cpu(),
+    "in_place_through_views": in_place_through_views,
+    "into_out": into_out,
+    "long_chain": long_chain,
+}
+
+
+def same(got, expected):
+    got, expected = (torch.utils._pytree.tree_flatten(each) for each in (got, expected))
+    assert got[1] == expected[1]
+    for one, other in zip(got[0], expected[0], strict=True):
+        torch.testing.assert_close(one, other, rtol=2e-4, atol=2e-5)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_function_gives_what_pytorch_gives(gpu, name):
+    x = torch.randn(4, 6, generator=torch.Generator().manual_seed(1))
+    same(gpu.call(FUNCTIONS[name], x).value, FUNCTIONS[name](x.clone()))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_programs_of_views_and_writes(gpu, seed):
+    def program(x, y):
+        choose, tensors = chance.Random(seed), [x, y]
+        for _ in range(25):
+            a, b = choose.choice(tensors), choose.choice(tensors)
+            actions = [a.t, a.contiguous, a.tanh, a.neg_, lambda: a + b, lambda: a @ b / 4, lambda: a.mul_(b.cos())]  # noqa: B023
+            tensors.append(choose.choice(actions)())
+        return tensors[-3:], x
+
+    whole = torch.randn(4, 9, generator=torch.Generator().manual_seed(seed))
+    before = whole.clone()
+    got = gpu.call(program, whole[:, 1:5], whole[:, 3:7]).value
+    assert torch.equal(whole, before)
+    same(got, program(before[:, 1:5], before[:, 3:7]))
+
+
+@pytest.mark.parametrize(
+    ("module", "shape"),
+    [
+        (lambda: nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True), nn.MaxPool2d(2)), (2, 3, 8, 8)),
+        (lambda: nn.Sequential(nn.ConvTranspose1d(3, 4, 3), nn.GroupNorm(2, 4), nn.Dropout().eval()), (2, 3, 8)),
+        (lambda: nn.TransformerEncoderLayer(8, 2, 16, dropout=0), (5, 2, 8)),
+        (lambda: nn.LSTM(8, 4, 2), (5, 2, 8)),
+    ],
+)
+def test_modules_keep_their_own_state(gpu, module, shape):
+    model, x = module(), torch.randn(shape)
+    untouched = copy.deepcopy(model)
+    got = gpu.call(lambda x: model.cuda()(x), x).value
+    same(model.state_dict(), untouched.state_dict())
+    same(got, untouched(x))
+
+
+def test_every_kind_of_argument(gpu):
+    stored = gpu.upload(np.full(3, 2, "float32"))
+    kept = gpu.call(lambda x: x + 1, stored, keep=["result"]).buffers["result"]
+    halves = np.ones(3, ml_dtypes.bfloat16)
+    args = stored, kept, halves, np.arange(3.0)[::-1], zeros(3), [torch.ones(3), 5], np.float32(0.5)
+    value = gpu.call(lambda a, b, c, d, e, f, g: (a + b + c + d + e + f[0] * f[1]) * g, *args).value
+    assert value.tolist() == [6.5, 6, 5.5]
+    gpu.delete(stored)
+    gpu.delete(kept)
+
+
+def test_written_arguments_are_the_outputs_of_a_function_that_returns_nothing(gpu):
+    def solve(x, y):
+        y.copy_(x * 2)
+
+    result = gpu.call(solve, torch.ones(2, 2, dtype=torch.bfloat16), torch.zeros(2, 4, dtype=torch.bfloat16)[:, ::2])
+    assert result.value is None and list(result) == ["y"]
+    same(result.torch("y"), torch.full((2, 2), 2, dtype=torch.bfloat16))
+
+
+def test_a_reference_may_return_what_the_function_writes(gpu):
+    def solve(a, b, c, n):
+        torch.add(a, b, out=c)
+
+    args = random(9), random(9), empty(9), 9
+    assert gpu.call(solve, *args, reference=lambda a, b: a + b)
+    assert gpu.call(solve, *args, reference=lambda a, b, c, n: c.copy_(b + a))
+    assert not gpu.call(solve, *args, reference=lambda a, b: a - b)
+
+
+def test_layouts_of_a_result_and_its_reference_may_differ(gpu):
+    assert gpu.call(lambda x: (x.t() * 2).t(), random((3, 3)), reference=lambda x: x * 2, trials=3)
+    assert not gpu.call(lambda x: (x * 2).t(), random((3, 3)), reference=lambda x: x * 2)
+
+
+def test_dropout_drops_the_same_elements_on_both_sides(gpu):
+    result = gpu.call(lambda x: F.dropout(x * 2), torch.ones(200), reference=lambda x: F.dropout(x) * 2)
+    assert result and set(result.value.tolist()) == {0, 4}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x if x.sum() > 0 else -x,
+        lambda x: x * x.max().item(),
+        lambda x: x[x > 0],
+        lambda x: x.nonzero(),
+        lambda x: (x + 1).tolist(),
+        lambda x: x.cpu().numpy(),
+        lambda x: torch.equal(x, x),
+        lambda x: x.unique(),
+    ],
+)
+def test_a_need_for_values_names_its_line(cpu, function):
+    with pytest.raises(Unsupported, match=r"test_operators\.py line \d+: .* needs a tensor's values") as refusal:
+        cpu.call(function, random(4))
+    assert refusal.value.line == function.__code__.co_firstlineno
+
+
+def test_an_uploaded_value_can_be_read_until_it_is_written(cpu):
+    assert cpu.call(lambda x, n: x[: n[1].item()] * 2, torch.ones(5), torch.tensor([0, 2])).value.tolist() == [2, 2]
+    with pytest.raises(Unsupported, match="values"):
+        cpu.call(lambda n: n.add_(1)[0].item(), torch.tensor([0, 2]))
+
+
+def autocast(x):
+    with torch.autocast("cuda"):
+        return x @ x
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (autocast, "autocast"),
+        (lambda x: torch.compile(torch.sin)(x), "torch.compile"),
+        (lambda x: x.sum().backward(), "autograd"),
+        (lambda x: torch.linalg.svd(x), "not among"),
+        (lambda x: torch.tensor([x.data_ptr()], device="cuda"), "addresses"),
+    ],
+)
+def test_what_cannot_be_recorded_is_refused(cpu, function, cause):
+    with pytest.raises(Unsupported, match=cause):
+        cpu.call(function, torch.ones(2, 2))
+    assert torch.ones(1).device.type == "cpu" and not torch.is_inference_mode_enabled()
+
+
+def test_mistakes_in_a_call(cpu):
+    with pytest.raises(InvalidRequest, match="returns 1 tensors, and the reference 2"):
+        cpu.call(torch.sin, torch.ones(2), reference=lambda x: (x, x))
+    with pytest.raises(InvalidRequest, match="neither returns"):
+        cpu.call(torch.sin, torch.ones(2), reference=lambda x: None)
+    with pytest.raises(InvalidRequest, match="launches no kernel"):
+        cpu.call(lambda x: None, torch.ones(2))
+    with pytest.raises(ZeroDivisionError):
+        cpu.call(lambda x: 1 / 0, torch.ones(2))
+
+
+def test_a_result_can_be_pickled(cpu):
+    assert pickle.loads(pickle.dumps(cpu.call(torch.neg, torch.ones(1)))).value.tolist() == [-1]
+
+
+def test_tasks_share_a_client(cpu_server):
+    async def main():
+        async with AsyncClient(cpu_server.url) as client:
+            return await asyncio.gather(*(client.call(torch.mul, torch.ones(1), k) for k in range(20)))
+
+    assert [result.value.item() for result in asyncio.run(main())] == list(range(20))
+
+
+def problem(finish):
+    def prepare():
+        x = torch.rand(4, 8).softmax(1) * torch.tensor(3.0)
+        model = nn.Sequential(nn.Linear(8, 300), nn.BatchNorm1d(300)).cuda()
+        bias = nn.Parameter(torch.Tensor(300))
+        nn.init.normal_(bias)
+        return lambda x: finish(model(x) + bias), [x.cuda()]
+
+    return prepare
+
+
+def test_prepared_inputs_and_weights_are_made_on_the_device(gpu):
+    device = gpu.devices()[0]
+    reference, right, wrong = (record_prepared(problem(f), device) for f in (F.relu, lambda y: y.clamp(0), torch.abs))
+    assert sum(getattr(array, "nbytes", 0) for array in reference.arrays.values()) < 5000  # no weight matrix
+    assert [step.get("timed", True) for step in reference.steps[:3]] == [False, False, True]
+    first, second = (gpu.launch(**launch_fields(right, reference)) for _ in range(2))
+    assert first and second and not np.array_equal(first["result"], second["result"])
+    assert not gpu.launch(**launch_fields(wrong, reference))
+
+
+def test_temporaries_share_memory(cpu):
+    program, _ = record(lambda x: x.sin().cos().exp().tan().neg(), [random(8)], cpu.devices()[0])
+    assert len(program.steps) == 5 and len(program.arrays) == 4
+
+
+def test_every_listed_operator_exists():
+    assert [name for name in OPERATORS if not hasattr(torch.ops.aten, name)] == []
