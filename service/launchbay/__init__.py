@@ -11,7 +11,7 @@ from launchbay.protocol import errors as _errors
 __version__ = "0.1.0"
 
 _CLIENT_NAMES = {
-    "arrays": ("arange", "empty", "full", "named", "random", "zeros"),
+    "arrays": ("arange", "empty", "full", "named", "random", "strided", "zeros"),
     "asynchronous": ("AsyncClient",),
     "blocking": ("Client",),
     "errors": ("ConnectionFailed", "LaunchbayWarning", "MismatchWarning"),

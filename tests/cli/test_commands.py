@@ -236,3 +236,18 @@ def test_sanitize(on_gpu):
 
 def test_profile(on_gpu):
     assert "sm__" in on_gpu(f"{SUM} --profile")
+
+
+def test_a_file_of_records_is_checked_against_the_struct(launchbay, folder):
+    (folder / "p.cu").write_text(
+        "struct P { float w; char tag; }; __global__ void k(const P* p, float* o) { *o = p[1].w; }"
+    )
+    for name, align in {"aligned.npy": True, "packed.npy": False}.items():
+        np.save(name, np.array([(1, 1), (2.5, 2)], np.dtype([("w", "f4"), ("tag", "i1")], align=align)))
+    launchbay("run p.cu --threads 1 p=aligned.npy o=zeros:1 --expect o=[2.5]")
+    assert "align=True" in launchbay("run p.cu --threads 1 p=packed.npy o=zeros:1", 2)
+
+
+def test_a_missing_headers_advice_names_the_option(launchbay, folder):
+    (folder / "needs.cu").write_text('#include "elsewhere.h"\n' + ADD)
+    assert "-I FOLDER" in launchbay("compile needs.cu", 2)

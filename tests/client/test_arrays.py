@@ -11,7 +11,18 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from client.support import ADD, COPY, add
-from launchbay import ArgumentMismatch, Client, InvalidRequest, arange, full, named, random, zeros
+from launchbay import (
+    ArgumentMismatch,
+    Client,
+    InvalidRequest,
+    LaunchbayWarning,
+    arange,
+    full,
+    named,
+    random,
+    strided,
+    zeros,
+)
 from launchbay.client.encoding import RequestEncoder
 from launchbay.protocol.dtypes import DTYPES
 
@@ -34,6 +45,7 @@ def test_every_dtype_survives_a_launch_and_a_buffer(gpu, dtype):
     gpu.delete(stored)
 
 
+@pytest.mark.filterwarnings("ignore:repacked")
 def test_any_layout(cpu_server):
     @settings(derandomize=True, deadline=None, max_examples=40)
     @given(st.data(), st.sampled_from(["u1", ">i2", "<f4", ">f8", ">c16", "?"]), arrays.array_shapes(min_dims=0))
@@ -53,6 +65,7 @@ class OnlyDLPack:
         self.__dlpack__, self.__dlpack_device__ = held.__dlpack__, held.__dlpack_device__
 
 
+@pytest.mark.filterwarnings("ignore:repacked")
 def test_other_kinds_of_array(gpu):
     plain = np.array([2, 2, 2], "float32")
     for value in (OnlyDLPack(plain), array.array("f", plain), np.broadcast_to(plain[0], 3), np.ma.array(plain)):
@@ -190,3 +203,29 @@ def test_what_cannot_be_sent_is_named(gpu, value, cause):
 def test_zeros_refuses_what_it_could_misread(arguments):
     with pytest.raises(InvalidRequest):
         zeros(*arguments)
+
+
+STRIDED = """__global__ void k(const float* x, int row, int column, float* y) {
+    y[threadIdx.y * 2 + threadIdx.x] = x[threadIdx.y * row + threadIdx.x * column];
+}"""
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+@pytest.mark.parametrize("view", [lambda x: x.T[:3, :2], lambda x: x[1::2, 3:5]], ids=["transposed", "sliced"])
+def test_strides_are_kept_or_their_loss_is_reported(gpu, library, view):
+    base = np.arange(42, dtype="float32").reshape(6, 7)
+    x, wanted = view(base if library == "numpy" else pytest.importorskip("torch").from_numpy(base)), view(base)
+    launch = {"source": STRIDED, "block": [2, 3], "grid": 1, "expect": {"y": wanted}}
+    kept = gpu.launch(**launch, args=[strided(x), *(stride // 4 for stride in wanted.strides), zeros((3, 2))])
+    assert kept and not kept.warnings
+    with pytest.warns(LaunchbayWarning, match=r"shape \(3, 2\) is not contiguous"):
+        packed = gpu.launch(**launch, args=[x, 2, 1, zeros((3, 2))])
+    assert packed and [warning.code for warning in packed.warnings] == ["repacked"]
+    with pytest.warns(LaunchbayWarning, match="repacked"):
+        assert all(gpu.map([launch | {"args": [x, 2, 1, zeros((3, 2))]}]))
+
+
+def test_strides_that_a_pointer_cannot_follow_are_refused():
+    assert strided(np.broadcast_to(np.ones(2, ml_dtypes.bfloat16), (5, 2))).tolist() == [1, 1]
+    with pytest.raises(InvalidRequest, match="negative"):
+        strided(np.arange(3)[::-1])

@@ -71,3 +71,17 @@ def test_a_source_whose_includes_are_unambiguous_is_sent_unchanged(tmp_path):
         assert sent == source
 
     check()
+
+
+def test_headers_are_found_in_parent_folders_but_only_within_the_repository(tmp_path):
+    names = ["common/util.h", "lib/k.cuh", "near.h", "math.h", "cuda/atomic", "outside.h", "../outside.h", "link.h"]
+    main = "".join(f'#include "{name}"\n' for name in [*names, ".git/config", ".env"])
+    write(tmp_path, {"outside.h": "secret", "repo/a/b/main.cu": main, "repo/a/near.h": "nearest"})
+    inside = ["common/util.h", "include/lib/k.cuh", "near.h", "math.h", "cuda/atomic", ".env"]
+    write(tmp_path / "repo", dict.fromkeys(inside, "root"))
+    (tmp_path / "repo/link.h").symlink_to(tmp_path / "outside.h")
+    assert "headers" not in read_source(tmp_path / "repo/a/b/main.cu"), "outside a repository nothing is guessed"
+    write(tmp_path, {"repo/.git/config": "secret"})
+    found = read_source(tmp_path / "repo/a/b/main.cu")["headers"]
+    assert found == {"common/util.h": "root", "lib/k.cuh": "root", "near.h": "nearest"}
+    assert read_source(tmp_path / "repo/a/b/main.cu", include=[tmp_path / "repo"])["headers"]["near.h"] == "root"

@@ -57,7 +57,7 @@ def test_plain_files_are_not_copied():
     [
         (saved(np.array([{}], object)), "Python objects"),
         (saved(np.array(["one"])), "strings"),
-        (saved(np.zeros(2, "u1,u1")), "records"),
+        (saved(np.zeros(2, "u1,O")), "records"),
         (saved(np.zeros(2, "V4")), "records"),
         (saved(np.zeros(2, "datetime64[s]")), "dates"),
         (saved(np.zeros(2), np.savez), ".npz"),

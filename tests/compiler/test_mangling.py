@@ -37,8 +37,8 @@ def test_a_function_type_as_template_argument():
     [
         ("float const*", Pointer("const float*", 8, "float32", True)),
         ("float* const", Pointer("float* const", 8, "float32", False)),
-        ("float const**", Pointer("const float**", 8, None, False)),
-        ("float* const*", Pointer("float* const*", 8, None, True)),
+        ("float const**", Pointer("const float**", 8, None, False, Pointer("const float*", 8, "float32", True))),
+        ("float* const*", Pointer("float* const*", 8, None, True, Pointer("float* const", 8, "float32", False))),
         ("int volatile*", Pointer("int volatile*", 8, "int32", False)),
         ("void*", Pointer("void*", 8, None, False)),
         ("__half2 const*", Pointer("const __half2*", 8, "float16", True)),

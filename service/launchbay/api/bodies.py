@@ -13,12 +13,13 @@ from launchbay.api.exchange import Exchange
 from launchbay.api.json_parsers import JsonParserPool, is_quick
 from launchbay.api.reservation import BodyReservation, check_size
 from launchbay.binding.inputs import Part, Uploads
-from launchbay.protocol import npy, safetensors
+from launchbay.protocol import npy, records, safetensors
 from launchbay.protocol.code import CONTENT_FIELDS
 from launchbay.protocol.dtypes import NAMES
 from launchbay.protocol.errors import InvalidRequest, TooLarge
 from launchbay.protocol.model import T, validate
 from launchbay.protocol.requests import MAX_ARRAYS
+from launchbay.protocol.values import RecordLayout
 from launchbay.protocol.wording import brief
 from launchbay.scheduler.budget import MemoryBudget
 from launchbay.settings import Settings
@@ -37,6 +38,9 @@ class ParsedBody:
     heavy: bool = False
 
 
+_LAYOUT: TypeAdapter[RecordLayout | None] = TypeAdapter(RecordLayout | None)
+
+
 class RepeatKey(NamedTuple):
     """All of a request but its tensors' bytes. `text` is a safetensors header, or else the whole body."""
 
@@ -49,12 +53,14 @@ class RepeatKey(NamedTuple):
 def _array_part(name: str, content: bytearray) -> Part:
     try:
         values = npy.decode(content)
+        if layout := records.layout_of(values.dtype):
+            values = records.as_bytes(values)
     except InvalidRequest as error:
         raise InvalidRequest(
             f"the part {brief(name)} is taken as an array, but {error.detail} With curl, a file is NAME=@FILE, "
             'the code is the part "source", and launch fields go in the part "request".'
         ) from None
-    return Part(NAMES[values.dtype], values.shape, values)
+    return Part(NAMES[values.dtype], values.shape, values, validate(_LAYOUT, layout))
 
 
 class BodyReader:

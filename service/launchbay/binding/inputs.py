@@ -31,6 +31,7 @@ class Part(NamedTuple):
     dtype: str
     shape: Shape
     values: Values | None = None
+    record: kinds.RecordLayout | None = None
 
 
 class Uploads(NamedTuple):
@@ -52,6 +53,27 @@ def _values_in(step: Step) -> Iterator[Value | None]:
             pending += value.fields.values()
     for inner in step.steps or ():
         yield from _values_in(inner)
+
+
+def _names_a_struct(item: object) -> bool:
+    """Whether an item of a list, which has not been validated, is a struct or holds one."""
+    if isinstance(item, list):
+        return bool(item) and isinstance(item[0], dict | list | None) and any(map(_names_a_struct, item))
+    return isinstance(item, dict) and ("fields" in item or "record" in item)
+
+
+def _all_values(request: VerifiedRequest) -> list[Value | None]:
+    programs = [request, *([request.reference] if request.reference else ())]
+    programs += request.variants if isinstance(request, TuneRequest) else ()
+    return [value for program in programs for value in _values_in(program)]
+
+
+def needs_pointees(request: VerifiedRequest, parts: Mapping[str, Part]) -> bool:
+    """Whether binding must know the structs that pointers point to, which takes a second compile."""
+    for value in _all_values(request):
+        if isinstance(value, InlineArray) and (value.record or _names_a_struct(getattr(value, "data", None))):
+            return True
+    return any(part.record for part in parts.values())
 
 
 def relabel(value: InlineArray, dtype: str, shape: Shape) -> tuple[str, Shape]:
@@ -109,7 +131,7 @@ class Inputs:
         self.buffers: set[str] = set()
         self.warnings: list[Notice] = []
         self.named = dict(request.arrays or {})
-        self._parts = uploads.parts
+        self.parts = uploads.parts
         self._find_buffer = find_buffer
         self._settled: dict[int, str] = {}
         self._resolved: dict[tuple[int, str | None], tuple[InlineArray, plan.Array]] = {}
@@ -118,20 +140,19 @@ class Inputs:
 
     def _place_parts(self, request: VerifiedRequest) -> None:
         expected = list((request.expect or {}).values())
-        programs = [request, *([request.reference] if request.reference else ())]
-        programs += request.variants if isinstance(request, TuneRequest) else ()
-        values = [*expected, *(value for program in programs for value in _values_in(program))]
+        values = [*expected, *_all_values(request)]
         inline = {value.part for value in values if isinstance(value, kinds.UploadedArray)}
-        for name in self._parts.keys() - inline:
+        for name in self.parts.keys() - inline:
             entry = self.named.get(name) or kinds.ZeroArray()
             if not isinstance(entry, kinds.ZeroArray):
                 raise InvalidRequest(f'the array {brief(name)} is both uploaded and given content in "arrays".')
-            self.named[name] = kinds.UploadedArray.model_construct(**entry.model_dump(exclude_unset=True), part=name)
+            stated = {field: getattr(entry, field) for field in entry.model_fields_set}
+            self.named[name] = kinds.UploadedArray.model_construct(**stated, part=name)
         expected = [
             self.named.get(each.array, each) if isinstance(each, kinds.NamedArray) else each for each in expected
         ]
         sealed = {value.part for value in expected if isinstance(value, kinds.UploadedArray)}
-        for name, part in self._parts.items():
+        for name, part in self.parts.items():
             if part.values is None:
                 self._places[name] = self.layout.stream(prod(part.shape) * SIZES[part.dtype], sealed=name in sealed)
             else:
@@ -161,6 +182,11 @@ class Inputs:
             self._settled[id(value)] = dtype
         return array if array.name == name else plan.Array(name, array.dtype, array.shape, array.size, array.source)
 
+    def record_of(self, value: Value | InlineArray | None) -> kinds.RecordLayout | None:
+        """The layout that an array states, or that its file has."""
+        part = self.parts.get(value.part) if isinstance(value, kinds.UploadedArray) else None
+        return (value.record if isinstance(value, InlineArray) else None) or (part and part.record) or None
+
     def seeds_of(self, trial: int) -> dict[str, int] | None:
         return {name: plan.trial_seed(seed, trial) for name, seed in self._seeds.items()} or None
 
@@ -171,10 +197,10 @@ class Inputs:
         self, value: InlineArray, name: str, dtype: str | None, shape: Shape | None, sealed: bool
     ) -> tuple[str, Shape, plan.Source]:
         if isinstance(value, kinds.UploadedArray):
-            part = self._parts.get(value.part)
+            part = self.parts.get(value.part)
             if part is None:
                 raise Unfit(
-                    f"names the part {brief(value.part)}, which was not uploaded. {suggest(value.part, self._parts)}"
+                    f"names the part {brief(value.part)}, which was not uploaded. {suggest(value.part, self.parts)}"
                 )
             if value.part not in self._places and part.values is not None:
                 self._places[value.part] = self.layout.put(part.values, sealed=sealed)

@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from math import prod
 
+from msgspec.structs import replace
+
 from launchbay.binding import plan
 from launchbay.binding.calls import Call, CallTree, Sequence
 from launchbay.binding.geometry import bind_geometry
 from launchbay.binding.inputs import Inputs
 from launchbay.binding.numbers import Unfit
 from launchbay.binding.operator_steps import bind_operator, check_timed
+from launchbay.binding.records import check_records, element_of
 from launchbay.binding.table import ArrayTable
 from launchbay.binding.values import ParameterEncoder
 from launchbay.compiler.naming import find_kernel, find_variable
@@ -17,7 +20,7 @@ from launchbay.protocol.dtypes import COMPONENTS, SIZES
 from launchbay.protocol.errors import ArgumentMismatch, InvalidRequest, LaunchbayError, blame
 from launchbay.protocol.results import DeviceInfo
 from launchbay.protocol.signatures import Artifact, KernelSignature
-from launchbay.protocol.values import InlineArray, NamedArray, Value
+from launchbay.protocol.values import InlineArray, ListArray, NamedArray, RecordLayout, Value
 from launchbay.protocol.wording import brief, suggest
 
 Args = dict[str, Value | None] | list[Value | None] | None
@@ -141,6 +144,12 @@ class ProgramBinder:
 
     def _variable_content(self, name: str, value: Value | None, kind: types.Type) -> plan.Array:
         dtype, shape = _as_array(kind)
+        if isinstance(value, InlineArray | NamedArray) and (layout := self.table.record_of(value)):
+            return self._variable_records(name, value, layout, kind)
+        if dtype is None and isinstance(kind, types.Repeated) and isinstance(value, ListArray):
+            given = len(value.data) if isinstance(value.data, list) else 0
+            if 0 < given < kind.count:
+                kind = replace(kind, count=given, size=given * kind.element.size)
         named = isinstance(value, NamedArray)
         whole_array = bool(dtype and (shape or named)) or (isinstance(kind, types.Untyped) and kind.size != 8)
         if isinstance(value, InlineArray | NamedArray) and whole_array:
@@ -156,6 +165,15 @@ class ProgramBinder:
         if isinstance(encoded, plan.Address):
             encoded = plan.Packed(bytes(kind.size), ((0, encoded),))
         return self._variable_array(name, kind, plan.Packed(encoded, ()) if isinstance(encoded, bytes) else encoded)
+
+    def _variable_records(self, name: str, value: Value, layout: RecordLayout, kind: types.Type) -> plan.Array:
+        element, shape = element_of(kind)
+        if not isinstance(kind, types.Untyped):
+            check_records(layout, element)
+        array = self.table.content(value, name, "uint8", None)
+        if len(array.shape) - 1 == len(shape) > 1 and array.shape[1:-1] != shape[1:]:
+            raise Unfit(f"has the shape {list(array.shape[:-1])}, but the variable is {kind.spelling}.")
+        return array
 
     @staticmethod
     def _variable_array(name: str, kind: types.Type, source: plan.Source) -> plan.Array:

@@ -11,7 +11,7 @@ from launchbay.binding.numbers import Unfit
 from launchbay.protocol.dtypes import COMPONENTS, FLOATS, SIZES
 from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.requests import MAX_ARRAYS
-from launchbay.protocol.values import InlineArray, NamedArray, Typed, Value
+from launchbay.protocol.values import InlineArray, NamedArray, RecordLayout, Typed, Value
 from launchbay.protocol.wording import brief, suggest
 
 _COMPLEX = {component: dtype for dtype, component in COMPONENTS.items()}
@@ -66,6 +66,12 @@ class ArrayTable:
         """Whether the value, or the entry that it names, asks for its bytes to be taken as they are."""
         entry = self.named.get(value.array) if isinstance(value, NamedArray) else None
         return value.reinterpret or (isinstance(entry, Typed) and entry.reinterpret)
+
+    def record_of(self, value: InlineArray | NamedArray) -> RecordLayout | None:
+        """The layout of the value's records, or of those in the entry that it names, unless it is to be ignored."""
+        entry = self.named.get(value.array) if isinstance(value, NamedArray) else value
+        layout = self.inputs.record_of(entry)
+        return None if layout is None or self.reinterprets(value) else layout
 
     def content(
         self, value: Value, name: str, dtype: str | None, shape: Shape | None, *, sealed: bool = False

@@ -4,18 +4,20 @@ import numpy as np
 
 from launchbay.binding import plan
 from launchbay.binding.numbers import Unfit, convert, decode_base64, exact_array, scalar_bytes
+from launchbay.binding.records import check_records, fit_record
 from launchbay.binding.table import ArrayTable
 from launchbay.protocol import signatures as types
 from launchbay.protocol import values as kinds
 from launchbay.protocol.dtypes import COMPONENTS, INTEGERS, SIZES
 from launchbay.protocol.errors import Unsupported
 from launchbay.protocol.model import validate
-from launchbay.protocol.results import DeviceInfo
+from launchbay.protocol.results import DeviceInfo, Notice
 from launchbay.protocol.values import VALUE, InlineArray, NamedArray, Value
 from launchbay.protocol.wording import brief, suggest
 
 _POINTER_BYTES = 8
 _TENSOR_MAP_BYTES = 128
+_MOST_LISTED = 4096
 _TYPED_EXAMPLE = '{"dtype": "int32", "value": 3}'
 
 
@@ -82,6 +84,8 @@ class ParameterEncoder:
             raise Unfit(f"is null, but {kind.spelling} is not a pointer.")
         if isinstance(value, kinds.RawValue):
             raw = bytes(decode_base64(value.bytes))
+            if value.record and not loose:
+                return fit_record(raw, value.record, kind)
             if len(raw) != kind.size:
                 raise Unfit(f"has {len(raw)} bytes, but {kind.spelling} has {kind.size}.")
             return raw
@@ -93,20 +97,61 @@ class ParameterEncoder:
                     found = "a number" if isinstance(value, kinds.ScalarValue) else "a struct"
                     mend = 'takes an array, such as [1, 2] or {"shape": [2]}, or null'
                     raise Unfit(f"is {found}, but {kind.spelling} {mend}.", "shape")
-                return self._table.point(value, name, kind.dtype, kind.const, self._step)
+                return self._pointer(value, kind, name)
             case types.Scalar():
                 return _scalar(value, kind)
             case types.Integer() | types.Untyped():
                 if isinstance(value, kinds.ScalarValue):
                     return _loose_scalar(value, kind)
                 if kind.size == _POINTER_BYTES and isinstance(value, InlineArray | NamedArray):
-                    return self._table.point(value, name, None, False, self._step)
+                    return self._pointer(value, types.Pointer(kind.spelling, kind.size, None, False), name)
                 return _untyped_list(value, kind)
             case types.Repeated():
                 return self._repeated(value, kind, name)
             case types.Record():
                 return self._record(value, kind, name)
         raise Unfit('must be {"tensor_map": {"array": name, "box": [...]}}.')
+
+    def _pointer(self, value: InlineArray | NamedArray, kind: types.Pointer, name: str) -> plan.Address:
+        table = self._table
+        if kind.dtype is None:
+            entry = table.named.get(value.array) if isinstance(value, NamedArray) and not value.offset else value
+            if kind.target and isinstance(entry, kinds.ListArray) and entry.dtype is None:
+                return self._listed(entry, kind, value.array if isinstance(value, NamedArray) else name)
+        if layout := table.record_of(value):
+            self._check_pointee(layout, kind, name)
+        return table.point(value, name, kind.dtype, kind.const, self._step)
+
+    def _check_pointee(self, layout: kinds.RecordLayout, kind: types.Pointer, name: str) -> None:
+        if kind.target and not isinstance(kind.target, types.Untyped):
+            check_records(layout, kind.target)
+        elif kind.dtype not in (None, "uint8"):
+            raise Unfit(f"is records, but the parameter points to {kind.dtype}. Send a plain array of {kind.dtype}.")
+        elif kind.target and kind.target.size != layout.size:
+            raise Unfit(f"has records of {layout.size} bytes, but {kind.target.spelling} has {kind.target.size}.")
+        elif not kind.target and not kind.dtype and not kind.spelling.removeprefix("const ").startswith("void*"):
+            message = f'the code does not give the members behind {kind.spelling}, so "{name}" was not checked.'
+            self._table.inputs.warnings.append(Notice("unchecked_records", message))
+
+    def _listed(self, value: kinds.ListArray, kind: types.Pointer, name: str) -> plan.Address:
+        """An array of pointers or structs, written as a list of them."""
+        table, target = self._table, kind.target
+        assert target is not None
+        if not isinstance(value.data, list | np.ndarray) or len(value.data) > _MOST_LISTED:
+            raise Unfit(f"must be a list of at most {_MOST_LISTED} values of {target.spelling}.")
+        shared = name in table.named and table.named[name] is value
+        if shared and f"*{name}" in table.indices:
+            return plan.Address(table.indices[f"*{name}"])
+        encoded = self.items(value, target, name, len(value.data) * target.size)
+        shape = len(value.data), target.size
+        if isinstance(encoded, plan.Packed):  # addresses mean nothing to a caller, so it is no output
+            return plan.Address(table.add(plan.Array(f"*{name}", "uint8", shape, len(encoded.data), encoded)))
+        raw = kinds.Base64Array.model_construct(base64=encoded, dtype="uint8", shape=list(shape))
+        if shared and name not in table.indices:
+            table.add(table.inputs.resolve(raw, name, None))
+        return table.point(
+            NamedArray.model_construct(array=name) if shared else raw, name, None, kind.const, self._step
+        )
 
     def _compose(self, members: list[tuple[Value | None, types.Type, str, int]], size: int) -> plan.Parameter:
         data = bytearray(size)
@@ -138,11 +183,15 @@ class ParameterEncoder:
         element = kind.element
         if isinstance(element, types.Scalar) and value.dtype not in (None, element.dtype):
             raise Unfit(f"says {value.dtype}, but {kind.spelling} holds {element.dtype}.")
+        return self.items(value, element, name, kind.size)
+
+    def items(self, value: kinds.ListArray, element: types.Type, name: str, size: int) -> plan.Parameter:
+        """The items of a list, one after another."""
         members: list[tuple[Value | None, types.Type, str, int]] = []
         for index, item in enumerate(value.data.tolist() if isinstance(value.data, np.ndarray) else value.data):
             path = f"{name}[{index}]"  # validation of the request did not look inside the list
             members.append((item if item is None else validate(VALUE, item, path), element, path, index * element.size))
-        return self._compose(members, kind.size)
+        return self._compose(members, size)
 
     def _record(self, value: Value, kind: types.Record, name: str) -> plan.Parameter:
         names = [member.name for member in kind.members]

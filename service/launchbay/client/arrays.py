@@ -2,11 +2,12 @@
 
 import operator
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 
+from launchbay.protocol import records
 from launchbay.protocol.dtypes import DTYPES, NAMES
 from launchbay.protocol.errors import InvalidRequest
 
@@ -82,10 +83,9 @@ def as_numpy(value: Any) -> Array:
     array = value if type(value) is np.ndarray else _view(value)
     if array.dtype in NAMES:
         return array
+    if array.dtype.names and not array.dtype.hasobject:
+        return records.as_bytes(array)
     little = array.dtype.newbyteorder("<") if array.dtype.kind in "iufcV" else array.dtype
-    if little.names and not little.hasobject:
-        records = np.ascontiguousarray(array, little).reshape(-1)
-        return records.view(np.uint8).reshape(*array.shape, little.itemsize)
     return array.astype(dtype_name(little), order="C")
 
 
@@ -97,6 +97,36 @@ def as_torch(array: Array) -> Any:
     if array.dtype.itemsize > 2:
         return torch.from_numpy(array)
     return torch.from_numpy(array.view(f"i{array.dtype.itemsize}")).view(getattr(torch, NAMES[array.dtype]))
+
+
+def record_of(value: Any) -> dict[str, Any]:
+    """The field `record` for a structured array or one of its elements, and for anything else no field."""
+    dtype = getattr(value, "dtype", None)
+    return {"record": records.layout_of(dtype)} if isinstance(dtype, np.dtype) and dtype.names else {}
+
+
+def strided(value: Any) -> Array:
+    """The memory of an array or tensor from its first element to its last, for a kernel that is given its strides."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor):
+        return as_numpy(value.as_strided((_span(value.shape, value.stride()),), (1,)))
+    array = value if type(value) is np.ndarray else _view(value)
+    if any(stride < 0 or stride % array.itemsize for stride in array.strides):
+        raise InvalidRequest(f"the strides {array.strides} are negative or no whole elements. Send a copy.")
+    span = _span(array.shape, [stride // array.itemsize for stride in array.strides])
+    elements = array.view(f"V{array.itemsize}")  # as_strided cannot name the types of ml_dtypes
+    return np.lib.stride_tricks.as_strided(elements, (span,), (array.itemsize,), writeable=False).view(array.dtype)
+
+
+def _span(shape: Sequence[int], strides: Sequence[int]) -> int:
+    return 0 if 0 in shape else 1 + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+
+
+def is_repacked(value: Any) -> bool:
+    """Whether the array reaches the device with other strides than it has here."""
+    if hasattr(value, "is_contiguous"):
+        return not value.is_contiguous()
+    return not getattr(getattr(value, "flags", None), "c_contiguous", True)
 
 
 def _view(value: Any) -> Array:

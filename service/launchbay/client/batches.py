@@ -15,6 +15,7 @@ from launchbay.client.results import Result
 from launchbay.client.transport import HttpRequest
 from launchbay.protocol import safetensors
 from launchbay.protocol.errors import Busy, InvalidRequest, LaunchbayError, TooLarge, UnknownModule, from_problem
+from launchbay.protocol.results import Notice
 
 Outcome = Result | LaunchbayError
 Batch = Flow[list[Outcome]]
@@ -33,6 +34,7 @@ class EncodedLaunch(NamedTuple):
     text: msgspec.Raw
     arrays: list[tuple[str, Array]]
     modules: set[Module[Any]]
+    notices: list[Notice]
 
     @property
     def size(self) -> int:
@@ -107,7 +109,8 @@ class Batcher:
             text = msgspec.Raw(encode_json(request))
         except InvalidRequest as error:
             return error
-        return EncodedLaunch(request, text, [(name, array.copy()) for name, array in encoder.arrays], encoder.modules)
+        arrays = [(name, array.copy()) for name, array in encoder.arrays]
+        return EncodedLaunch(request, text, arrays, encoder.modules, encoder.repacked(request))
 
     def _run(self, batch: list[EncodedLaunch | LaunchbayError]) -> Flow[list[Outcome]]:
         started = time.monotonic()
@@ -149,10 +152,10 @@ class Batcher:
             return (yield from self._post(launches[:half])) + (yield from self._post(launches[half:]))
         self._most = max(1, min(_MOST_LAUNCHES, 4 * _MOST_BYTES * len(launches) // len(reply)))
         outcomes: list[Outcome] = []
-        for _ in launches:
+        for launch in launches:
             contents, metadata, reply = operations.unpack_first(reply)
             if "problem" in metadata:
                 outcomes.append(from_problem(msgspec.json.decode(metadata["problem"])))
             else:
-                outcomes.append(operations.result_of(contents, metadata.get("result", "")))
+                outcomes.append(operations.result_of(contents, metadata.get("result", ""), notices=launch.notices))
         return outcomes

@@ -9,12 +9,13 @@ import msgspec
 import numpy as np
 
 from launchbay.client import files
-from launchbay.client.arrays import Array, as_numpy, dtype_name
+from launchbay.client.arrays import Array, as_numpy, dtype_name, is_repacked, record_of
 from launchbay.client.handles import Buffer, Kernel, Module
 from launchbay.protocol import safetensors
 from launchbay.protocol.code import BUILD_FIELDS, CONTENT_FIELDS
 from launchbay.protocol.dtypes import NAMES, raw_bytes
 from launchbay.protocol.errors import InvalidRequest
+from launchbay.protocol.results import Notice
 
 JSON = "application/json"
 
@@ -57,6 +58,22 @@ class RequestEncoder:
     @property
     def arrays(self) -> list[tuple[str, Array]]:
         return [(name, array) for name, array, _ in self._parts.values()]
+
+    def repacked(self, request: Mapping[str, Any]) -> list[Notice]:
+        """A warning for each array that a kernel gets in another layout than the caller's."""
+        moved = {name: array for name, array, value in self._parts.values() if is_repacked(value)}
+        if not moved:
+            return []
+        passed = encode_json({name: value for name, value in request.items() if name != "expect"}).decode()
+        return [
+            Notice(
+                "repacked",
+                f"an array of shape {array.shape} is not contiguous, and was sent in C order, where its own "
+                "strides do not apply. Pass strided(array) to keep them, or a contiguous copy to have no warning.",
+            )
+            for name, array in moved.items()
+            if f'"part":"{name}"' in passed
+        ]
 
     def body(self, request: Any) -> EncodedBody:
         return request_body(encode_json(request), self.arrays)
@@ -111,7 +128,7 @@ class RequestEncoder:
         if not isinstance(value, np.generic):
             return self._value(value)
         if isinstance(value, np.void):
-            return {"bytes": as_numpy(value).tobytes()}
+            return {"bytes": as_numpy(value).tobytes()} | record_of(value)
         return {"dtype": dtype_name(value.dtype), "value": plain(value), "weak": True}
 
     def _array(self, value: Any) -> Any:
@@ -124,12 +141,14 @@ class RequestEncoder:
             return value
         if isinstance(value, dict):
             return self._object(value)
+        if isinstance(value, np.void):
+            return self._argument(value)
         if isinstance(value, int | float | complex | str | np.generic):
             return plain(value)
         if isinstance(value, list | tuple | range):
             return [self._value(item) for item in value]
         if isinstance(value, Buffer):
-            return {"buffer": value.id}
+            return {"buffer": value.id} | ({"record": value.record} if value.record else {})
         return self._part(value)
 
     def _object(self, value: dict[str, Any]) -> dict[str, Any]:
@@ -149,6 +168,8 @@ class RequestEncoder:
         if part is None:
             part = self._parts[id(value)] = (f"{self._part_prefix}{len(self._parts)}", as_numpy(value), value)
         name, array, _ = part
+        if array.itemsize == 1:
+            return {"part": name} | record_of(value)
         return {"part": name, "dtype": "complex128"} if array.itemsize == 16 else {"part": name}
 
 

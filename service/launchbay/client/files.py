@@ -3,7 +3,8 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,14 @@ _INCLUDE = re.compile(
     r"""(?P<directive>\#[ \t]*include[ \t]*) (?: "(?P<quoted>[^"\r\n]+)" | <(?P<angled>[^<>\r\n]+)> )
     | //[^\r\n]* | /\*.*?(?:\*/|\Z) | '\\?.' | "(?:\\.|[^"\\\r\n])*"?""",
     re.VERBOSE | re.DOTALL,
+)
+_SYSTEM_HEADER = re.compile(
+    r"""(?!.*\.(h|hh|hpp|hxx|cu|cuh|inc|inl|ipp|tpp)$).* | (.*/)?\.git/.*
+    | (cuda|cub|thrust|cooperative_groups|crt|sys|torch|ATen|c10)/.*
+    | (assert|complex|ctype|errno|fenv|float|inttypes|limits|malloc|math|memory|signal|stdarg|stdbool|stddef|stdint
+      |stdio|stdlib|string|time|unistd|cuda|cuda_(runtime(_api)?|fp\d+|bf16|pipeline)|cuComplex|curand(_kernel)?|mma
+      |cooperative_groups|math_constants|vector_types|device_launch_parameters)\.h""",
+    re.VERBOSE,
 )
 
 
@@ -43,14 +52,21 @@ def read_source(
     """The fields `source` and `headers` for a CUDA C++ file.
 
     Headers are looked for as a compiler does: beside the file that names them in quotes, then in the `include`
-    folders. Those in `headers` come before both.
+    folders. Those in `headers` come before both. One that is in neither place is looked for in the file's parent
+    folders and their `include` folders, up to the root of its Git repository and never outside it.
     """
-    finder = _HeaderFinder([Path(folder) for folder in include], headers or {})
+    finder = _HeaderFinder([Path(folder) for folder in include], _repository_folders(Path(path)), headers or {})
     code: dict[str, Any] = {"source": finder.read(Path(path), "")}
     while finder.pending:
         file, name = finder.pending.pop()
         finder.headers[name] = finder.read(file, name)
     return code | {"headers": finder.headers} if finder.headers else code
+
+
+def _repository_folders(file: Path) -> list[Path]:
+    """From the file's own folder to the root of its repository. Outside a repository there are none."""
+    folders = list(file.resolve().parents)
+    return next((folders[: index + 1] for index, each in enumerate(folders) if os.path.exists(each / ".git")), [])
 
 
 class _HeaderFinder:
@@ -59,11 +75,12 @@ class _HeaderFinder:
     So each file gets a name of its own, and an include that would not lead to that name is rewritten in its line.
     """
 
-    def __init__(self, folders: list[Path], given: Mapping[str, Any]) -> None:
+    def __init__(self, folders: list[Path], parents: list[Path], given: Mapping[str, Any]) -> None:
         self.headers = {name: text(code) for name, code in given.items()}
         self.pending: list[tuple[Path, str]] = []
         self._given = given
         self._folders = folders
+        self._parents = parents
         self._names: dict[Path, str] = {}
 
     def read(self, file: Path, name: str) -> str:
@@ -76,7 +93,7 @@ class _HeaderFinder:
         relative = spelling.replace("\\", "/")
         here = posixpath.dirname(includer_name)
         beside = [(includer.parent, here)] if match["quoted"] else []
-        for folder, prefix in [*beside, *((folder, "") for folder in self._folders)]:
+        for folder, prefix in chain(beside, ((each, "") for each in chain(self._folders, self._guesses(relative)))):
             if os.path.isfile(folder / relative):
                 name = self._name(folder / relative, posixpath.normpath(posixpath.join(prefix, relative)).lstrip("/"))
                 if name == (posixpath.normpath(posixpath.join(here, relative)) if match["quoted"] else spelling):
@@ -84,6 +101,13 @@ class _HeaderFinder:
                 # A name in quotes would first be looked for beside this header.
                 return match["directive"] + (f"<{name}>" if here else f'"{name}"')
         return match[0]
+
+    def _guesses(self, name: str) -> Iterator[Path]:
+        """Folders that nobody named, so they must not lead out of the repository, or hide a system header."""
+        if not _SYSTEM_HEADER.fullmatch(name):
+            for folder in (each for parent in self._parents for each in (parent, parent / "include")):
+                if os.path.isfile(folder / name) and (folder / name).resolve().is_relative_to(self._parents[-1]):
+                    yield folder
 
     def _name(self, file: Path, wanted: str) -> str:
         real = file.resolve()

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from launchbay.client import reports
@@ -15,11 +15,15 @@ R = TypeVar("R")  # what a launch returns: a Result, or from an AsyncClient a co
 
 @dataclass(frozen=True, slots=True)
 class Buffer:
-    """A stored array, which stands wherever an array can. One that a launch kept has only its id."""
+    """A stored array, which stands wherever an array can. One that a launch kept has only its id.
+
+    `record` is the layout of uploaded records, which only this object knows.
+    """
 
     id: str
     dtype: str | None = None
     shape: tuple[int, ...] | None = None
+    record: dict[str, Any] | None = field(default=None, compare=False, repr=False)
 
 
 class Module(Printable, Generic[R]):

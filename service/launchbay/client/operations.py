@@ -1,6 +1,6 @@
 """The clients' methods, each written once as a flow."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from launchbay.client import reports
-from launchbay.client.arrays import Array
+from launchbay.client.arrays import Array, record_of
 from launchbay.client.base import BaseClient, Flow, T
 from launchbay.client.display import as_text
 from launchbay.client.encoding import JSON, RequestEncoder, array_body
@@ -45,13 +45,16 @@ def describe(client: BaseClient, fields: Mapping[str, Any]) -> Flow[tuple[Module
 
 
 def run_launch(client: BaseClient, fields: Mapping[str, Any], rebuild: Rebuild | None = None) -> Flow[Result]:
-    body = yield from _run(client, "/launch", fields, safetensors.MEDIA_TYPE)
-    return result_of(*_unpack(body), rebuild)
+    body, notices = yield from _run(client, "/launch", fields, safetensors.MEDIA_TYPE)
+    return result_of(*_unpack(body), rebuild, notices)
 
 
-def result_of(contents: Mapping[str, memoryview], text: str, rebuild: Rebuild | None = None) -> Result:
+def result_of(
+    contents: Mapping[str, memoryview], text: str, rebuild: Rebuild | None = None, notices: Sequence[Notice] = ()
+) -> Result:
     reply = _decode(text, LaunchResult)
     outputs = {name: _array(contents[name], output.dtype, output.shape) for name, output in reply.outputs.items()}
+    reply.warnings += notices
     _pass_on(reply.warnings)
     return Result(reply, outputs, rebuild)
 
@@ -76,14 +79,16 @@ def run_tuning(
             on_variant(as_written(_decode(line, Variant)))
 
     if on_variant:
-        yield from _run(client, "/tune", fields, _NDJSON, on_line)
+        _, notices = yield from _run(client, "/tune", fields, _NDJSON, on_line)
     else:
-        on_line(bytes((yield from _run(client, "/tune", fields, JSON))))
+        body, notices = yield from _run(client, "/tune", fields, JSON)
+        on_line(bytes(body))
     if not endings:
         raise ConnectionFailed(f"{client.url} ended its reply before the ranking.")
     (tuning,) = endings
     for variant in filter(None, [*tuning.variants, tuning.best]):
         as_written(variant)
+    tuning.warnings += notices
     _pass_on([] if quietly else tuning.warnings)
     return tuning
 
@@ -91,7 +96,8 @@ def run_tuning(
 def upload(client: BaseClient, array: Any) -> Flow[Buffer]:
     """Store an array on the server, where it stays until it is deleted."""
     body = yield from client._request(HttpRequest("POST", "/buffers", array_body(array)))
-    return _buffer(_decode(body, BufferInfo))
+    info = _decode(body, BufferInfo)
+    return Buffer(info.id, info.dtype, info.shape, **record_of(array))
 
 
 def download(client: BaseClient, buffer: Buffer | str) -> Flow[Array]:
@@ -147,7 +153,8 @@ def _run(
     fields: Mapping[str, Any],
     accept: str,
     on_line: Callable[[bytes], object] | None = None,
-) -> Flow[memoryview]:
+) -> Flow[tuple[memoryview, list[Notice]]]:
+    """The reply's body, and the warnings that only the client can give."""
     send_code = path == "/tune"  # a variant may change the defines
     while True:
         encoder = RequestEncoder(send_code)
@@ -155,7 +162,8 @@ def _run(
         for module in encoder.variant_modules:
             yield from describe(client, module.code)
         try:
-            return (yield from client._request(HttpRequest("POST", path, encoder.body(request), accept, True, on_line)))
+            body = yield from client._request(HttpRequest("POST", path, encoder.body(request), accept, True, on_line))
+            return body, encoder.repacked(request)
         except LaunchbayError as error:
             if send_code or not (isinstance(error, UnknownModule) and encoder.modules):
                 explain(error, request)

@@ -19,7 +19,7 @@ from launchbay.store.files import is_id
 
 T = TypeVar("T")
 Key = tuple[str, str]  # the owner and the module id
-Target = tuple[str, tuple[str, ...]]  # the device's architecture and the template instances
+Target = tuple[str, tuple[str, ...], bool]  # the device's architecture, the template instances, and `pointees`
 
 MEMORY_BYTES = 256 << 20
 RECHECK_SECONDS = 1.0  # how long a module that another node has deleted may still be known here

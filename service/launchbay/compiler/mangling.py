@@ -73,6 +73,7 @@ _VECTORS |= {f"__nv_fp8x{n}_{kind}": (f"__nv_fp8_{kind}", n) for n in (2, 4) for
 _VECTORS |= {"dim3": ("unsigned int", 3), "__half2": ("__half", 2), "__nv_bfloat162": ("__nv_bfloat16", 2)}
 _COMPLEX = re.compile(r"(?:std|cuda::std|thrust|c10)(?:::\w+)?::complex<(float|double)>")
 _TENSOR_MAP_BYTES, _POINTER_BYTES = 128, 8
+_MAX_POINTER_DEPTH = 8
 
 _QUALIFIERS = re.compile(r"(?: (?:const|volatile|restrict|__restrict__))+$")
 _POINTER_TO_ARRAY = re.compile(r"(.*) \([*&]\) (?:\[\d*\])+")
@@ -158,7 +159,8 @@ def _known_type(text: str) -> Type | None:
 def _pointer(spelling: str, pointee: str) -> Pointer:
     bare = _QUALIFIERS.sub("", pointee)
     dtype = _dtype(_VECTORS[bare][0] if bare in _VECTORS else bare)
-    return Pointer(spelling, _POINTER_BYTES, dtype, const="const" in pointee[len(bare) :])
+    target = _known_type(pointee) if bare.endswith("*") and bare.count("*") <= _MAX_POINTER_DEPTH else None
+    return Pointer(spelling, _POINTER_BYTES, dtype, "const" in pointee[len(bare) :], target)
 
 
 def _dtype(name: str) -> str | None:

@@ -20,6 +20,7 @@ class Build(CompilerMessage):
     variant: str
     arch: str
     instances: tuple[str, ...]
+    pointees: bool
 
 
 class Disassemble(CompilerMessage):

@@ -111,11 +111,11 @@ def _build(job: Build, scratch: Path | None) -> Artifact:
         artifact = build_binary(code.binary, job.arch)
     else:
         try:
-            artifact = build_source(code, job.arch, job.instances, scratch)
+            artifact = build_source(code, job.arch, job.instances, scratch, job.pointees)
         except CompileError as error:
             if not scratch or not _SCRATCH_FAILED.search(error.detail):
                 raise
-            artifact = build_source(code, job.arch, job.instances, None)
+            artifact = build_source(code, job.arch, job.instances, None, job.pointees)
     image, text = artifact.image or b"", (artifact.ptx or "").encode()
     _check_size(len(image) + len(text))
     content = blake3(job.variant.encode()).update(image).update(text)

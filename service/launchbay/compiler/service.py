@@ -56,15 +56,16 @@ class Compiler:
         return len(self._pool.queue)
 
     async def build(
-        self, owner: str, code: Code | str, arch: str, instances: Sequence[str] = ()
+        self, owner: str, code: Code | str, arch: str, instances: Sequence[str] = (), pointees: bool = False
     ) -> tuple[Artifact, bool]:
         """The module built for a device of the architecture `arch`, and whether it came from a cache.
 
         `code` may be a module id. `instances` are template instances to build beside those that the code lists.
+        `pointees` asks for the layouts of the structs that pointers point to.
         """
         sent = not isinstance(code, str)
         key = (owner, code if isinstance(code, str) else code.id)
-        target = (arch, tuple(instances))
+        target = (arch, tuple(instances), pointees)
         if artifact := self._cache.get(key, target, sent=sent):
             return artifact, True
         if isinstance(code, str):
@@ -110,7 +111,7 @@ class Compiler:
 
     async def _obtain(self, key: Key, code: Code, target: Target, sent: bool) -> tuple[Artifact, bool]:
         owner, module = key
-        arch, instances = code.arch or target[0], target[1]
+        arch, instances, pointees = code.arch or target[0], *target[1:]
         size = code_bytes(code) + sum(map(len, instances))
         if size > (limit := int(self._settings.max_code_bytes)):
             raise TooLarge(
@@ -118,12 +119,14 @@ class Compiler:
                 "Send less, or raise LAUNCHBAY_MAX_CODE_BYTES.",
                 limit=limit,
             )
-        variant = hashlib.sha256(msgspec.msgpack.encode((module, arch, instances, self._toolchain))).hexdigest()[:32]
+        variant = hashlib.sha256(
+            msgspec.msgpack.encode((module, arch, instances, pointees, self._toolchain))
+        ).hexdigest()[:32]
         if artifact := await self._cache.load(key, variant):
             self._cache.add(key, code, target, artifact, None, sent=sent)
             return artifact, True
         options.check(code)
-        outcome = await self._pool.run(owner, Build(code, module, variant, arch, instances), size)
+        outcome = await self._pool.run(owner, Build(code, module, variant, arch, instances, pointees), size)
         assert isinstance(outcome, ModuleBuilt)
         self._cache.add(key, code, target, outcome.artifact, variant, sent=sent)
         return outcome.artifact, False

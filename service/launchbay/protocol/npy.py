@@ -15,11 +15,19 @@ from launchbay.protocol.safetensors import MAX_RANK
 MEDIA_TYPE = "application/x-npy"
 MAGIC = npy_format.MAGIC_PREFIX
 MAX_HEADER_BYTES = 4096
+RECORDS = "records"  # in place of the name of a structured dtype
 
 # The format has no name for these types, so their files hold bit patterns.
 BIT_PATTERNS = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
 
-_KINDS = {"O": "Python objects", "S": "strings", "U": "strings", "M": "dates", "m": "durations", "V": "records"}
+_KINDS = {
+    "O": "Python objects",
+    "S": "strings",
+    "U": "strings",
+    "M": "dates",
+    "m": "durations",
+    "V": "records with no fields",
+}
 _MAX_ELEMENTS = 1 << 48
 
 
@@ -63,12 +71,13 @@ def read_header(first_bytes: bytes | bytearray | memoryview) -> NpyHeader:
 
 
 def _name(stored: np.dtype[Any]) -> str:
+    if stored.names and stored.itemsize and not stored.hasobject:
+        return RECORDS
     name = NAMES.get(stored.newbyteorder("<"))
     if name is None:
         held = _KINDS.get(stored.kind, f"{stored.name} values")
         raise InvalidRequest(
-            f"the .npy file holds {held} (dtype {stored}). Save numbers of one of these types: {', '.join(DTYPES)}. "
-            "For structs, save array.view('uint8')."
+            f"the .npy file holds {held} (dtype {stored}). Save numbers of one of these types: {', '.join(DTYPES)}."
         )
     return name
 
@@ -85,7 +94,7 @@ def decode(data: bytes | bytearray | memoryview) -> np.ndarray[Any, Any]:
         )
     flat = np.frombuffer(data, header.stored, prod(header.shape), header.offset)
     array = flat.reshape(header.shape, order="F" if header.fortran_order else "C")
-    return array.astype(DTYPES[header.dtype], order="C", copy=False)
+    return array.astype(DTYPES.get(header.dtype, header.stored.newbyteorder("<")), order="C", copy=False)
 
 
 def encode_header(dtype: str, shape: tuple[int, ...]) -> bytes:

@@ -32,10 +32,14 @@ class Untyped(BaseType, frozen=True):
 
 
 class Pointer(BaseType, frozen=True):
-    """`dtype` is the pointee's, a vector's or array's component's, or None for void, structs and unknown types."""
+    """`dtype` is the pointee's, a vector's or array's component's, or None for void, structs and unknown types.
+
+    `target` is the pointee if that is a pointer. A struct is given only by a build that was asked for `pointees`.
+    """
 
     dtype: str | None
     const: bool
+    target: "Type | None" = None
 
 
 class Repeated(BaseType, frozen=True):

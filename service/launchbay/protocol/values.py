@@ -14,8 +14,9 @@ from pydantic import (
     model_validator,
 )
 
-from launchbay.protocol.dtypes import DTYPES
+from launchbay.protocol.dtypes import DTYPES, SIZES
 from launchbay.protocol.model import Count, Model, Name, Positive, or_one
+from launchbay.protocol.records import MAX_FIELDS
 from launchbay.protocol.safetensors import MAX_RANK
 from launchbay.protocol.wording import brief, suggest
 
@@ -63,6 +64,28 @@ class TensorMap(Model):
     swizzle: Literal[0, 32, 64, 128] = Field(default=0, description="The span of the swizzle, in bytes.")
 
 
+class RecordField(Model):
+    name: Name = Field(description="As in `pos.x` or `items[0].id`, for a field of a nested record.")
+    dtype: Dtype = Field(description="The type of its numbers.")
+    offset: Count = Field(description="The bytes before it in the record.")
+    count: Positive = Field(default=1, description="How many numbers it has.")
+
+
+class RecordLayout(Model):
+    size: Positive = Field(description="The bytes of one record, with its padding.")
+    fields: list[RecordField] = Field(max_length=MAX_FIELDS, description="Where its numbers are.")
+
+    @model_validator(mode="after")
+    def _check_bounds(self) -> Self:
+        for field in self.fields:
+            if field.offset + field.count * SIZES[field.dtype] > self.size:
+                raise ValueError(f"has the field {brief(field.name)}, which ends past the size of {self.size} bytes.")
+        return self
+
+
+Records = Annotated[RecordLayout | None, Field(description="How its bytes are laid out, to check against the struct.")]
+
+
 class BaseValue(Model):
     @classmethod
     def _explain_unknown(cls, name: str) -> str:
@@ -85,6 +108,7 @@ class Typed(BaseValue):
 
 class InlineArray(Typed):
     shape: Shape | None = Field(default=None, description="Default: the content's own.")
+    record: Records = None
 
 
 class ZeroArray(InlineArray):
@@ -153,6 +177,7 @@ class StructValue(BaseValue):
 
 class RawValue(BaseValue):
     bytes: Base64 = Field(description="Any parameter, as its raw bytes.")
+    record: Records = None
 
 
 class TensorMapValue(BaseValue):

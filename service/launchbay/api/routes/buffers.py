@@ -71,6 +71,11 @@ async def _stream(
 
 async def _npy_part(exchange: Exchange, reader: BodyReader) -> Part:
     header = npy.read_header(await exchange.body.peek(npy.MAX_HEADER_BYTES))
+    if header.dtype == npy.RECORDS:
+        raise InvalidRequest(
+            "the .npy file holds records, and a buffer keeps no layout. "
+            "Store array.view('uint8'), and state its \"record\" where a launch uses it."
+        )
     if header.fortran_order or header.stored.byteorder == ">":
         values = await asyncio.to_thread(
             npy.decode, await reader.read_whole(exchange, reader.budget.share, "the .npy body")

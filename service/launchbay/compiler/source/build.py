@@ -36,7 +36,9 @@ _UNDEFINED = re.compile(
 _FINAL = re.compile(f"{UNANNOTATED}|static assertion failed|#error directive|open source file")
 
 
-def build_source(code: Code, arch: str, instances: Sequence[str], scratch: Path | None) -> Artifact:
+def build_source(
+    code: Code, arch: str, instances: Sequence[str], scratch: Path | None, pointees: bool = False
+) -> Artifact:
     """Raises CompileError, or UnknownKernel for an instance that names no kernel.
 
     `instances` are wanted beside `code.kernels`. `scratch` is a folder of the API key's own, for precompiled headers.
@@ -46,7 +48,7 @@ def build_source(code: Code, arch: str, instances: Sequence[str], scratch: Path 
     output, found = build.run()
     described = signatures.SignatureReader(build.parsed, build.pruning, output, build.probes)
     plain = artifact_of(inspect_cubin(output.image), output.image, output.ptx)
-    kernels, variables = described.describe(plain, build.debug_image)
+    kernels, variables = described.describe(plain, build.debug_image, pointees)
     artifact = replace(
         plain,
         arch=arch,

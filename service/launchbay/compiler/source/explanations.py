@@ -90,7 +90,10 @@ class Explainer:
     def _advice(self, error: Diagnostic) -> str:
         line = self._line(error)
         if missing := _MISSING_HEADER.search(error.message):
-            return f'Send it in "headers" as "{missing[1]}", or with empty text if the kernels need nothing from it.'
+            return (
+                f'Send it in "headers" as "{missing[1]}", or with empty text if the kernels need nothing from it. '
+                "On the command line, use -I FOLDER; in Python, pass include=[FOLDER] to read_source."
+            )
         if _RUNTIME_CALL.search(error.message):
             return 'Device code cannot call the CUDA runtime or launch kernels here. To run several, use "steps".'
         if ONLY_DECLARED in error.message:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from elftools.elf.elffile import ELFFile
+from msgspec.structs import replace
 
 from launchbay.compiler import mangling
 from launchbay.protocol.signatures import Handle, Member, Pointer, Record, Repeated, Scalar, Type, Untyped
@@ -19,6 +20,7 @@ _NAMESPACES: dict[tuple[str, tuple[str, ...]], str] = {(name, ("x",)): "c10" for
 _NAMESPACES |= {(f"complex<{part}>", ("__re_", "__im_")): "cuda::std" for part in ("float", "double")}
 _BUILD_HASH = re.compile(r"(?<=_kernel_cu_)[0-9a-f]{8}(?=_)")  # in an unnamed namespace's name, and new in each build
 _POINTER_BYTES, _PLUS_CONSTANT = 8, 0x23
+_MAX_POINTER_DEPTH = 3
 _MAX_DEPTH, _MAX_MEMBERS = 32, 4096  # of one type, with those of its members
 
 DebugEntry = Any  # a debugging information entry of pyelftools
@@ -31,7 +33,7 @@ class Declared(NamedTuple):
     variables: dict[str, Type]
 
 
-def read(image: bytes, symbols: Collection[str]) -> Declared:
+def read(image: bytes, symbols: Collection[str], pointees: bool) -> Declared:
     found = Declared({}, {})
     wanted = {_BUILD_HASH.sub("", symbol): symbol for symbol in symbols}
     elf = ELFFile(io.BytesIO(image))
@@ -44,9 +46,9 @@ def read(image: bytes, symbols: Collection[str]) -> Declared:
                 continue
             if entry.tag == "DW_TAG_subprogram":
                 parameters = _children(entry, "DW_TAG_formal_parameter")
-                found.parameters[symbol] = [(_string(one), _Types().of(_target(one))) for one in parameters]
+                found.parameters[symbol] = [(_string(one), _Types(pointees).of(_target(one))) for one in parameters]
             elif entry.tag == "DW_TAG_variable" and not _is_const(_target(entry)):
-                found.variables[symbol] = _Types().of(_target(entry))
+                found.variables[symbol] = _Types(pointees).of(_target(entry))
             if len(found.parameters) + len(found.variables) == len(symbols):
                 return found
     return found
@@ -55,8 +57,19 @@ def read(image: bytes, symbols: Collection[str]) -> Declared:
 class _Types:
     """Converts one type. Parts of it past the limits stay untyped."""
 
-    def __init__(self) -> None:
+    def __init__(self, pointees: bool) -> None:
         self._members_left = _MAX_MEMBERS
+        self._pointees: list[str] | None = [] if pointees else None  # those that are being described
+
+    def _pointee(self, entry: DebugEntry, depth: int) -> Type | None:
+        """A struct that points to its own kind is described once."""
+        assert self._pointees is not None
+        if (name := _spell(entry)) in self._pointees or len(self._pointees) == _MAX_POINTER_DEPTH:
+            return None
+        self._pointees.append(name)
+        found = self.of(entry, depth + 1)
+        self._pointees.pop()
+        return found if found.size else None
 
     def of(self, entry: DebugEntry, depth: int = 0) -> Type:
         while entry is not None and (entry.tag in _QUALIFIERS or entry.tag == "DW_TAG_typedef"):
@@ -69,6 +82,8 @@ class _Types:
             return array_of(self.of(_target(entry), depth + 1), _counts(entry))
         size = _POINTER_BYTES if entry.tag in _POINTERS else _value(entry, "DW_AT_byte_size", 0)
         known = mangling.parse_type(_spell(entry), size)
+        if isinstance(known, Pointer) and known.dtype is None and self._pointees is not None:
+            return replace(known, target=self._pointee(_target(entry), depth))
         if not isinstance(known, Untyped):
             return known
         if entry.tag in _POINTERS:

@@ -26,6 +26,7 @@ from launchbay.protocol.signatures import (
     KernelSignature,
     Param,
     Pointer,
+    Repeated,
     Scalar,
     Type,
     Untyped,
@@ -100,7 +101,7 @@ class SignatureReader:
         self._open: set[str] = set()  # the symbols about which there is more to learn
 
     def describe(
-        self, plain: Artifact, debug_build: Callable[[], bytes]
+        self, plain: Artifact, debug_build: Callable[[], bytes], pointees: bool
     ) -> tuple[list[KernelSignature], list[VariableSignature]]:
         blank = ptx.blank_constants(plain.ptx or "")
         kernels = [
@@ -110,8 +111,11 @@ class SignatureReader:
         ]
         kernels.sort(key=lambda kernel: self._places.get(kernel.symbol, _NOWHERE).line)
         variables = list(filter(None, (self._variable(one) for one in plain.variables if self._is_own(one.symbol))))
+        if pointees:
+            self._open |= {one.symbol for one in kernels if any(_hides_struct(each.type) for each in one.params)}
+            self._open |= {one.symbol for one in variables if _hides_struct(one.type)}
         if self._open and (image := debug_build()):
-            declared = dwarf.read(image, self._open)
+            declared = dwarf.read(image, self._open, pointees)
             kernels = [_with_parameters(kernel, declared.parameters.get(kernel.symbol)) for kernel in kernels]
             settable = [one for one in variables if one.symbol not in self._open or one.symbol in declared.variables]
             variables = [_with_type(one, declared.variables.get(one.symbol)) for one in settable]
@@ -166,6 +170,14 @@ class SignatureReader:
         if self._is_open(found):
             self._open.add(variable.symbol)
         return _with_type(variable, dwarf.array_of(found, counts))
+
+
+def _hides_struct(found: Type) -> bool:
+    if isinstance(found, Repeated):
+        return _hides_struct(found.element)
+    if not isinstance(found, Pointer) or found.dtype is not None:
+        return False
+    return _hides_struct(found.target) if found.target else not found.spelling.endswith("void*")
 
 
 def _plain_names(definition: Declaration, macros: Macros) -> tuple[str, ...] | None:
