@@ -17,8 +17,20 @@ from benchmarks import machine, report
 from benchmarks.bench import LAUNCHBAY, PEER_PACKAGES, QUICK, Bench, Scale
 from benchmarks.rows import Row
 
-# In running order. The peers' servers start during the first five, which need none, and the last stops every server.
-_SUITES = ("stored", "wide", "judging", "tune", "accuracy", "roundtrip", "throughput", "compile", "faults", "footprint")
+# In running order. The peers' servers start during the first few, which need none, and the last stops every server.
+_SUITES = (
+    "stored",
+    "wide",
+    "judging",
+    "tune",
+    "search",
+    "accuracy",
+    "roundtrip",
+    "throughput",
+    "compile",
+    "faults",
+    "footprint",
+)
 
 
 def _some_of(known: Collection[str]) -> Callable[[str], list[str]]:

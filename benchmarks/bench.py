@@ -33,7 +33,7 @@ PEER_PACKAGES = {
     KERNEL_TUNER: "kernel_tuner",
 }
 _SERVED = {HAND_BUILT: handbuilt, RPYC: remote_calls, KCORAL: kcoral}
-_PROGRAM_SECONDS = 60
+_PROGRAM_SECONDS = 180
 
 
 class Absent(Exception):

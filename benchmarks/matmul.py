@@ -1,4 +1,4 @@
-"""A tiled matrix product and its 100 variants, with the parameter names that Kernel Tuner expects."""
+"""A tiled matrix product and its variants, with the parameter names that Kernel Tuner expects."""
 
 import numpy as np
 
@@ -6,15 +6,30 @@ from benchmarks.workloads import Array, unseen_number
 
 SIDE = 1024
 SPACE = {"block_size_x": [16, 32], "block_size_y": [8, 16], "tile_x": [1, 2, 3, 4, 6], "tile_y": [1, 2, 4, 6, 8]}
+LARGE_SPACE = {
+    "block_size_x": [8, 16, 32, 64],
+    "block_size_y": [2, 4, 8, 16],
+    "tile_x": [1, 2, 3, 4, 5, 6, 7, 8],
+    "tile_y": [1, 2, 3, 4, 5, 6, 7, 8],
+    "DEPTH": [4, 8, 16, 32],
+    "UNROLL": [1, 2, 4, 8, 16],
+    "PAD": [0, 1, 2],
+}
+CONSTRAINT = "UNROLL <= DEPTH and (block_size_y * tile_y * (DEPTH + PAD) + DEPTH * block_size_x * tile_x) * 4 <= 49152"
+BUDGET = 300
 
 _SOURCE = """
+#ifndef DEPTH
 #define DEPTH 16
+#define UNROLL 16
+#define PAD 0
+#endif
 #define WIDTH (block_size_x * tile_x)
 #define HEIGHT (block_size_y * tile_y)
 
 extern "C" __global__ void __launch_bounds__(block_size_x * block_size_y)
 matmul(const float* a, const float* b, float* c, int n) {
-    __shared__ float left[HEIGHT][DEPTH], right[DEPTH][WIDTH];
+    __shared__ float left[HEIGHT][DEPTH + PAD], right[DEPTH][WIDTH];
     if (n == -UNSEEN) return;
     const int thread = threadIdx.y * block_size_x + threadIdx.x, threads = block_size_x * block_size_y;
     const int top = blockIdx.y * HEIGHT, start = blockIdx.x * WIDTH;
@@ -25,7 +40,8 @@ matmul(const float* a, const float* b, float* c, int n) {
         for (int i = thread; i < DEPTH * WIDTH; i += threads)
             right[i / WIDTH][i % WIDTH] = start + i % WIDTH < n ? b[(k + i / WIDTH) * n + start + i % WIDTH] : 0;
         __syncthreads();
-        #pragma unroll
+        constexpr int unrolled = UNROLL;
+        #pragma unroll unrolled
         for (int d = 0; d < DEPTH; d++)
             #pragma unroll
             for (int y = 0; y < tile_y; y++)

@@ -1,7 +1,8 @@
 """The work that Launchbay and its peers are all given."""
 
+import itertools
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Protocol
 
@@ -14,6 +15,7 @@ from launchbay import Client, KernelFault, zeros
 Array = NDArray[Any]
 BLOCK = 256
 SMALL = 1024
+_SIZES = 512  # more than any cache of requests holds
 
 ADD = """
 extern "C" __global__ void add(const float* a, const float* b, float* c, int n) {
@@ -61,21 +63,19 @@ def ensure_equal(got: Array, expected: Array) -> None:
     ensure(got.dtype == expected.dtype and np.array_equal(got, expected), f"got {got!r}, expected {expected!r}")
 
 
-def additions(open_caller: Connect, size: int = SMALL) -> Attempts:
-    """The first element of both inputs changes each time, so that no cache of contents can stand in for the upload."""
+def differing_inputs(size: int, sizes: int = _SIZES) -> Iterator[tuple[Array, Array, Array]]:
+    """Two inputs and their sum. The length and the values change each time, so that no cache has seen the request."""
+    a, b = np.random.default_rng().random((2, size + 2 * sizes), np.float32)
+    total = a + b
+    for start in itertools.count():
+        part = slice(start % (sizes + 1), start % (sizes + 1) + size - sizes // 2 + start * 37 % sizes)
+        yield a[part], b[part], total[part]
+
+
+def additions(open_caller: Connect, size: int = SMALL, sizes: int = _SIZES) -> Attempts:
     caller = open_caller()
-    generator = np.random.default_rng()
-    a, b = generator.random((2, size), np.float32)
-    expected = a + b
-
-    def check(first: np.float32, c: Array) -> None:
-        expected[0] = first
-        ensure_equal(c, expected)
-
-    run = partial(caller.launch, "add", a, b)
-    while True:
-        a[0], b[0] = generator.random(2, np.float32)
-        yield Attempt(run, partial(check, a[0] + b[0]))
+    for a, b, total in differing_inputs(size, sizes):
+        yield Attempt(partial(caller.launch, "add", a, b), partial(ensure_equal, expected=total))
 
 
 def must_fault(launch: Callable[[], object]) -> Attempt:

@@ -1,4 +1,5 @@
-"""Kernel Tuner's exhaustive search, verifying each variant and timing it the default seven times.
+"""Kernel Tuner's exhaustive search, or its genetic algorithm within a budget, verifying
+each variant and timing it the default seven times.
 
 Its CuPy and cuda-python back ends are both warmed and tried on a few variants, and the quicker one does the search.
 Imports, context creation and those trials are not timed. Its parallel runner is not used: that gives each GPU one
@@ -19,7 +20,7 @@ from benchmarks import matmul
 from benchmarks.timing import ensure
 
 
-def _search(back_end: str, space: dict[str, list[int]], side: int) -> dict[str, Any]:
+def _search(back_end: str, space: dict[str, list[int]], side: int, **search: Any) -> dict[str, Any]:
     a, b, product = matmul.matrices(side)
     began = time.perf_counter()
     results, facts = tune_kernel(
@@ -34,14 +35,20 @@ def _search(back_end: str, space: dict[str, list[int]], side: int) -> dict[str, 
         lang=back_end,
         compiler_options=["--std=c++17"],
         quiet=True,
+        **search,
     )
     seconds = time.perf_counter() - began
     timed = [result for result in results if isinstance(result.get("time"), float | np.floating)]
-    ensure(len(timed) == np.prod([len(values) for values in space.values()]), f"only {len(timed)} variants were timed")
-    return {"back_end": back_end, "seconds": seconds, "best": {name: int(facts["best_config"][name]) for name in space}}
+    ensure(search or len(timed) == np.prod(list(map(len, space.values()))), f"only {len(timed)} variants were timed")
+    return {
+        "back_end": back_end,
+        "seconds": seconds,
+        "tried": len(results),
+        "best": {name: int(facts["best_config"][name]) for name in space},
+    }
 
 
-def _tune(side: int) -> dict[str, Any]:
+def _tune(side: int, large: bool) -> dict[str, Any]:
     one = {name: values[:1] for name, values in matmul.SPACE.items()}
     trials = {}
     for back_end in ("cupy", "nvcuda"):
@@ -52,7 +59,11 @@ def _tune(side: int) -> dict[str, Any]:
             traceback.print_exc()
     print("Seconds for the trials:", trials, flush=True)
     ensure(trials, "neither back end works")
-    return _search(min(trials, key=lambda back_end: trials[back_end]), matmul.SPACE, side)
+    quicker = min(trials, key=lambda back_end: trials[back_end])
+    if not large:
+        return _search(quicker, matmul.SPACE, side)
+    search = {"strategy": "genetic_algorithm", "strategy_options": {"max_fevals": matmul.BUDGET}}
+    return _search(quicker, matmul.LARGE_SPACE, side, restrictions=[matmul.CONSTRAINT], **search)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A float32 vector add, with both inputs sent and the output returned."""
+"""A float32 vector add, with both inputs sent and the output returned. Each request has another length."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,20 +6,20 @@ from functools import partial
 from benchmarks.bench import HAND_BUILT, KCORAL, LAUNCHBAY, RPYC, Bench
 from benchmarks.rows import Reading, Row
 from benchmarks.timing import latency
-from benchmarks.workloads import additions
+from benchmarks.workloads import SMALL, additions
 
 SERVERS = (HAND_BUILT, RPYC, KCORAL)
 _TARGETS: dict[int, dict[str, float]] = {
-    1024: {HAND_BUILT: 2, KCORAL: 25},
+    1024: {HAND_BUILT: 1.5, KCORAL: 25},
     50_000: {HAND_BUILT: 2, RPYC: 1},
     1 << 20: {HAND_BUILT: 3.5, KCORAL: 10},
     1 << 24: {HAND_BUILT: 6.5, KCORAL: 10},
 }
 
 
-def _measure(bench: Bench, name: str, size: int) -> Reading:
+def _measure(bench: Bench, name: str, size: int, **options: int) -> Reading:
     warmups = min(20, max(1, (1 << 22) // size))
-    return latency(additions(bench.connector(name), size), bench.scale.seconds / 2, warmups=warmups)
+    return latency(additions(bench.connector(name), size, **options), bench.scale.seconds / 2, warmups=warmups)
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -31,3 +31,6 @@ def run(bench: Bench) -> Iterator[Row]:
         for peer, factor in _TARGETS[size].items():
             row.beat(peer, factor)
         yield row
+    measures = {name: partial(_measure, bench, name, SMALL, sizes=1) for name in (LAUNCHBAY, HAND_BUILT, RPYC)}
+    readings = bench.in_rounds(measures, 3)
+    yield Row(f"Vector add, always {SMALL:,} elements", "ms", readings.pop(LAUNCHBAY), readings)

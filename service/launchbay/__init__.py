@@ -17,7 +17,7 @@ _CLIENT_NAMES = {
     "errors": ("ConnectionFailed", "LaunchbayWarning", "MismatchWarning"),
     "files": ("read_source",),
     "handles": ("Buffer", "Kernel", "Module"),
-    "results": ("Result", "Tuning"),
+    "results": ("Result", "Sweep", "Tuning"),
 }
 
 if TYPE_CHECKING:

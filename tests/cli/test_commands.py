@@ -154,6 +154,8 @@ def test_compile_errors_show_their_file_and_line(launchbay, folder):
         ),
         ("run add.cu --grid 1 --block 1 ones:1 ones:1 ones:1 1 --reference add.cu", "or --reference-grid and"),
         (TUNE, "nothing to vary"),
+        (f"{TUNE} -D FACTOR=2,3 --where FACTR", 'Did you mean "FACTOR"'),
+        (f"{TUNE} --sweep n=many", "--sweep n=1024,65536"),
         (f"{TUNE} --variants add.cu", "add.cu: JSON is malformed"),
         (f"{TUNE} -D FACTOR=2,3 --reference twice.cu", "needs a GPU"),
         ("serve --port 70000", "--port is '70000'"),
@@ -251,3 +253,21 @@ def test_a_file_of_records_is_checked_against_the_struct(launchbay, folder):
 def test_a_missing_headers_advice_names_the_option(launchbay, folder):
     (folder / "needs.cu").write_text('#include "elsewhere.h"\n' + ADD)
     assert "-I FOLDER" in launchbay("compile needs.cu", 2)
+
+
+def test_tune_searches_sweeps_and_gives_the_reference_its_macros(on_gpu, folder):
+    (folder / "k.cu").write_text(
+        """__global__ void k(const float* x, float* y, int n) {
+            for (int i = (blockIdx.x * blockDim.x + threadIdx.x) * ITEMS, e = min(i + ITEMS, n); i < e; i++) y[i] = 2 * x[i];
+        }"""
+    )
+    assert "best: ITEMS=" in on_gpu(
+        "tune k.cu --threads 64 x=random:64 y=zeros:64 n=64 -D ITEMS=1,2,4 --reference-kernel k"
+    )
+    words = "tune k.cu x=random:{n} y=zeros:{n} n={n} --sweep n=100,5000 -D ITEMS=1,2,4,8 --block 32,64 --budget 3"
+    words += (
+        " --grid 'cdiv(n, ITEMS * block)' --where 'ITEMS * block < 512' --reference-kernel k --reference-threads {n}"
+    )
+    for each, n in zip(json.loads(on_gpu(f"{words} --json")), (100, 5000), strict=True):
+        assert each["sizes"] == {"n": n} and each["tuning"]["space_size"] == 7
+        assert [variant["status"] for variant in each["tuning"]["variants"]] == ["ok"] * 3

@@ -5,17 +5,19 @@ from launchbay.client.display import markup_safe
 from launchbay.protocol.results import TuneResult
 
 _ROW, _BAR, _CHARACTER, _MARGIN, _LONGEST_BAR, _VALUE_ROOM = 24, 16, 7.3, 16, 420, 150
+_MOST_ROWS = 50
 _BEST, _OTHER, _FAILED, _INK = "#1a7f37", "#8c959f", "#cf222e", "#1f2328"
 
 
 def svg(tuning: TuneResult, subject: str) -> str:
     title = f"{subject}: median time, shorter is better"
-    labels = [reports.settings(variant.settings) for variant in tuning.variants]
-    times = [v.benchmark.median_us if v.benchmark and v.status == "ok" else None for v in tuning.variants]
+    variants = tuning.variants[:_MOST_ROWS]
+    labels = reports.labels(variants)
+    times = [v.benchmark.median_us if v.benchmark and v.status == "ok" else None for v in variants]
     slowest = max(filter(None, times), default=1)
     left = round(max(map(len, labels), default=0) * _CHARACTER) + 2 * _MARGIN
     shapes = [_text(_MARGIN, _ROW, title, _INK)]
-    for row, (variant, label, time) in enumerate(zip(tuning.variants, labels, times, strict=True)):
+    for row, (variant, label, time) in enumerate(zip(variants, labels, times, strict=True)):
         y = (row + 2) * _ROW + _MARGIN // 2
         shapes.append(_text(_MARGIN, y, label, _INK))
         if time is None:

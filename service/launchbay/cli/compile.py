@@ -15,7 +15,7 @@ def main(options: Namespace) -> int:
     for kind, file in wanted.items():
         if file.exists() and file.samefile(options.file):
             raise InvalidRequest(f"--{kind} {file} would overwrite the file being compiled. Choose another name.")
-    with connect(options, code) as (client, _):
+    with connect(options, code) as client:
         module = client.compile(**code)
         for kind, file in wanted.items():
             artefact = getattr(client, kind)(module)

@@ -8,7 +8,7 @@ from launchbay.cli.console import show, show_json
 
 
 def main(options: Namespace) -> int:
-    with connect(options, {}) as (client, _):
+    with connect(options, {}) as client:
         devices = client.devices()
     if options.json:
         show_json(devices.reply)

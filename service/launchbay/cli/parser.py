@@ -32,7 +32,8 @@ example:
   launchbay tune add.cu --threads 4096 --block 64,256 -D UNROLL=1,4 \\
       a=random:4096 b=random:4096 c=empty:4096 n=4096 --reference plain.cu
 
--D, --kernel, --grid, --block, --threads, --cluster and --shared-bytes take lists, and every combination is tried.
+-D, --kernel, --grid, --block, --threads, --cluster and --shared-bytes take lists, whose combinations are tried.
+The geometry may be a formula of the settings and the arguments: --grid 'cdiv(n, block * UNROLL)'.
 """
 
 
@@ -166,4 +167,13 @@ def _tune(parser: ArgumentParser) -> None:
     _launch(parser)
     add = parser.add_argument_group("variants").add_argument
     add("--variants", type=Path, metavar="FILE", help="a JSON list of overrides, each combined with the lists")
+    add("--where", metavar="FORMULA", help="keep only these combinations, as in 'TILE * block <= 1024'")
+    add("--budget", type=int, metavar="N", help="try at most this many (default: all up to 1,024, or else 300)")
+    add(
+        "--sweep",
+        action="append",
+        default=[],
+        metavar="NAME=SIZES",
+        help="tune for each size, written {NAME} elsewhere",
+    )
     add("--chart", type=Path, metavar="FILE.svg", help="save the ranking as a bar chart")

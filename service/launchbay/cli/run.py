@@ -23,7 +23,7 @@ def main(options: Namespace) -> int:
     files, folder = _destinations(options.save)
     if options.outputs or (files and folder is None):
         request["outputs"] = list(dict.fromkeys([*(options.outputs or []), *files]))
-    with connect(options, request) as (client, _):
+    with connect(options, request) as client:
         result = client.launch(**request)
         if options.save and result.omitted:
             result = _with_omitted(client, request, result)

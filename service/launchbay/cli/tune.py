@@ -1,68 +1,83 @@
 """`launchbay tune`."""
 
 import itertools
+import re
 from argparse import Namespace
-from collections.abc import Mapping
-from math import prod
 from pathlib import Path
 from typing import Any
 
 from launchbay.cli import ERROR, MISMATCH, SUCCESS, chart, fields, values
 from launchbay.cli.connection import connect
 from launchbay.cli.console import show, show_json
-from launchbay.client import files, reports
+from launchbay.client import files
+from launchbay.client.results import Sweep
+from launchbay.client.search.space import GEOMETRY, formula
 from launchbay.protocol.errors import InvalidRequest
-from launchbay.protocol.results import Variant
-
-_MAX_VARIANTS = 1024
 
 
 def main(options: Namespace) -> int:
-    if options.chart and options.chart.suffix.lower() != ".svg":
-        raise InvalidRequest(f"--chart {options.chart}: a chart is an SVG file, so its name must end in .svg.")
-    macros, macro_lists = _separate(fields.defines(options))
-    settings, setting_lists = _separate(fields.given(options, *fields.TUNABLE))
-    axes = [_read_variants(options.variants)] if options.variants else []
-    axes += [[{"defines": {name: text}} for text in texts] for name, texts in macro_lists.items()]
-    axes += [[{name: fields.setting(name, text)} for text in texts] for name, texts in setting_lists.items()]
-    variants = _combine(axes)
-    if _reference_shares_the_file(options):
-        macros |= {name: texts[0] for name, texts in macro_lists.items()}  # without which the file may not compile
-    request = fields.launch(options, macros, settings)
-    finished: list[Variant] = []
-
-    with connect(options, request) as (client, progress):
-
-        def on_variant(variant: Variant) -> None:
-            finished.append(variant)
-            label = f"{len(finished)} of {len(variants)}: {reports.settings(variant.settings)} {variant.status}"
-            progress.update(label, len(finished), len(variants))
-
-        progress.update(f"0 of {len(variants)}", 0, len(variants))
-        tuning = client.tune(**request, variants=variants, on_variant=on_variant)
+    if options.chart and (options.chart.suffix.lower() != ".svg" or options.sweep):
+        raise InvalidRequest(f"--chart {options.chart}: a chart is an SVG file of one size, named as in ranking.svg.")
+    lists = _sizes(options.sweep)
+    sizes = [dict(zip(lists, each, strict=True)) for each in itertools.product(*lists.values())]
+    requests: list[dict[str, Any]] = [_request(_with_sizes(options, size)) | {"constants": size} for size in sizes]
+    with connect(options, requests[0]) as client:
+        sweep = Sweep((size, client.tune(**request)) for size, request in zip(sizes, requests, strict=True))
+    tuning = sweep[0][1]
     if options.json:
-        show_json(tuning)
+        show_json([{"sizes": size, "tuning": each} for size, each in sweep] if options.sweep else tuning)
     else:
-        show(tuning.report())
+        show((sweep if options.sweep else tuning).report())
     if options.chart:
         options.chart.parent.mkdir(parents=True, exist_ok=True)
         options.chart.write_text(chart.svg(tuning, options.file.name), encoding="utf-8")
-    if tuning.best:
+    failed = [each for _, each in sweep if not each]
+    if not failed:
         return SUCCESS
-    return MISMATCH if any(variant.status == "mismatch" for variant in tuning.variants) else ERROR
+    return MISMATCH if any(variant.status == "mismatch" for each in failed for variant in each.variants) else ERROR
 
 
-def _reference_shares_the_file(options: Namespace) -> bool:
-    """Whether the reference is in the tuned file, and is none of the kernels being tuned."""
-    if options.reference or not options.reference_kernel or not options.kernel:
-        return False
-    return options.reference_kernel not in values.alternatives(options.kernel)
+def _sizes(words: list[str]) -> dict[str, list[int]]:
+    sizes = {}
+    for word in words:
+        if not re.fullmatch(r"\w+=[0-9]{1,18}(,[0-9]{1,18})*", word):
+            raise InvalidRequest(f"--sweep {word} is not a name and its sizes, as in --sweep n=1024,65536.")
+        name, _, texts = word.partition("=")
+        sizes[name] = list(map(int, texts.split(",")))
+    return sizes
 
 
-def _separate(texts: Mapping[str, str]) -> tuple[dict[str, str], dict[str, list[str]]]:
-    """The options that have one value, and those that have a list."""
-    lists = {name: items for name, text in texts.items() if len(items := values.alternatives(text)) > 1}
-    return {name: text for name, text in texts.items() if name not in lists}, lists
+def _with_sizes(options: Namespace, size: dict[str, int]) -> Namespace:
+    """The options, with each size in the place of its {name}."""
+
+    def fill(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(fill, value))
+        if isinstance(value, str):
+            return re.sub(r"{(\w+)}", lambda found: str(size.get(found[1], found[0])), value)
+        return value
+
+    return Namespace(**{name: fill(value) for name, value in vars(options).items()})
+
+
+def _request(options: Namespace) -> dict[str, Any]:
+    """The keywords of `tune`. An option's text is one value, a list of them, or for the geometry a formula."""
+    macros, settings = fields.defines(options), fields.given(options, *fields.TUNABLE)
+    formulas = {name: formula(settings.pop(name)) for name in GEOMETRY if _is_formula(settings.get(name, ""))}
+    space: dict[str, list[Any]] = {"variants": _read_variants(options.variants)} if options.variants else {}
+    for texts in (macros, settings):
+        for name, text in list(texts.items()):
+            if len(items := values.alternatives(text)) > 1:
+                space[name] = items if texts is macros else [fields.setting(name, item) for item in items]
+                del texts[name]
+    if not space and not options.sweep:
+        raise InvalidRequest("there is nothing to vary. Give lists, as in -D TILE=8,16 --block 128,256, or --variants.")
+    search = {"space": space} | fields.given(options, "where", "budget")
+    return fields.launch(options, macros, settings) | formulas | search
+
+
+def _is_formula(text: str) -> bool:
+    return not re.fullmatch(r"[0-9xX, ]*", text)
 
 
 def _read_variants(file: Path) -> list[dict[str, Any]]:
@@ -71,27 +86,3 @@ def _read_variants(file: Path) -> list[dict[str, Any]]:
         example = '[{"block": 128}, {"block": 256, "defines": {"TILE": 8}}]'
         raise InvalidRequest(f"{file} must hold a list of objects, such as {example}.")
     return variants
-
-
-def _combine(axes: list[list[dict[str, Any]]]) -> list[dict[str, Any]]:
-    if not axes:
-        raise InvalidRequest("there is nothing to vary. Give lists, as in -D TILE=8,16 --block 128,256, or --variants.")
-    count = prod(map(len, axes))
-    if count > _MAX_VARIANTS:
-        raise InvalidRequest(f"the lists make {count:,} variants, and the limit is {_MAX_VARIANTS:,}. Shorten them.")
-    variants = []
-    for choices in itertools.product(*axes):
-        variant: dict[str, Any] = {}
-        for choice in choices:
-            variant = _merge(variant, choice)
-        variants.append(variant)
-    return variants
-
-
-def _merge(variant: dict[str, Any], choice: dict[str, Any]) -> dict[str, Any]:
-    merged = variant | choice
-    for name in variant.keys() & choice.keys():
-        if not (isinstance(variant[name], dict) and isinstance(choice[name], dict)):
-            raise InvalidRequest(f"{name} is varied both by the variants file and by a list. Keep one of the two.")
-        merged[name] = _merge(variant[name], choice[name])
-    return merged

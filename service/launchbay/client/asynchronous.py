@@ -18,6 +18,7 @@ from launchbay.client.base import BaseClient, BlockingWork, Flow, P, T
 from launchbay.client.batches import IN_FLIGHT, Batcher, Outcome
 from launchbay.client.handles import Module
 from launchbay.client.results import Result
+from launchbay.client.search import rounds
 from launchbay.client.transport import Attempt
 
 _MAX_CONNECTIONS = 64
@@ -199,7 +200,8 @@ class AsyncClient(BaseClient):
 
     devices = _awaitable(operations.devices)
     launch = _awaitable(calls.launch)
-    tune = _awaitable(calls.tune)
+    tune = _awaitable(rounds.tune)
+    sweep = _awaitable(rounds.sweep)
     call = _awaitable(calls.call)
     import_file = _awaitable(calls.import_file)
     upload = _awaitable(operations.upload)

@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import msgspec
 
-from launchbay.client import operations
+from launchbay.client import calls, operations
 from launchbay.client.arrays import Array
 from launchbay.client.base import BaseClient, Flow
 from launchbay.client.encoding import RequestEncoder, encode_json, request_body
-from launchbay.client.handles import Module
+from launchbay.client.errors import ConnectionFailed
+from launchbay.client.handles import Kernel, Module
 from launchbay.client.results import Result
 from launchbay.client.transport import HttpRequest
 from launchbay.protocol import safetensors
@@ -21,6 +23,7 @@ Outcome = Result | LaunchbayError
 Batch = Flow[list[Outcome]]
 Fields = Mapping[str, Any]
 IN_FLIGHT = 4  # batches, so that the server has work while others travel
+_VALUE_FIELDS = ("args", "arrays", "globals", "expect")
 _MOST_LAUNCHES = 256
 _MOST_BYTES = 4 << 20
 _GATHER_SECONDS = 0.05  # a slow iterable's first launches do not wait for its later ones
@@ -85,6 +88,16 @@ class Batcher:
 
     def _add(self, fields: Fields) -> Iterator[Batch]:
         """The batches that are ready to be sent, now that this launch has come."""
+        if (
+            isinstance(fields, Mapping)
+            and callable(fields.get("reference"))
+            and not isinstance(fields["reference"], Kernel)
+        ):
+            yield from self._flush()
+            yield self._run_alone(
+                {name: deepcopy(value) if name in _VALUE_FIELDS else value for name, value in fields.items()}
+            )
+            return
         launch = self._encode(fields)
         size = launch.size if isinstance(launch, EncodedLaunch) else 0
         if self._bytes + size > _MOST_BYTES:
@@ -111,6 +124,15 @@ class Batcher:
             return error
         arrays = [(name, array.copy()) for name, array in encoder.arrays]
         return EncodedLaunch(request, text, arrays, encoder.modules, encoder.repacked(request))
+
+    def _run_alone(self, fields: Fields) -> Batch:
+        """For a launch whose reference must be recorded, which takes requests of its own."""
+        try:
+            return [(yield from calls.launch(self._client, **fields))]
+        except ConnectionFailed:
+            raise
+        except LaunchbayError as error:
+            return [error]
 
     def _run(self, batch: list[EncodedLaunch | LaunchbayError]) -> Flow[list[Outcome]]:
         started = time.monotonic()

@@ -16,6 +16,7 @@ from launchbay.client.base import BaseClient, BlockingWork, Flow, P, T
 from launchbay.client.batches import IN_FLIGHT, Batcher, Outcome
 from launchbay.client.handles import Module
 from launchbay.client.results import Result
+from launchbay.client.search import rounds
 from launchbay.client.transport import Attempt
 
 _SLICE_BYTES = 8 << 20
@@ -149,7 +150,8 @@ class Client(BaseClient):
 
     devices = _blocking(operations.devices)
     launch = _blocking(calls.launch)
-    tune = _blocking(calls.tune)
+    tune = _blocking(rounds.tune)
+    sweep = _blocking(rounds.sweep)
     call = _blocking(calls.call)
     import_file = _blocking(calls.import_file)
     upload = _blocking(operations.upload)

@@ -55,7 +55,7 @@ def launch(client: BaseClient, /, **fields: Any) -> Flow[Result]:
         return (yield from operations.run_launch(client, fields))
 
 
-def tune(
+def tune_variants(
     client: BaseClient, /, *, on_variant: Callable[[Variant], object] | None = None, **fields: Any
 ) -> Flow[Tuning]:
     """Rank the `variants` of a launch. `on_variant` is called with each as it finishes."""

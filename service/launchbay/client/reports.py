@@ -1,5 +1,6 @@
 """What there is to say about each kind of reply. The client's objects and the command line both show these."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from launchbay.protocol.errors import LaunchbayError
 
 _MAIN_NAMES = (None, SOURCE_FILE, PTX_FILE)
 _EDGE_VALUES = 3
+_TOP_ROWS = 10
 _MAX_LISTED = 20
 _MAX_SOURCE_LINE = 200
 _TONES: dict[str, Tone] = {"error": "bad", "warning": "warning", "note": "plain"}
@@ -158,18 +160,45 @@ def _benchmark(timed: results.Benchmark) -> list[Block]:
     return [Line(text, "strong") for text in lines]
 
 
-def tuning(reply: results.TuneResult) -> list[Block]:
-    fastest = reply.best.benchmark.median_us if reply.best and reply.best.benchmark else None
+def tuning(reply: results.TuneResult, space_size: int | None = None) -> list[Block]:
+    """The fastest variants, and the first of each kind of failure."""
+    correct = [variant for variant in reply.variants if variant.status == "ok"]
+    failed = {variant.status: variant for variant in reversed(reply.variants) if variant.status != "ok"}
+    shown = reply.variants if len(reply.variants) <= _TOP_ROWS else [*correct[:_TOP_ROWS], *failed.values()]
+    names, fastest = labels(shown), _median(reply.best)
     rows = []
-    for variant in reply.variants:
-        median = variant.benchmark.median_us if variant.benchmark and variant.status == "ok" else None
-        times = [duration(median), f"{median / fastest:.2f}x" if fastest else ""] if median is not None else ["", ""]
-        rows.append([settings(variant.settings), *times, _outcome(variant)])
-    if reply.best:
-        verdict = Line(f"best: {settings(reply.best.settings)}", "good")
-    else:
-        verdict = Line("NO VARIANT IS CORRECT", "bad")
-    return [Table(["variant", "median", "relative", "status"], rows), *_warnings(reply.warnings), verdict]
+    for variant, label in zip(shown, names, strict=True):
+        median = _median(variant)
+        times = [duration(median), f"{median / fastest:.2f}x"] if median and fastest else ["", ""]
+        rows.append([label, *times, _outcome(variant)])
+    blocks: list[Block] = [Table(["variant", "median", "relative", "status"], rows)]
+    if len(shown) < max(len(reply.variants), space_size or 0):
+        counts = ", ".join(f"{count:,} {status}" for status, count in Counter(v.status for v in reply.variants).items())
+        of_space = f" of {space_size:,}" if (space_size or 0) > len(reply.variants) else ""
+        blocks.append(Line(f"tried {len(reply.variants):,}{of_space}: {counts}", "faint"))
+    verdict = Line(f"best: {names[0]}", "good") if reply.best else Line("NO VARIANT IS CORRECT", "bad")
+    return [*blocks, *_warnings(reply.warnings), verdict]
+
+
+def sweep(tunings: Iterable[tuple[Mapping[str, Any], results.TuneResult]]) -> list[Block]:
+    rows = [
+        [settings(size), labels(each.variants)[0], duration(_median(each.best) or 0)]
+        if each.best
+        else [settings(size), "NO VARIANT IS CORRECT", ""]
+        for size, each in tunings
+    ]
+    return [Table(["size", "best", "median"], rows)]
+
+
+def _median(variant: results.Variant | None) -> float | None:
+    return variant.benchmark.median_us if variant and variant.benchmark and variant.status == "ok" else None
+
+
+def labels(variants: Sequence[results.Variant]) -> list[str]:
+    """Where settings that are cut short would look alike, as two sources do, each has its index too."""
+    texts = [settings(variant.settings) for variant in variants]
+    counts = Counter(texts)
+    return [text if counts[text] == 1 else f"#{each.index} {text}" for each, text in zip(variants, texts, strict=True)]
 
 
 def _outcome(variant: results.Variant) -> str:

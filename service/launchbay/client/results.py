@@ -105,11 +105,20 @@ def _warn_of_mismatch(kernel: str, verification: Verification) -> None:
 class Tuning(Printable, TuneResult):
     """The variants, with the correct ones first and fastest first. False if none is correct."""
 
+    space_size: int | None = None  # the combinations that a search chose from
+
     def __bool__(self) -> bool:
         return self.best is not None
 
     def report(self) -> list[Block]:
-        return reports.tuning(self)
+        return reports.tuning(self, self.space_size)
+
+
+class Sweep(Printable, list[tuple[dict[str, Any], Tuning]]):
+    """Each combination of sizes, with its tuning."""
+
+    def report(self) -> list[Block]:
+        return reports.sweep(self)
 
 
 class DeviceList(Printable, list[DeviceInfo]):

@@ -128,6 +128,6 @@ class Engine:
         arrays = self._staged(owner, stream)
         try:
             preparer = self._preparer(owner, request, uploads)
-            return await Tuner(self.scheduler, preparer, arrays, request, self._window).rank(on_variant)
+            return await Tuner(self.scheduler, preparer, arrays, request, self._window).run(on_variant)
         finally:
             arrays.close()

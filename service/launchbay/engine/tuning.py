@@ -11,7 +11,7 @@ from launchbay.engine.staged_arrays import StagedArrays
 from launchbay.engine.timings import summarise
 from launchbay.protocol.errors import InvalidRequest, LaunchbayError, from_problem
 from launchbay.protocol.requests import TuneRequest
-from launchbay.protocol.results import Notice, TuneResult, Variant
+from launchbay.protocol.results import Notice, TuneResult, Variant, rank
 from launchbay.scheduler.scheduler import Scheduler
 from launchbay.worker.messages import Forget
 
@@ -30,7 +30,7 @@ class Tuner:
         self._binding = asyncio.Lock()
         self._running = asyncio.Semaphore(2 * len(scheduler.devices))  # leaves the key's other launches a turn
 
-    async def rank(self, on_variant: Callable[[Variant], object]) -> TuneResult:
+    async def run(self, on_variant: Callable[[Variant], object]) -> TuneResult:
         started = time.monotonic()
         results: list[Variant] = []
         tasks = [asyncio.create_task(self._try_in_turn(index)) for index in range(len(self._request.variants))]
@@ -42,10 +42,8 @@ class Tuner:
             self._end(tasks)
         if results[0].status == InvalidRequest.code and all(each.error == results[0].error for each in results):
             raise from_problem(results[0].error or {})  # what every variant has wrong is the request's own mistake
-        results.sort(key=lambda each: (0, each.benchmark.median_us) if each.benchmark else (1, each.index))
-        best = results[0] if results[0].status == "ok" else None
         total_ms = round(1000 * (time.monotonic() - started), 3)
-        return TuneResult(results, best, list(self._warnings.values()), total_ms, self._preparer.inputs.seeds_of(0))
+        return TuneResult(*rank(results), list(self._warnings.values()), total_ms, self._preparer.inputs.seeds_of(0))
 
     def _end(self, tasks: list[asyncio.Task[Variant]]) -> None:
         while tasks:

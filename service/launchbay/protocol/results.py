@@ -238,3 +238,9 @@ class TuneResult(ReplyModel):
     warnings: Annotated[list[Notice], _is("Of every variant.")]
     total_ms: Annotated[float, _is("The whole request.")]
     seeds: Annotated[dict[str, int] | None, _is("Of the random arrays, by name.")] = None
+
+
+def rank(variants: list[Variant]) -> tuple[list[Variant], Variant | None]:
+    """A TuneResult's `variants` and `best`."""
+    ranked = sorted(variants, key=lambda each: (0, each.benchmark.median_us) if each.benchmark else (1, each.index))
+    return ranked, ranked[0] if ranked[0].status == "ok" else None

@@ -1,0 +1,39 @@
+"""Chooses what to try next, by Bayesian optimisation with scikit-learn's extremely randomised trees as the model."""
+
+import importlib.util
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from launchbay.client.search.space import Point
+from launchbay.protocol.errors import Unsupported
+
+_TREES = 40
+_MOST_RATED = 20_000
+_EXPLORATION = 1.0  # standard deviations, between the trees, by which a prediction is taken to be better
+
+
+class Proposer:
+    def __init__(self, points: Sequence[Point]) -> None:
+        if importlib.util.find_spec("sklearn") is None:
+            raise Unsupported(
+                f"searching {len(points):,} variants within a budget needs scikit-learn, from launchbay's `search` "
+                f"extra. Install it, or try them all with a budget of {len(points)}."
+            )
+        self._places = np.array(points, np.float32)
+        self._random = np.random.default_rng()
+
+    def propose(self, times: Mapping[int, float | None], count: int) -> list[int]:
+        """The indices of untried points. `times` has those of the tried ones, with None for a variant that failed."""
+        untried = self._random.permutation(np.setdiff1d(np.arange(len(self._places)), list(times)))[:_MOST_RATED]
+        measured = [time for time in times.values() if time is not None]
+        if not measured:
+            return list(map(int, untried[:count]))
+        from sklearn.ensemble import ExtraTreesRegressor
+
+        # Speeds, in which the differences between the good variants count for more than those between the bad.
+        speeds = [0 if time is None else min(measured) / time for time in times.values()]
+        model = ExtraTreesRegressor(_TREES, max_features=0.8).fit(self._places[list(times)], speeds)
+        guesses = np.array([tree.predict(self._places[untried], check_input=False) for tree in model.estimators_])
+        promise = guesses.mean(axis=0) + _EXPLORATION * guesses.std(axis=0)
+        return list(map(int, untried[np.argsort(-promise)[:count]]))

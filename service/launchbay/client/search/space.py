@@ -1,0 +1,124 @@
+"""The combinations of a tuning's settings, and the variant that each stands for."""
+
+import ast
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from launchbay.protocol.errors import InvalidRequest
+from launchbay.protocol.wording import brief, suggest
+
+Settings = dict[str, Any]
+Function = Callable[[Settings], Any]
+Point = tuple[int, ...]  # a place in each list
+
+GEOMETRY = ("threads", "grid", "block", "cluster", "shared_bytes")
+VARIANTS = "variants"  # the list whose items are whole dicts of overrides
+_MOST_LISTED = 200_000
+_FUNCTIONS = {
+    "min": min,
+    "max": max,
+    "abs": abs,
+    "ceil": math.ceil,
+    "floor": math.floor,
+    "cdiv": lambda a, b: -(-a // b),
+}
+
+
+def formula(text: str) -> Function:
+    """A Python expression over the settings' names, such as "TILE * block <= 1024". It runs in the caller's process."""
+    try:
+        code = compile(ast.parse(text.strip(), mode="eval"), "<formula>", "eval")
+    except (SyntaxError, ValueError) as error:
+        raise InvalidRequest(f"{brief(text)} is not a formula such as TILE * 2: {error}.") from None
+
+    def evaluate(settings: Settings) -> Any:
+        for name in code.co_names:
+            if name not in settings and name not in _FUNCTIONS:
+                raise InvalidRequest(f'the formula {brief(text)} has no value for "{name}". {suggest(name, settings)}')
+        try:
+            return eval(code, {"__builtins__": _FUNCTIONS}, settings)
+        except (ArithmeticError, LookupError, TypeError) as error:
+            raise InvalidRequest(f"the formula {brief(text)} fails for {settings}: {error}.") from None
+
+    return evaluate
+
+
+def _merge(variant: dict[str, Any], choice: Mapping[str, Any]) -> dict[str, Any]:
+    merged = variant | dict(choice)
+    for name in variant.keys() & choice.keys():
+        if not (isinstance(variant[name], dict) and isinstance(choice[name], dict)):
+            raise InvalidRequest(f"{name} is varied both by the variants and by a list. Keep one of the two.")
+        merged[name] = _merge(variant[name], choice[name])
+    return merged
+
+
+class Space:
+    """A list's name is `kernel` or a field of the geometry, or else one of `arguments`, or else a macro.
+
+    `derived` are launch fields as functions of the settings. They and `where` also see the `constants`.
+    """
+
+    def __init__(
+        self,
+        lists: Mapping[str, Iterable[Any]],
+        where: Function | str | None = None,
+        derived: Mapping[str, Function] | None = None,
+        arguments: Iterable[str] = (),
+        constants: Settings | None = None,
+    ) -> None:
+        for name, values in lists.items():
+            if isinstance(values, str) or not isinstance(values, Iterable):
+                raise InvalidRequest(f'the space needs a list for "{name}", not {brief(values)}.')
+        self._lists: dict[str, Sequence[Any]] = {name: list(values) for name, values in lists.items()}
+        self._derived = derived or {}
+        self._arguments = frozenset(arguments)
+        self._constants = constants or {}
+        sides = [range(len(values)) for values in self._lists.values()]
+        points: Iterable[Point] = itertools.product(*sides)
+        if math.prod(map(len, sides)) > _MOST_LISTED:
+            chance = random.Random(0)
+            points = dict.fromkeys(zip(*(chance.choices(side, k=_MOST_LISTED) for side in sides), strict=True))
+        allows = formula(where) if isinstance(where, str) else where
+        self.points = [point for point in points if allows is None or allows(self._settings(point))]
+        if not self.points:
+            raise InvalidRequest("the space is empty: a list has no values, or no combination meets the constraint.")
+
+    def _chosen(self, point: Point) -> Settings:
+        return {name: values[index] for (name, values), index in zip(self._lists.items(), point, strict=True)}
+
+    def _settings(self, point: Point) -> Settings:
+        return {name: _as_number(value) for name, value in (self._constants | self._chosen(point)).items()}
+
+    def _overrides(self, name: str, value: Any) -> Mapping[str, Any]:
+        if name == VARIANTS:
+            return dict(value)
+        if name == "kernel" or name in GEOMETRY:
+            return {name: value}
+        return {"args" if name in self._arguments else "defines": {name: value}}
+
+    @property
+    def first_macros(self) -> Settings:
+        """Those that every variant sets, with the first combination's values."""
+        chosen = self._chosen(self.points[0]).items()
+        return {name: value for name, value in chosen if name != VARIANTS and "defines" in self._overrides(name, value)}
+
+    def variant(self, point: Point) -> dict[str, Any]:
+        variant: dict[str, Any] = {}
+        for name, value in self._chosen(point).items():
+            variant = _merge(variant, self._overrides(name, value))
+        settings = self._settings(point)
+        return _merge(variant, {name: _whole(function(settings)) for name, function in self._derived.items()})
+
+
+def _as_number(value: Any) -> Any:
+    """A macro's text, as the command line has it, counts as the number that it spells."""
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
+def _whole(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_whole(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
