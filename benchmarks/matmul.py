@@ -7,13 +7,13 @@ from benchmarks.workloads import Array, unseen_number
 SIDE = 1024
 SPACE = {"block_size_x": [16, 32], "block_size_y": [8, 16], "tile_x": [1, 2, 3, 4, 6], "tile_y": [1, 2, 4, 6, 8]}
 LARGE_SPACE = {
-    "block_size_x": [8, 16, 32, 64],
+    "block_size_x": [16, 32],
     "block_size_y": [2, 4, 8, 16],
     "tile_x": [1, 2, 3, 4, 5, 6, 7, 8],
     "tile_y": [1, 2, 3, 4, 5, 6, 7, 8],
     "DEPTH": [4, 8, 16, 32],
-    "UNROLL": [1, 2, 4, 8, 16],
-    "PAD": [0, 1, 2],
+    "UNROLL": [1, 4, 16],
+    "PAD": [0, 1],
 }
 CONSTRAINT = "UNROLL <= DEPTH and (block_size_y * tile_y * (DEPTH + PAD) + DEPTH * block_size_x * tile_x) * 4 <= 49152"
 BUDGET = 300

@@ -1,6 +1,7 @@
 """Chooses what to try next, by Bayesian optimisation with scikit-learn's extremely randomised trees as the model."""
 
 import importlib.util
+import threading
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -20,6 +21,8 @@ class Proposer:
                 f"searching {len(points):,} variants within a budget needs scikit-learn, from launchbay's `search` "
                 f"extra. Install it, or try them all with a budget of {len(points)}."
             )
+        # The import takes a second or more, which the first round hides.
+        threading.Thread(target=importlib.import_module, args=["sklearn.ensemble"]).start()
         self._places = np.array(points, np.float32)
         self._random = np.random.default_rng()
 
