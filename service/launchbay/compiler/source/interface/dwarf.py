@@ -33,7 +33,7 @@ class Declared(NamedTuple):
     variables: dict[str, Type]
 
 
-def read(image: bytes, symbols: Collection[str], pointees: bool) -> Declared:
+def read(image: bytes, symbols: Collection[str], pointees: bool = False) -> Declared:
     found = Declared({}, {})
     wanted = {_BUILD_HASH.sub("", symbol): symbol for symbol in symbols}
     elf = ELFFile(io.BytesIO(image))
