@@ -1,4 +1,5 @@
 # For CUDA 13: docker build --build-arg CUDA=13.0.1 .
+# With PyTorch, which is published for CUDA 13, also: --build-arg EXTRAS=torch
 ARG CUDA=12.9.1
 
 FROM nvidia/cuda:${CUDA}-base-ubuntu24.04 AS base
@@ -18,14 +19,15 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends python3-venv \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
+ARG EXTRAS=server
 COPY constraints.txt pyproject.toml README.md ./
 COPY kernels kernels
 COPY service service
 # The CUDA packages' pins are those of CUDA 12.
 RUN major="${CUDA_VERSION%%.*}" \
-    && if [ "$major" != 12 ]; then sed -i -E '/^(cuda|cupy|nvidia)-/d' constraints.txt; fi \
+    && if [ "$major" != 12 ]; then sed -i -E '/^((cuda|cupy|nvidia)-|torch|triton)/d' constraints.txt; fi \
     && python3 -m venv /opt/launchbay \
-    && /opt/launchbay/bin/pip install --no-cache-dir --constraint constraints.txt ".[cuda${major}]"
+    && /opt/launchbay/bin/pip install --no-cache-dir --constraint constraints.txt ".[cuda${major},${EXTRAS}]"
 
 FROM base
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp --shell /usr/sbin/nologin launchbay \

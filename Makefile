@@ -3,7 +3,7 @@ CUDA ?= 12
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run serve test benchmark
+.PHONY: install install-torch run serve test benchmark
 
 install: .venv/installed-cuda$(CUDA)
 
@@ -12,6 +12,10 @@ install: .venv/installed-cuda$(CUDA)
 	grep -vE '$(if $(filter 12,$*),^$$,^(cuda|cupy|nvidia|nvmath)-)' constraints.txt > .venv/constraints.txt
 	$(BIN)/pip install --quiet --constraint .venv/constraints.txt --editable '.[cuda$*,dev]'
 	touch $@
+
+# For the tests of Triton and PyTorch. Unless pip is given an index with PyTorch's CPU build, this takes gigabytes.
+install-torch: install
+	$(BIN)/pip install --quiet --constraint .venv/constraints.txt torch triton
 
 run: install
 	$(BIN)/launchbay run kernels/vector_add/add.cu --threads 50000 \

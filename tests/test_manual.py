@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,8 @@ def test_the_examples_are_found():
 
 @pytest.mark.parametrize(("page", "language"), SCRIPTS)
 def test_scripts_run_in_order_and_print_what_is_shown(page, language, server, tmp_path):
+    if "import triton" in (ROOT / page).read_text() and not all(map(find_spec, ("torch", "triton"))):
+        pytest.skip("needs program: torch and triton")
     runnable = [each for each in examples(page, language) if not (on_cpu(server) and NEEDS_GPU.search(each[0]))]
     script = "\n".join(code for code, _ in runnable).replace("http://127.0.0.1:8000", server.url)
     for folder in ("kernels", "examples"):

@@ -35,6 +35,13 @@ def into_out(x):
     return y
 
 
+def default_device(x):
+    with torch.device(x.device):
+        y = torch.ones(6) + torch.tensor([2.0])
+    assert y.device == x.device
+    return x * y
+
+
 def long_chain(x):
     for step in range(600):
         x = x.sin() + (x if step % 3 else 1) if step % 50 == 0 else x * 1.001
@@ -67,6 +74,7 @@ FUNCTIONS = {
     "ends_on_cpu": lambda x: (x * 2).cpu(),
     "in_place_through_views": in_place_through_views,
     "into_out": into_out,
+    "default_device": default_device,
     "long_chain": long_chain,
 }
 
@@ -202,6 +210,12 @@ def test_what_cannot_be_recorded_is_refused(cpu, function, cause):
     with pytest.raises(Unsupported, match=cause):
         cpu.call(function, torch.ones(2, 2))
     assert torch.ones(1).device.type == "cpu" and not torch.is_inference_mode_enabled()
+
+
+def test_a_function_that_was_compiled_earlier_is_refused(cpu):
+    compiled = torch.compile(lambda x: x.sin(), backend="eager")
+    with pytest.raises(Unsupported, match=r"torch\.compile"):
+        cpu.call(lambda x: compiled(x) + 1, torch.ones(2))
 
 
 def test_mistakes_in_a_call(cpu):

@@ -153,7 +153,8 @@ def test_products_and_convolutions_do_not_use_tf32(timer):
 def test_results_are_not_copied_on_the_clock(timer):
     x = random(1 << 26, "float32")
     fresh, in_place = (timer.call(f, x, benchmark=True).benchmark.median_us for f in (torch.neg, torch.neg_))
-    assert fresh < 1.3 * in_place  # a copy would double it
+    as_reference = timer.call(torch.neg_, x, reference=torch.neg, benchmark=True).benchmark.reference_us
+    assert max(fresh, as_reference) < 1.3 * in_place  # a copy would double it
 
 
 LEFTOVERS = """

@@ -8,7 +8,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from launchbay.client import operations
@@ -76,11 +75,10 @@ def import_file(client: BaseClient, path: FilePath, device: str | None = None) -
 
 def answer(client: BaseClient, kind: str, fields: dict[str, Any]) -> Flow[dict[str, Any]]:
     """What a recording asks of the server."""
-    if kind == "tune":
-        reply: object = yield from operations.run_tuning(client, fields, None, quietly=True)
-    else:
+    if kind != "tune":
         raise Unsupported("this server cannot run load_inline extensions.")
-    return dict(msgspec.to_builtins(reply))
+    tuning = yield from operations.run_tuning(client, fields, None, quietly=True)
+    return {"variants": [{"index": each.index, "status": each.status, "error": each.error} for each in tuning.variants]}
 
 
 def _record_reference(client: BaseClient, fields: dict[str, Any], variant: Mapping[str, Any]) -> Flow[Program]:

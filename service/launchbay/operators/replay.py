@@ -132,6 +132,7 @@ class _PreparedOperator:
     ) -> None:
         self._runner = runner
         self._name = call.name
+        self._number = call.number
         self._operator = _find(call.name)
         self._seed = seed if torch.Tag.nondeterministic_seeded in self._operator.tags else None
         self._targets: list[Any] = [None if view is None else tensor(view) for view in call.results]
@@ -172,7 +173,9 @@ class _PreparedOperator:
         if allocator and (allocator.failure or allocator.lent):
             detail = allocator.failure.detail if allocator.failure else "PyTorch kept the array of its result."
             error_type = OutOfMemory if allocator.failure else Unsupported
-            runner.fault = Fault(self._name, fatal=True, error=error_type(f"{self._name} cannot run: {detail}"))
+            runner.fault = Fault(
+                self._name, fatal=True, error=error_type(f"{self._name} cannot run: {detail}", step=self._number)
+            )
             runner.check()
         if failure is not None:
             runner.device.synchronize()  # an earlier step's fault is the cause, if there is one

@@ -27,7 +27,7 @@ from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.results import DeviceInfo
 from launchbay.recording.operators import OperatorMode
 from launchbay.recording.program import LaunchArray, Program
-from launchbay.recording.recorder import META, ArrayUse, Ask, Recorder, finish, is_whole, unrecorded, unsupported
+from launchbay.recording.recorder import META, ArrayUse, Ask, Recorder, finish, is_whole, unrecorded
 from launchbay.recording.remote_cuda import remote_cuda
 from launchbay.recording.tensors import HostForGpuMode, TensorMode
 
@@ -121,8 +121,6 @@ def is_server_array(value: Any) -> bool:
 
 class _Call:
     def __init__(self, recorder: Recorder, function: Function, args: Sequence[Any], names: Sequence[str]) -> None:
-        if hasattr(function, "_torchdynamo_orig_callable"):
-            raise unsupported("torch.compile is not recorded. Pass the function without it.")
         self._recorder = recorder
         self._function = function
         self._lenient = bool(names)

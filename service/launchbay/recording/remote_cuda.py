@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 from unittest.mock import patch
 
 import torch
@@ -37,8 +37,13 @@ def _giving(value: object) -> Callable[..., object]:
     return lambda *_, **__: value
 
 
-def _refuse_compile(*_: object, **__: object) -> None:
+def _refuse_compile(*_: object, **__: object) -> NoReturn:
     raise unsupported("torch.compile is not recorded. Pass the function without it.")
+
+
+def _refuse_compiled(callback: object) -> object:
+    """Dynamo asks this on entering a compiled function, and with no callback one that it is told to leave alone."""
+    return _refuse_compile() if callback else callback
 
 
 def _torch_patches(device: DeviceInfo) -> list[tuple[object, str, object]]:
@@ -70,6 +75,8 @@ def _torch_patches(device: DeviceInfo) -> list[tuple[object, str, object]]:
 @contextlib.contextmanager
 def remote_cuda(device: DeviceInfo) -> Iterator[None]:
     patches = _torch_patches(device)
+    if dynamo := sys.modules.get("torch._dynamo.eval_frame"):  # for functions that were given to it earlier
+        patches.append((dynamo, "_callback_from_stance", _refuse_compiled))
     if "triton" in sys.modules or importlib.util.find_spec("triton"):
         from launchbay.recording import triton_kernels
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils import _device
 from torch.utils._pytree import tree_map_only
 
 from launchbay.recording.recorder import META, Recorder, unrecorded, unsupported
@@ -26,6 +27,13 @@ def _is_gpu(device: Any) -> bool:
     if isinstance(device, Tensor):
         return bool(device.is_meta)
     return type(device) is int or (isinstance(device, str | torch.device) and str(device).startswith(("cuda", "meta")))
+
+
+def _with_default_device(function: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """What torch.set_default_device or `with torch.device(...)` would add once these modes had seen the call."""
+    if _device.CURRENT_DEVICE and kwargs.get("device") is None and function in _device._device_constructors():
+        return kwargs | {"device": _device.CURRENT_DEVICE}
+    return kwargs
 
 
 class TensorMode(TorchFunctionMode):  # type: ignore[misc]
@@ -81,6 +89,7 @@ class TensorMode(TorchFunctionMode):  # type: ignore[misc]
             if function in (Tensor.__getitem__, Tensor.__setitem__):
                 values = [_as_tensor(value, first.dtype) for value in args[2:]]
                 return function(first, _index_with_tensors(args[1]), *values)
+        kwargs = _with_default_device(function, kwargs)
         kwargs.pop("pin_memory", None)
         if _is_gpu(kwargs.get("device")):
             if function in _FROM_DATA and not (first is not None and first.is_meta):
@@ -105,7 +114,7 @@ class TensorMode(TorchFunctionMode):  # type: ignore[misc]
 
 
 def _as_tensor(value: Any, dtype: torch.dtype) -> Tensor:
-    return value if isinstance(value, Tensor) else torch.tensor(value, dtype=dtype)
+    return value if isinstance(value, Tensor) else torch.tensor(value, dtype=dtype, device="cpu")
 
 
 def _index_with_tensors(index: Any) -> Any:
@@ -115,7 +124,7 @@ def _index_with_tensors(index: Any) -> Any:
     if isinstance(index, list) and any(isinstance(each, slice | Tensor | None) for each in index):
         return _index_with_tensors(tuple(index))
     return (
-        torch.as_tensor(index, dtype=None if len(index) else torch.int64)
+        torch.as_tensor(index, dtype=None if len(index) else torch.int64, device="cpu")
         if isinstance(index, list | range | np.ndarray)
         else index
     )
@@ -125,7 +134,7 @@ class HostForGpuMode(TorchFunctionMode):  # type: ignore[misc]
     """While a file is imported, what it puts on the GPU stays on the CPU. A recording uploads it when it is used."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        kwargs = _with_default_device(function, kwargs or {})
         if function is Tensor.cuda:
             return args[0]
         if function is Tensor.to and len(args) > 1 and not isinstance(args[1], Tensor) and _is_gpu(args[1]):

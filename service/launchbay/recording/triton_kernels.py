@@ -139,15 +139,17 @@ def _tensor(recorder: Recorder, value: Any) -> torch.Tensor:
 def _descriptor(recorder: Recorder, value: Any, layout: dict[str, Any] | None) -> Iterator[Any]:
     """Without `layout`, Triton has compiled the descriptor's loads as plain ones."""
     tensor, shape, strides = _tensor(recorder, value.base), tuple(value.shape), tuple(value.strides)
+    rounds = getattr(value, "round_f32_to_tf32", None)  # since Triton 3.7
     if layout is None:
-        kinds = ("*i8", *["i64"] * 2 * len(shape), "i1")
-        yield from _parameters(recorder, kinds, (tensor, *shape, *strides, value.padding == "nan"), iter(()))
+        flags = [value.padding == "nan", *([] if rounds is None else [rounds])]
+        kinds = ("*i8", *["i64"] * 2 * len(shape), *["i1"] * len(flags))
+        yield from _parameters(recorder, kinds, (tensor, *shape, *strides, *flags), iter(()))
     else:
         array = recorder.array_of(tensor)
         whole = list(shape) == array.shape and tensor.is_contiguous() and strides == tensor.stride()
-        if not whole or value.padding != "zero" or layout["fp4_padded"]:
+        if not whole or value.padding != "zero" or rounds or layout["fp4_padded"] or layout.get("is_im2col"):
             raise unsupported(
-                "a TensorDescriptor must cover a whole contiguous tensor, and pad with zeros. "
+                "a TensorDescriptor must cover a whole contiguous tensor, pad with zeros and convert nothing. "
                 "For others, use tl.make_tensor_descriptor in the kernel."
             )
         array.mapped = True
