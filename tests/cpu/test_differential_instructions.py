@@ -9,6 +9,7 @@ import pytest
 from cpu.forms import all_cases, batches, kernel_of
 from cpu.operands import FLOATS, as_floats, operands_for
 from cpu.reference_gpu import assemble, needs_gpu
+from launchbay.devices.cpu.instructions import matrices
 from launchbay.devices.cpu.instructions.table import BUILDERS, FORMS
 from launchbay.devices.cpu.site import split_opcode
 
@@ -21,9 +22,10 @@ def test_the_cases_cover_the_table():
     assert len({case.name for case in CASES}) == len(CASES)
     assert {form.spelling for form in FORMS.values()} <= {case.name.split()[0] for case in CASES}
     used = set(re.findall(r"(?<![.\w])[a-z]\w+", " ".join(kernel_of(batch)[0] for batch in BATCHES)))
-    # These do nothing here, or end the kernel with a fault. Calls are compared as parts of whole kernels.
+    # These do nothing here, or end the kernel with a fault. Calls are compared as parts of whole kernels,
+    # and the tensor cores have tests of their own.
     hints = {"applypriority", "discard", "pmevent", "griddepcontrol"}
-    assert BUILDERS.keys() - used == hints | {"brkpt", "trap", "call", "ret", "elect"}
+    assert BUILDERS.keys() - used == hints | {"brkpt", "trap", "call", "ret", "elect", *matrices.NAMES}
 
 
 @each_batch

@@ -95,19 +95,14 @@ def test_ptx_without_line_information_gives_its_own_line():
 
 
 def test_only_a_kernel_that_can_reach_it_is_unsupported():
-    ptx = compile_source("""#include <mma.h>
-    using namespace nvcuda::wmma;
-    __device__ __noinline__ void clear(float* c) {
-        fragment<accumulator, 16, 16, 16, float> f;
-        fill_fragment(f, 0);
-        store_matrix_sync(c, f, 16, mem_row_major);
-    }
+    ptx = compile_source("""
+    __device__ __noinline__ void clear(float* c) { asm volatile("wgmma.fence.sync.aligned;"); *c = 0; }
     extern "C" __global__ void tensor(float* c) { clear(c); }
     extern "C" __global__ void texel(float* c, cudaTextureObject_t t) { *c = tex1Dfetch<float>(t, 0); }
     extern "C" __global__ void k(float* c) { *c = 7; }""")
     c = np.zeros(256, "f4")
     assert Call([c]).on_cpu(ptx)[0][0] == 7
-    with pytest.raises(Unsupported, match=r"tensor cores.*wmma\.store"):
+    with pytest.raises(Unsupported, match=r"tensor cores.*wgmma\.fence"):
         Call([c], kernel="tensor").on_cpu(ptx)
     with pytest.raises(Unsupported, match=r"textures.*tex\.1d"):
         Call([c, np.uint64(0)], kernel="texel").on_cpu(ptx)

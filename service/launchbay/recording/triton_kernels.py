@@ -30,7 +30,6 @@ _SCALARS = {"i1": "int8", "u1": "uint8", "fp16": "float16", "bf16": "bfloat16", 
 _SCALARS |= {
     f"{sign}{bits}": f"{name}{bits}" for sign, name in (("i", "int"), ("u", "uint")) for bits in (8, 16, 32, 64)
 }
-_WITHOUT_TENSOR_CORES = 70  # for this target Triton multiplies with plain instructions, which the CPU device has
 _TUNING_SECONDS = 0.1  # for each configuration, as in Triton
 _CANNOT_RUN = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 
@@ -53,7 +52,7 @@ class _Driver:
 
     def __init__(self, device: DeviceInfo) -> None:
         capability = int(device.compute_capability.replace(".", ""))
-        self._target = GPUTarget("cuda", capability if device.backend == "cuda" else _WITHOUT_TENSOR_CORES, 32)
+        self._target = GPUTarget("cuda", capability, 32)
         properties = {
             "max_shared_mem": device.max_shared_bytes,
             "max_num_regs": device.registers_per_block,
@@ -105,7 +104,7 @@ def _launch(kernel: CompiledKernel, x: int, y: int, z: int, *arguments: Any) -> 
         args = list(_parameters(recorder, kinds, values, descriptors))
     step: dict[str, Any] = {"binary": kernel.asm["cubin"]}
     if recorder.device.backend == "cpu":
-        step = {"ptx": kernel.asm["ptx"].replace(f".target sm_{_WITHOUT_TENSOR_CORES}", ".target sm_80")}
+        step = {"ptx": kernel.asm["ptx"]}
     step |= {"kernel": metadata.name, "grid": [int(x * metadata.num_ctas), int(y), int(z)], "args": args}
     step |= {"block": 32 * metadata.num_warps, "shared_bytes": metadata.shared}
     if metadata.num_ctas > 1:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from launchbay.devices.cpu.flow import order_blocks
-from launchbay.devices.cpu.instructions import build
+from launchbay.devices.cpu.instructions import build, matrices
 from launchbay.devices.cpu.ptx.syntax import Function, Instruction, Label, Negated, Register
 from launchbay.devices.cpu.site import Site
 from launchbay.devices.cpu.state import BasicBlock, Group, InstructionStep, Routine
@@ -16,7 +16,7 @@ Built = list[tuple[Site, InstructionStep]]
 
 def lower(function: Function, body: list[Instruction | Label]) -> Routine:
     routine = Routine(function)
-    statements = _without_guards([*body, Instruction("ret", [], None, 0, None)])
+    statements = _with_whole_warps(_without_guards([*body, Instruction("ret", [], None, 0, None)]))
     labelled: dict[Label, BasicBlock] = {}
     entry = block = BasicBlock()
     built: dict[BasicBlock, Built] = {block: []}
@@ -57,6 +57,21 @@ def _without_guards(statements: list[Instruction | Label]) -> list[Instruction |
         unless = guard.predicate if isinstance(guard, Negated) else Negated(guard)
         skip = replace(statement, opcode="bra", operands=[after], guard=unless)
         result += [skip, replace(statement, guard=None), after]
+    return result
+
+
+def _with_whole_warps(statements: list[Instruction | Label]) -> list[Instruction | Label]:
+    """The same code, in which a warp that may have parted meets before a tensor-core instruction."""
+    result: list[Instruction | Label] = []
+    has_met = False
+    for statement in statements:
+        name = "" if isinstance(statement, Label) else statement.opcode.partition(".")[0]
+        if isinstance(statement, Label) or name in ("bra", "call"):
+            has_met = False
+        elif name in matrices.NAMES and not has_met:
+            result.append(replace(statement, opcode="bar.warp.sync", operands=[-1]))
+            has_met = True
+        result.append(statement)
     return result
 
 

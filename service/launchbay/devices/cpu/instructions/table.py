@@ -25,7 +25,7 @@ Builder = Callable[[Site], InstructionStep]
 
 _CARRY = Register("the carry flag", DTYPES["pred"])
 _FEATURES = {
-    "tensor cores": ("mma", "wmma", "wgmma", "tcgen05", "ldmatrix", "stmatrix", "movmatrix"),
+    "the tensor cores of later architectures": ("wgmma", "tcgen05"),
     "textures and surfaces": ("tex", "tld4", "txq", "suld", "sust", "sured", "suq"),
     "clusters": ("mapa", "getctarank", "clusterlaunchcontrol"),
 }
