@@ -89,7 +89,9 @@ class RequestEncoder:
             self._handle(request, value)
         elif name == "reference":
             if callable(value) and not isinstance(value, Kernel):
-                raise InvalidRequest("only `call`, `launch` and `tune` take a function here, and not in a variant.")
+                raise InvalidRequest(
+                    "a function can be the reference of a whole launch, but not of a step or a variant."
+                )
             request[name] = self.nested(value)
         elif name == "steps":
             request[name] = _each(self.nested, value)

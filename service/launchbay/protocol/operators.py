@@ -10,7 +10,7 @@ _ELEMENTWISE = """
     hypot isfinite isinf isnan isneginf isposinf lcm le lerp lgamma log log10 log1p log2 logaddexp logaddexp2
     logical_and logical_not logical_or logical_xor logit lt masked_fill maximum minimum mul nan_to_num ne neg
     nextafter polar pow rad2deg reciprocal remainder round rsqrt rsub sgn sign signbit sin sinc sinh sqrt sub tan tanh
-    trunc where xlogy __lshift__ __rshift__ __ilshift__ __irshift__
+    frexp i0 isin ldexp polygamma trunc where xlogy __lshift__ __rshift__ __ilshift__ __irshift__
 """
 _ACTIVATIONS = """
     celu elu gelu glu hardshrink hardsigmoid hardswish hardtanh leaky_relu log_sigmoid log_softmax mish prelu relu
@@ -19,10 +19,11 @@ _ACTIVATIONS = """
 _REDUCTIONS = """
     all amax amin aminmax any argmax argmin argsort count_nonzero cummax cummin cumprod cumsum dist histc kthvalue
     linalg_vector_norm logcumsumexp logsumexp max mean median min mode nansum norm prod renorm sort std std_mean sum
-    topk trace var var_mean
+    nanmedian topk trace var var_mean
 """
 _PRODUCTS = """
     addbmm addmm addmv addr baddbmm bilinear bmm cdist dot linalg_cross linear mm mv vdot _int_mm
+    _scaled_mm linalg_slogdet logdet stft
     cholesky_solve linalg_cholesky linalg_det linalg_inv linalg_matrix_exp linalg_solve linalg_solve_triangular
     fft_fft fft_fft2 fft_fftn fft_ifft fft_ifft2 fft_ifftn fft_irfft fft_irfft2 fft_irfftn fft_rfft fft_rfft2 fft_rfftn
 """
@@ -36,17 +37,20 @@ _LAYERS = """
     col2im grid_sampler im2col pixel_shuffle pixel_unshuffle upsample_bicubic2d upsample_bilinear2d upsample_linear1d
     upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
     binary_cross_entropy binary_cross_entropy_with_logits cross_entropy_loss huber_loss mse_loss nll_loss_nd
-    smooth_l1_loss
+    smooth_l1_loss soft_margin_loss channel_shuffle native_group_norm native_layer_norm
+    _upsample_bicubic2d_aa _upsample_bilinear2d_aa _upsample_nearest_exact1d _upsample_nearest_exact2d
+    _upsample_nearest_exact3d
 """
 _MOVEMENT = """
     _to_copy bucketize cat clone constant_pad_nd copy diag_embed flip gather index index_add index_copy index_fill
     index_put index_select masked_scatter one_hot reflection_pad1d reflection_pad2d reflection_pad3d repeat
     replication_pad1d replication_pad2d replication_pad3d roll rot90 scatter scatter_add scatter_reduce searchsorted
-    stack take tril triu
+    stack take tril triu block_diag diagonal_copy diagonal_scatter index_reduce put select_scatter slice_scatter
 """
 _FACTORIES = """
     arange eye fill full full_like linspace new_full new_ones new_zeros ones ones_like scalar_tensor zero zeros
-    zeros_like bernoulli normal rand rand_like randint randint_like randn randn_like randperm uniform
+    zeros_like logspace bernoulli exponential multinomial
+    normal rand rand_like randint randint_like randn randn_like randperm uniform
 """
 
 OPERATORS = frozenset(f"{_ELEMENTWISE}{_ACTIVATIONS}{_REDUCTIONS}{_PRODUCTS}{_LAYERS}{_MOVEMENT}{_FACTORIES}".split())
