@@ -51,8 +51,8 @@ def product():
     return {"source": TENSOR_CORES, "grid": [4, 4], "block": 32, "args": args, "expect": {"c": packed(expected)}}
 
 
-def test_tensor_cores(gpu_server):
-    assert gpu_server.launch(**product())["verification"]["passed"]
+def test_tensor_cores(server):
+    assert server.launch(**product())["verification"]["passed"]
 
 
 @pytest.mark.parametrize(("dims", "fields"), [("", {"cluster": 2}), ("__cluster_dims__(2)", {})])
@@ -85,6 +85,5 @@ def test_tensor_maps(gpu_server, parameter, address):
 
 
 def test_the_cpu_device_names_what_it_cannot_do(cpu_server):
-    assert "wmma" in cpu_server.refused("unsupported", **product())["detail"]
     for fields in ({"cluster": 1}, {"benchmark": True}, {"sanitize": "race"}, {"profile": True}):
         assert next(iter(fields)) in cpu_server.refused("unsupported", **add(**fields))["detail"]
