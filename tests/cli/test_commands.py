@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import resource
 import shlex
 import socket
 import subprocess
@@ -271,3 +272,34 @@ def test_tune_searches_sweeps_and_gives_the_reference_its_macros(on_gpu, folder)
     for each, n in zip(json.loads(on_gpu(f"{words} --json")), (100, 5000), strict=True):
         assert each["sizes"] == {"n": n} and each["tuning"]["space_size"] == 7
         assert [variant["status"] for variant in each["tuning"]["variants"]] == ["ok"] * 3
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "run add.cu --threads 1 a=x.npy b=[1] c=zeros:9000 n=1 --save c=x.npy",
+        "compile add.cu --cubin x.npy",
+        "run add.cu --threads 1 a=[1] b=[1] c=zeros:9000 n=1 --save a=x.npy --save c=large.npy",
+    ],
+)
+def test_a_full_disk_leaves_the_files_as_they_were(cpu_server, folder, words):
+    np.save("x.npy", np.ones(9000, "float32"))
+    before = {path.name: path.read_bytes() for path in folder.iterdir()}
+    done = subprocess.run(
+        [*COMMAND, *words.split()],
+        env=environment(LAUNCHBAY_URL=cpu_server.url),
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)),
+    )
+    assert done.returncode == 2 and "cannot write" in done.stderr, done.stderr
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_saving_keeps_links_and_permissions_and_can_write_to_a_pipe(launchbay, folder):
+    (folder / "real.npy").touch(0o640)
+    (folder / "link.npy").symlink_to("real.npy")
+    launchbay(f"{SUM} --save c=link.npy")
+    assert np.load("real.npy").tolist() == [5, 7, 9] and (folder / "link.npy").is_symlink()
+    assert (folder / "real.npy").stat().st_mode & 0o777 == 0o640
+    assert ".entry" in launchbay("compile add.cu --ptx /dev/stdout")

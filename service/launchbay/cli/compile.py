@@ -5,6 +5,7 @@ from argparse import Namespace
 from launchbay.cli import SUCCESS, fields
 from launchbay.cli.connection import connect
 from launchbay.cli.console import show, show_json
+from launchbay.cli.saving import save
 from launchbay.client import reports
 from launchbay.protocol.errors import InvalidRequest
 
@@ -17,9 +18,8 @@ def main(options: Namespace) -> int:
             raise InvalidRequest(f"--{kind} {file} would overwrite the file being compiled. Choose another name.")
     with connect(options, code) as client:
         module = client.compile(**code)
-        for kind, file in wanted.items():
-            artefact = getattr(client, kind)(module)
-            file.write_bytes(artefact.encode() if isinstance(artefact, str) else artefact)
+        artefacts = {file: getattr(client, kind)(module) for kind, file in wanted.items()}
+    save({file: [each.encode() if isinstance(each, str) else each] for file, each in artefacts.items()})
     if options.json:
         show_json(module.info)
     else:

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from launchbay.cli import MISMATCH, SUCCESS, fields
 from launchbay.cli.connection import connect
 from launchbay.cli.console import show, show_json
+from launchbay.cli.saving import Pieces, save
 from launchbay.client.arrays import Array
 from launchbay.client.blocking import Client
 from launchbay.client.display import Line
@@ -63,10 +64,11 @@ def _with_omitted(client: Client, request: dict[str, Any], first: Result) -> Res
 
 
 def _save(outputs: Mapping[str, Array], files: Mapping[str, Path]) -> None:
-    for name, path in files.items():
+    for name in files:
         if name not in outputs:
             raise InvalidRequest(f'--save names "{name}", which was not returned. Add --output {name}.')
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("wb") as file:
-            file.write(npy.encode_header(outputs[name].dtype.name, outputs[name].shape))
-            file.write(raw_bytes(outputs[name]))
+    save({path: _as_npy(outputs[name]) for name, path in files.items()})
+
+
+def _as_npy(array: Array) -> Pieces:
+    return npy.encode_header(array.dtype.name, array.shape), raw_bytes(array)

@@ -9,6 +9,7 @@ from typing import Any
 from launchbay.cli import ERROR, MISMATCH, SUCCESS, chart, fields, values
 from launchbay.cli.connection import connect
 from launchbay.cli.console import show, show_json
+from launchbay.cli.saving import save
 from launchbay.client import files
 from launchbay.client.results import Sweep
 from launchbay.client.search.space import GEOMETRY, formula
@@ -29,8 +30,7 @@ def main(options: Namespace) -> int:
     else:
         show((sweep if options.sweep else tuning).report())
     if options.chart:
-        options.chart.parent.mkdir(parents=True, exist_ok=True)
-        options.chart.write_text(chart.svg(tuning, options.file.name), encoding="utf-8")
+        save({options.chart: [chart.svg(tuning, options.file.name).encode()]})
     failed = [each for _, each in sweep if not each]
     if not failed:
         return SUCCESS
