@@ -1,15 +1,41 @@
 """Phrases that error messages share."""
 
-import difflib
+from bisect import bisect
 from collections.abc import Iterable
 
 _LONGEST_COMPARED = 200
+_NEIGHBOURS = 32
+_LEAST_SIMILARITY = 0.6
+
+
+def _similarity(name: str, other: str) -> float:
+    """The share of their characters that both have in the same order. It takes one step for each of `other`."""
+    places: dict[str, int] = {}
+    for index, character in enumerate(name):
+        places[character] = places.get(character, 0) | 1 << index
+    unmatched = everywhere = (1 << len(name)) - 1
+    for character in other:
+        matches = unmatched & places.get(character, 0)
+        unmatched = ((unmatched + matches) | (unmatched - matches)) & everywhere
+    return 2 * (len(name) - unmatched.bit_count()) / max(1, len(name) + len(other))
+
+
+def _neighbours(name: str, known: Iterable[str]) -> list[str]:
+    """The names that start most like it."""
+    ordered = sorted(known)
+    place = bisect(ordered, name)
+    return ordered[max(0, place - _NEIGHBOURS) : place + _NEIGHBOURS]
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
-    """The known name that `name` is most likely a misspelling of."""
-    whole = {each[:_LONGEST_COMPARED]: each for each in known}
-    return next((whole[each] for each in difflib.get_close_matches(name[:_LONGEST_COMPARED], whole, n=1)), None)
+    """The known name that `name` is most likely a misspelling of. Of many, those that start or end like it count."""
+    name, whole = name[:_LONGEST_COMPARED], {each[:_LONGEST_COMPARED]: each for each in known}
+    candidates = set(whole)
+    if len(candidates) > 4 * _NEIGHBOURS:
+        backwards = _neighbours(name[::-1], (each[::-1] for each in whole))
+        candidates = {*_neighbours(name, whole), *(each[::-1] for each in backwards)}
+    similarity, found = max(((_similarity(name, each), each) for each in candidates), default=(0, ""))
+    return whole[found] if similarity >= _LEAST_SIMILARITY else None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -17,7 +43,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
     known = list(known)
     if found := nearest(name, known):
         return f'Did you mean "{found}"?'
-    return f"Known names: {', '.join(known[:40])}." if known else "There are none."
+    return f"Known names: {', '.join(each[:60] for each in known[:40])}." if known else "There are none."
 
 
 def brief(value: object) -> str:
