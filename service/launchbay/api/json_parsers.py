@@ -1,12 +1,12 @@
 """Parses a JSON request in a process of its own, where parsing it here would stall other requests."""
 
 import asyncio
-import os
 from typing import Any
 
 from launchbay.api import jsontext
 from launchbay.fairness import FairLimit
 from launchbay.processes.forkserver import ForkServer
+from launchbay.processes.shared_memory import memory_file
 from launchbay.protocol.errors import Unavailable, from_problem
 from launchbay.settings import GIB, Settings
 
@@ -35,7 +35,7 @@ class JsonParserPool:
     async def parse(self, owner: str, text: bytes) -> Any:
         """Long lists of numbers and long base64 texts may come back as NumPy arrays."""
         async with self._slots.slot(owner):
-            with open(os.memfd_create("json"), "r+b") as source, open(os.memfd_create("arrays"), "r+b") as output:
+            with open(memory_file("json"), "r+b") as source, open(memory_file("arrays"), "r+b") as output:
                 await asyncio.to_thread(source.write, text)
                 source.flush()
                 reply = await self._parse_in_child(len(text), source.fileno(), output.fileno())

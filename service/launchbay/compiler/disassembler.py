@@ -7,6 +7,7 @@ import shutil
 import subprocess
 
 from launchbay.processes.forkserver import die_with_parent
+from launchbay.processes.shared_memory import memory_file
 from launchbay.protocol.errors import CompileError
 
 LIBRARY_FOLDERS = ("/lib", "/lib64", "/usr/lib", "/usr/lib64")
@@ -25,7 +26,7 @@ def find_nvdisasm() -> str | None:
 
 
 def disassemble(program: str, image: bytes) -> str:
-    with open(os.memfd_create("cubin"), "w+b") as file:
+    with open(memory_file("cubin"), "w+b") as file:
         file.write(image)
         file.flush()
         command = [program, "--print-code", "/proc/self/fd/0"]

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from launchbay.binding.layout import Area
+from launchbay.processes.shared_memory import memory_file
 from launchbay.scheduler.budget import MemoryBudget
 
 _SMALLEST = 128 << 10
@@ -29,8 +30,7 @@ class Segment:
         self.sealed = sealed
         self.reusable = True  # False once a worker or a socket that nobody waits for may still touch it
         self.idle_since = 0.0
-        self.fd = os.memfd_create("staging")
-        os.ftruncate(self.fd, size)
+        self.fd = memory_file("staging", size)
         self.view = memoryview(mmap.mmap(self.fd, size))
 
     def close(self) -> None:

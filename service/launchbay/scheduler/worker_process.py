@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from launchbay.log import log
 from launchbay.processes.forkserver import Child, ForkServer
+from launchbay.processes.shared_memory import memory_file
 from launchbay.protocol.errors import KernelFault, LaunchbayError, Unavailable, blame, from_problem
 from launchbay.protocol.results import DeviceInfo
 from launchbay.scheduler.queued_job import QueuedJob
@@ -62,8 +63,7 @@ class WorkerProcess:
         try:
             async with asyncio.timeout(_START_SECONDS):
                 self._child = await forks.spawn(arguments, messages.FromWorker, self._receive, self._closed)
-                self._status_fd = os.memfd_create("status")
-                os.ftruncate(self._status_fd, messages.STATUS_BYTES)
+                self._status_fd = memory_file("status", messages.STATUS_BYTES)
                 self._status = mmap.mmap(self._status_fd, messages.STATUS_BYTES)
                 free = await self._ask_status(messages.Attach(), [self._status_fd])
         except BaseException as error:

@@ -4,6 +4,8 @@ import fcntl
 import os
 import sys
 
+from launchbay.processes.shared_memory import memory_file
+
 MAX_PRINTED_BYTES = 1 << 20
 
 
@@ -11,7 +13,7 @@ class Stream:
     """Redirects a file descriptor to memory."""
 
     def __init__(self, fd: int) -> None:
-        memory = os.memfd_create("printed")
+        memory = memory_file("printed")
         fcntl.fcntl(memory, fcntl.F_SETFL, os.O_APPEND)
         os.dup2(memory, fd)
         os.close(memory)
