@@ -8,6 +8,7 @@ import pytest
 import safetensors.numpy
 
 from harness import problem
+from safety.safety_kit import tensors as as_tensors
 from samples import ADD, UNTOUCHED, add, npy
 
 TENSORS = {"content-type": "application/x-safetensors"}
@@ -106,3 +107,34 @@ def test_unknown_routes_and_methods_are_problems(cpu_server):
     problem(cpu_server.http.get("/nowhere"), "not_found")
     reply = cpu_server.http.get("/launch")
     assert problem(reply, "method_not_allowed") and reply.headers["allow"] == "POST"
+
+
+@pytest.mark.parametrize(
+    ("accept", "to_json", "to_tensors"),
+    [
+        ([], "json", "x-safetensors"),
+        (["*/*"], "json", "x-safetensors"),
+        (["text/html"], "json", "x-safetensors"),
+        (["application/json, application/x-safetensors"], "x-safetensors", "x-safetensors"),
+        (["application/json, application/x-safetensors;q=0"], "json", "json"),
+        (["application/x-safetensors; Q=0.000"], "json", "json"),
+        (["application/x-safetensors;q=0.5, application/json"], "json", "json"),
+        (["application/json;q=0, */*"], "x-safetensors", "x-safetensors"),
+        (["application/json", "text/html"], "json", "json"),
+    ],
+)
+def test_accept_chooses_the_form_of_the_reply(cpu_server, accept, to_json, to_tensors):
+    headers = [("Accept", value) for value in accept]
+    bodies = {"json": json.dumps(add()).encode(), "x-safetensors": as_tensors(add())}
+    for (form, body), wanted in zip(bodies.items(), (to_json, to_tensors), strict=True):
+        reply = cpu_server.http.post(
+            "/launch", content=body, headers=[*headers, ("Content-Type", f"application/{form}")]
+        )
+        assert reply.headers["content-type"] == f"application/{wanted}"
+
+
+def test_other_routes_honour_a_declined_form(cpu_server):
+    buffer = cpu_server.post("/buffers", dtype="int8", data=[1])["id"]
+    declined = {"Accept": "application/x-safetensors;q=0, application/x-safetensors-seq;q=0"}
+    assert cpu_server.http.get(f"/buffers/{buffer}", headers=declined).content.startswith(b"\x93NUMPY")
+    assert cpu_server.http.post("/launches", json={"launches": [add()]}, headers=declined).json()["results"]

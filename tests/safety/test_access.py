@@ -1,7 +1,9 @@
 """Who may call the service, and what it says about them."""
 
 import json
+import os
 import re
+import socket
 import stat
 import subprocess
 import uuid
@@ -10,8 +12,10 @@ import httpx
 import numpy as np
 import pytest
 
+from family import stopped
 from harness import Server, problem, wait_for
-from safety.safety_kit import settings
+from launchbay.api import peers
+from safety.safety_kit import Wire, head, settings
 from samples import add, npy, one
 
 PROBES = ["/healthz", "/readyz", "/metrics"]
@@ -119,3 +123,63 @@ def test_metrics_count_requests_by_route_and_code(shared):
     assert [shared.metric(series % code) for code in ("ok", "invalid_request")] == [before[0] + 1, before[1] + 2]
     assert shared.metric("launchbay_device_ready") == 1
     assert shared.metric("launchbay_device_busy_seconds_total") > 0
+
+
+def as_user(uid, server, data, *, close_at_once=False):
+    """What the server sends to another user of this machine."""
+    if os.geteuid() != 0:
+        pytest.skip("needs program: setuid, which takes root")
+    os.seteuid(uid)
+    try:
+        peer = socket.socket()
+    finally:
+        os.seteuid(0)
+    with peer:
+        peer.connect(("127.0.0.1", httpx.URL(server.url).port))
+        peer.sendall(data)
+        return b"" if close_at_once else b"".join(iter(lambda: peer.recv(1 << 16), b""))
+
+
+def test_without_keys_other_users_of_the_machine_are_told_how_to_set_keys(cpu_server, shared):
+    def get(server, path, **keywords):
+        return as_user(54321, server, head(0, path, {"Connection": "close"}, method="GET", **keywords))
+
+    for version in ("1.1", "1.0"):  # nginx's proxy_pass sends the latter, and no forwarding header
+        reply = get(cpu_server, "/devices", version=version)
+        assert reply.startswith(b"HTTP/1.1 403") and b"LAUNCHBAY_KEYS" in reply
+    assert get(cpu_server, "/healthz").startswith(b"HTTP/1.1 200")
+    assert get(shared, "/devices").startswith(b"HTTP/1.1 200")
+
+
+def test_another_user_cannot_pass_for_root_by_closing_the_socket(cpu_server):
+    buffer = cpu_server.post("/buffers", dtype="int8", data=[54, 32, 1])["id"]
+    with stopped(cpu_server.api):
+        as_user(54321, cpu_server, head(0, f"/buffers/{buffer}", method="DELETE"), close_at_once=True)
+    assert cpu_server.http.get(f"/buffers/{buffer}").status_code == 200
+
+
+@pytest.mark.parametrize("find", [peers.ask_netlink, peers.search_proc])
+@pytest.mark.parametrize(
+    ("listen", "connect"), [("127.0.0.1", "127.0.0.1"), ("127.0.0.1", "::ffff:127.0.0.1"), ("::1", "::1")]
+)
+def test_the_kernel_names_a_peers_user(find, listen, connect):
+    """Java connects to an IPv4 address from an IPv6 socket."""
+    try:
+        listener = socket.create_server((listen, 0), family=socket.AF_INET6 if ":" in listen else socket.AF_INET)
+        peer = socket.create_connection((connect, listener.getsockname()[1]))
+    except OSError:
+        pytest.skip("this machine has no IPv6")
+    with listener, peer, listener.accept()[0] as accepted:
+        ends = accepted.getpeername(), accepted.getsockname()
+        assert find(*ends) == (os.geteuid(), os.fstat(peer.fileno()).st_ino)
+        assert peers.is_own_user(*ends)
+        assert find(ends[1], (listen, 1)) is None  # a listener on a peer's port does not stand in for it
+        peer.close()
+        assert not peers.is_own_user(*ends)
+
+
+def test_without_keys_a_request_must_name_its_host(cpu_server, shared):
+    request = b"GET /devices HTTP/1.0\r\nAuthorization: Bearer ann\r\n\r\n"
+    with Wire(cpu_server, request) as keyless, Wire(shared, request) as keyed:
+        problem(keyless.reply(), "forbidden")
+        assert keyed.reply().status_code == 200

@@ -171,6 +171,19 @@ def test_a_stalled_download_is_dropped(impatient):
             assert len(wire.rest()) < 20 << 20
 
 
+def test_a_slow_and_steady_reader_keeps_its_reply(impatient):
+    """At twice the slowest pace, for six times the patience. In that time the kernel takes nothing more to send."""
+    with Wire(impatient, message(LARGE, headers={"Accept": "application/x-safetensors"}), window=2048) as wire:
+        wire.reply_head()
+        started = time.monotonic()
+        for kibibyte in range(48):
+            time.sleep(max(0, started + kibibyte / 16 - time.monotonic()))
+            wire.file.read(1024)
+        assert in_progress(impatient) == 1
+        assert len(wire.file.read(1 << 16)) == 1 << 16
+    settled(impatient)
+
+
 def test_a_client_that_waits_for_the_server_is_not_stalled(impatient):
     body, expected = doubling(10 << 20)
     running, _ = occupy(impatient, 2)

@@ -149,6 +149,9 @@ def test_an_early_error_reaches_a_client_that_sends_all_first_and_asks_to_close(
 MALFORMED = {
     "no request line": b"\x16\x03\x01\x02\x00",
     "two lengths": head(5).replace(b"Host:", b"Content-Length: 6\r\nHost:"),
+    "no host": b"GET /healthz HTTP/1.1\r\n\r\n",
+    "two hosts": head(0).replace(b"Host:", b"Host: site.example\r\nHost:"),
+    "two keys": head(0).replace(b"Host:", b"Authorization: Bearer bob\r\nHost:"),
     "length and chunks": head(5, headers={"Transfer-Encoding": "chunked"}),
     "negative length": head(-1),
     "bad chunk": head(None) + b"zz\r\n",

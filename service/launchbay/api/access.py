@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from launchbay.api.connection import Body
 from launchbay.api.exchange import Exchange
 from launchbay.protocol.errors import Busy, Forbidden, Unauthorized
 
@@ -14,7 +15,10 @@ _LOOPBACK_HOST = re.compile(rb"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re
 _FORWARDING = frozenset(
     (b"forwarded", b"via", b"x-forwarded-for", b"x-forwarded-host", b"x-forwarded-proto", b"x-real-ip")
 )
-_MEND = "Set LAUNCHBAY_KEYS to serve other machines, pages or a proxy."
+_MEND = (
+    "To serve other users, machines, pages or a proxy, start the server with LAUNCHBAY_KEYS set, "
+    "and give callers a key as LAUNCHBAY_KEY."
+)
 
 
 def is_loopback(host: str) -> bool:
@@ -34,11 +38,14 @@ class Access:
         self._max_queue = max_queue
         self._owners = frozenset(_owner_of(key.encode()) for key in keys)
 
-    def check_place(self, headers: dict[bytes, bytes]) -> None:
-        """Without keys, nothing but this machine's own programs and the service's own page may call."""
+    def check_place(self, body: Body) -> None:
+        """Without keys, nothing but the programs of the service's own user, and its own page, may call."""
         if self._owners:
             return
-        host = headers.get(b"host", b"localhost")
+        if not body.connection.from_own_user:
+            raise Forbidden(f"a service without keys answers only to the user who started it. {_MEND}")
+        headers = body.headers
+        host = headers.get(b"host", b"")
         if not _LOOPBACK_HOST.fullmatch(host):
             raise Forbidden(f"a service without keys answers only to localhost, and the Host header differs. {_MEND}")
         if headers.get(b"origin") not in (None, b"http://" + host):

@@ -8,7 +8,7 @@ import asyncio
 import socket
 from collections import deque
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, cast
 
@@ -16,6 +16,9 @@ import httptools
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
+from launchbay.api.headers import by_name
+from launchbay.api.pace import Pace, unacknowledged_bytes
+from launchbay.api.peers import is_own_user
 from launchbay.protocol.errors import InvalidRequest
 
 MAX_CONNECTIONS = 4096
@@ -23,7 +26,6 @@ MAX_HEAD_BYTES = 64 << 10
 MAX_PIPELINED = 128
 _READ_AHEAD_BYTES = 256 << 10
 _SMALLEST_DIRECT_BYTES = 32 << 10
-_SLOWEST_BYTES_PER_SECOND = 8 << 10
 _LARGEST_DISCARDED_BODY = 1 << 30
 _ESTABLISHED = b"\x01"
 _MALFORMED = "The request is not valid HTTP/1.1."
@@ -213,7 +215,7 @@ class Connection(HttpToolsProtocol):
         self._in_head = True
         self._framing = 0  # bytes in the reads since a head ended or a body last grew
         self._deaf = False  # whatever else arrives is thrown away
-        self._progress: tuple[float, int] | None = None
+        self._pace: Pace | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -224,6 +226,10 @@ class Connection(HttpToolsProtocol):
             quietest = min(idle, key=lambda each: each.last_heard)
             self.connections.remove(quietest)
             quietest.transport.abort()
+
+    @cached_property
+    def from_own_user(self) -> bool:
+        return self.client is not None and self.server is not None and is_own_user(self.client, self.server)
 
     async def _serve(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
         body: Body = scope["body"]
@@ -314,7 +320,9 @@ class Connection(HttpToolsProtocol):
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
             return self._decline_upgrade(data[upgrade.args[0] :])
-        except httptools.HttpParserError:
+        except httptools.HttpParserError as error:
+            if isinstance(error.__context__, InvalidRequest):
+                return self._stop_listening(error.__context__.detail)
             return self._stop_listening(_LONG_HEAD if self._head_bytes() > MAX_HEAD_BYTES else _MALFORMED)
         if self._pieces:
             self._feed_pieces()
@@ -345,10 +353,11 @@ class Connection(HttpToolsProtocol):
             raise httptools.HttpParserError
         if self.parser.should_upgrade():
             return
+        headers = by_name(self.headers, self.parser.get_http_version())
         super().on_headers_complete()
         self.cycle.transport = cast(asyncio.Transport, self._outlet)
-        self._in_head, self._framing, self._progress = False, 0, None
-        self._body = Body(self, self.cycle, dict(self.headers))
+        self._in_head, self._framing, self._pace = False, 0, None
+        self._body = Body(self, self.cycle, headers)
         self.bodies.append(self._body)
         cast(dict[str, Any], self.scope)["body"] = self._body
 
@@ -380,19 +389,19 @@ class Connection(HttpToolsProtocol):
         return state != _ESTABLISHED
 
     def check_progress(self, now: float, patience: float) -> None:
-        """Drop a client that we are waiting for, if it has moved next to nothing for `patience` seconds."""
+        """Drop a client that we are waiting for, if it has fallen `patience` seconds behind the slowest pace."""
         backlog = self.transport.get_write_buffer_size()
         body = self._body
         owes_body = body is not None and not body.complete and (body.waiter is not None or body.cycle.response_complete)
         owes_head = (self._in_head or self._deaf) and not self.bodies
-        moved = self.received + self.sent - backlog
         if self._hung_up_unheard():
             self.transport.abort()
         elif not (backlog or owes_body or owes_head):
-            self._progress = None
+            self._pace = None
             if not self.bodies and self.timeout_keep_alive_task is None:  # bytes that began no request stopped it
                 self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.transport.close)
-        elif self._progress is None or abs(moved - self._progress[1]) >= _SLOWEST_BYTES_PER_SECOND * patience:
-            self._progress = now, moved
-        elif now - self._progress[0] > patience:
-            self.transport.abort()
+        else:
+            moved = self.received + self.sent - backlog - unacknowledged_bytes(self.transport)
+            self._pace = self._pace or Pace(now, moved, patience)
+            if self._pace.is_behind(now, moved, reading=bool(backlog)):
+                self.transport.abort()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from launchbay.api.connection import Body
+from launchbay.api.headers import preferred
 
 
 class Exchange:
@@ -26,6 +27,11 @@ class Exchange:
     @property
     def media_type(self) -> str:
         return self.header(b"content-type").partition(";")[0].strip().lower()
+
+    def prefers(self, media_type: str, over: str, *, by_default: bool = False) -> bool:
+        """Which of a reply's two forms the Accept header asks for."""
+        default = media_type if by_default else over
+        return preferred(self.headers.get(b"accept", b""), (media_type, over), default) == media_type
 
     def on_close(self, cleanup: Callable[..., object], *arguments: Any) -> None:
         """Run this once the reply has left, or never will."""

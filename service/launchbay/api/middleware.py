@@ -67,7 +67,7 @@ class RequestMiddleware:
         try:
             try:
                 if not probe:
-                    self._access.check_place(exchange.headers)
+                    self._access.check_place(exchange.body)
                 await self._app(scope, receive, send_with_headers)
             except Exception as error:
                 problem = _as_problem(error, id)

@@ -3,7 +3,9 @@
 import asyncio
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from itertools import accumulate
 from math import prod
+from operator import mul
 
 import msgspec
 import numpy as np
@@ -27,6 +29,7 @@ _LARGEST_COPIED_REPLY = 256 << 10
 _HOLD_SECONDS = 0.01
 JSON = "application/json"
 _PIECE_ELEMENTS = 1 << 15
+_MOST_EMPTY_LISTS = 64
 _PIECE_BYTES = 3 << 18
 _HOLE = msgspec.Raw(b"\0")  # JSON never has this byte, so a text can be cut at it
 encode_json = msgspec.json.Encoder().encode
@@ -70,9 +73,8 @@ def problem_reply(error: LaunchbayError) -> Reply:
     return reply
 
 
-def wants_safetensors(exchange: Exchange, default: bool) -> bool:
-    accept = exchange.headers.get(b"accept", b"")
-    return b"x-safetensors" in accept or (default and b"json" not in accept)
+def wants_safetensors(exchange: Exchange) -> bool:
+    return exchange.prefers(safetensors.MEDIA_TYPE, JSON, by_default=exchange.media_type == safetensors.MEDIA_TYPE)
 
 
 def _dump(values: Values) -> bytes:
@@ -86,10 +88,18 @@ def _dump(values: Values) -> bytes:
     return text.replace(b"null", b"%b") % tuple(names.tolist())
 
 
+def _brackets(shape: tuple[int, ...]) -> int:
+    """How many lists an array of this shape is written with."""
+    return sum(accumulate(shape[:-1], mul, initial=1))
+
+
 def _list_pieces(values: Values) -> Iterator[bytes]:
-    row = prod(max(length, 1) for length in values.shape[1:])
+    if not values.size:
+        yield encode_json(values.tolist() if _brackets(values.shape) <= _MOST_EMPTY_LISTS else [])
+        return
+    row = max(prod(values.shape[1:]), _brackets(values.shape[1:]))
     if values.ndim == 0 or row * len(values) <= _PIECE_ELEMENTS:
-        yield _dump(values) if values.size else encode_json(values.tolist())
+        yield _dump(values)
         return
     rows = max(1, _PIECE_ELEMENTS // row)
     for start in range(0, len(values), rows):
@@ -97,7 +107,7 @@ def _list_pieces(values: Values) -> Iterator[bytes]:
         if row > _PIECE_ELEMENTS:
             yield from _list_pieces(values[start])
         else:
-            yield next(_list_pieces(values[start : start + rows]))[1:-1]
+            yield _dump(values[start : start + rows])[1:-1]
     yield b"]"
 
 
@@ -125,9 +135,11 @@ def _json_pieces(outcome: LaunchOutcome) -> Iterator[bytes]:
 
 
 async def _in_turns(pieces: Iterable[Piece]) -> AsyncIterator[Piece]:
+    since_turn = 0
     for piece in pieces:
         yield piece
-        if len(piece) > _PIECE_ELEMENTS:
+        if (since_turn := since_turn + len(piece)) > _PIECE_ELEMENTS:
+            since_turn = 0
             await asyncio.sleep(0)
 
 

@@ -24,7 +24,7 @@ from launchbay.api.connection import Connection
 from launchbay.api.metrics import ServiceCollector
 from launchbay.engine.engine import Engine
 from launchbay.log import log
-from launchbay.processes.sandbox import landlock_version
+from launchbay.processes.sandbox import why_no_landlock
 from launchbay.protocol.errors import Unavailable
 from launchbay.settings import Settings
 from launchbay.store import Store, StoreError
@@ -135,10 +135,10 @@ def _bind(host: str, port: int) -> socket.socket:
 
 def serve(settings: Settings) -> None:
     """Runs until a signal. Raises LaunchbayError if the service cannot start or go on."""
-    if settings.sandbox and not landlock_version():
+    if settings.sandbox and (reason := why_no_landlock()):
         raise Unavailable(
-            "this kernel has no Landlock (Linux 5.13 or later), so a kernel's #include could read the server's files. "
-            "Pass --no-sandbox only if you trust every client."
+            f"{reason}. Without it, a kernel's #include could read the server's files. "
+            "If you trust every client, use --no-sandbox."
         )
     logs.configure(settings.log_level)
     warnings.simplefilter("ignore")  # NumPy warns about odd uploads, in text that is not JSON and may quote them

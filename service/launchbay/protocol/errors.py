@@ -123,7 +123,7 @@ class Unauthorized(LaunchbayError, code="unauthorized", status=401):
 
 
 class Forbidden(LaunchbayError, code="forbidden", status=403):
-    """A service without keys was called from outside its machine."""
+    """A service without keys was called by another user, machine or site."""
 
 
 class TooLarge(LaunchbayError, code="too_large", status=413):

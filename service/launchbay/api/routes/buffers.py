@@ -10,7 +10,7 @@ from launchbay.api.bodies import BodyReader
 from launchbay.api.dependencies import Authorized, Reader, TheEngine
 from launchbay.api.exchange import Exchange
 from launchbay.api.openapi import gives, router_for, takes
-from launchbay.api.replies import JSON, Reply, encode_json, json_reply, wants_safetensors
+from launchbay.api.replies import JSON, Reply, encode_json, json_reply
 from launchbay.api.reservation import UNMETERED_BYTES
 from launchbay.binding.inputs import Part, content_of, relabel
 from launchbay.binding.numbers import Unfit
@@ -144,7 +144,7 @@ async def fetch_buffer(id: str, exchange: Authorized, engine: TheEngine, reader:
     buffer = await _open(exchange, engine.store.buffers.open, id)
     await reader.reservation(exchange).take(min(buffer.size, _CHUNK_BYTES))
     info = buffer.info
-    if wants_safetensors(exchange, default=False):
+    if exchange.prefers(safetensors.MEDIA_TYPE, npy.MEDIA_TYPE):
         form = safetensors.MEDIA_TYPE
         header = safetensors.encode_header([("data", info.dtype, info.shape)], {"result": encode_json(info).decode()})
     else:

@@ -44,8 +44,7 @@ async def launch(exchange: Authorized, request: Request) -> Reply:
             engine.prepared.put(owner, key, prepared)
     outcome = await engine.run(owner, prepared, exchange.body, exchange.started)
     exchange.on_close(outcome.close)
-    binary = wants_safetensors(exchange, default=exchange.media_type == safetensors.MEDIA_TYPE)
-    return launch_reply(outcome, binary=binary)
+    return launch_reply(outcome, binary=wants_safetensors(exchange))
 
 
 @router.post(
@@ -59,7 +58,7 @@ async def launches(exchange: Authorized, engine: TheEngine, reader: Reader) -> R
     request, uploads = await reader.request(exchange, LAUNCHES_REQUEST, whole=True)
     outcomes = engine.launch_each(exchange.owner, request.launches, uploads)
     exchange.on_close(lambda: asyncio.ensure_future(outcomes.aclose()))
-    binary = wants_safetensors(exchange, default=exchange.media_type == safetensors.MEDIA_TYPE)
+    binary = exchange.prefers(safetensors.SEQUENCE_MEDIA_TYPE, JSON, by_default=wants_safetensors(exchange))
     return Reply(launches_pieces(outcomes, binary=binary), safetensors.SEQUENCE_MEDIA_TYPE if binary else JSON)
 
 
@@ -67,7 +66,7 @@ async def launches(exchange: Authorized, engine: TheEngine, reader: Reader) -> R
 async def tune(exchange: Authorized, engine: TheEngine, reader: Reader) -> Reply:
     """Try variants of one launch, and rank the correct ones by their time."""
     request, uploads = await reader.request(exchange, TUNE_REQUEST)
-    if _NDJSON not in exchange.header(b"accept"):
+    if not exchange.prefers(_NDJSON, JSON):
         return json_reply(await engine.tune(exchange.owner, request, uploads, exchange.body))
 
     finished: asyncio.Queue[Variant | None] = asyncio.Queue()
