@@ -1,6 +1,8 @@
 """The server's settings. Each is also a LAUNCHBAY_* environment variable."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -18,12 +20,21 @@ def _data_dir() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "launchbay"
 
 
+def cgroup_memory_limits(root: Path = Path("/")) -> Iterator[int]:
+    """Of this process's groups and of all above them: systemd and Slurm set limits far below the top."""
+    membership = root / "proc/self/cgroup"
+    for line in membership.read_text().splitlines() if membership.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            mount, name = (controllers, "memory.limit_in_bytes") if controllers else ("", "memory.max")
+            for folder in (Path(group), *Path(group).parents):
+                with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+                    yield int((root / "sys/fs/cgroup" / mount / folder.relative_to("/") / name).read_text())
+
+
 def host_memory_bytes() -> int:
-    """The machine's memory, or the container's limit where that is lower."""
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limit = Path("/sys/fs/cgroup/memory.max")
-    text = limit.read_text().strip() if limit.exists() else "max"
-    return total if text == "max" else min(total, int(text))
+    """The machine's memory, or this process's limit where that is lower."""
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *cgroup_memory_limits()])
 
 
 CommaList = Annotated[list[str], NoDecode, BeforeValidator(_split)]

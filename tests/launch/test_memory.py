@@ -102,3 +102,8 @@ def test_kept_arrays_feed_later_launches(server):
     kept = {"buffer": reply["buffers"]["c"]}
     assert server.output("c", **add(args={"a": kept, "b": kept})) == [10, 14, 18]
     assert server.launch(**add(expect={"c": kept}))["verification"]["passed"]
+
+
+def test_the_heap_starts_afresh_for_each_launch(server):
+    request = one("*y = malloc(5 << 20) != 0;", "int* y", args=[[0]])
+    assert [server.output("y", **request) for _ in range(3)] == [[1]] * 3

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import psutil
 import pytest
 
 from compiler.compiler_kit import endless
+from family import stopped
 from harness import Server, problem, wait_for
 from safety.safety_kit import Wire, fresh, message, occupy, queued, reserved, settings, settled, spin
 from samples import add, npy
@@ -88,6 +90,22 @@ def test_a_killed_fork_server_is_replaced(shared, name):
     forks.kill()
     wait_for(lambda: all(map(gone, family)))
     assert shared.output("x", **fresh() | {"args": [[0] * 20_000]})[:2] == [1, 0]
+
+
+def test_one_kill_of_the_fork_server_while_several_spares_start_is_one_failure():
+    with Server() as server:
+        forks = server.fork_server("worker")
+        for _ in range(2):
+            server.refused("timeout", **spin(40, timeout=0.01))
+        wait_for(lambda: server.metric("launchbay_device_spares") >= 3)
+        with stopped(forks):
+            for worker in server.workers():
+                worker.kill()
+            wait_for(lambda: not server.metric("launchbay_device_spares"))
+            time.sleep(0.2)  # until it has been asked for their replacements
+            forks.kill()
+        assert works(server)
+        assert server.log.count("worker_start_failed") >= 3 and server.process.poll() is None
 
 
 def test_idle_workers_and_compilers_retire():

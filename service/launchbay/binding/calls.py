@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
 from launchbay.binding.numbers import Unfit, decode_base64
 from launchbay.binding.operator_steps import check_fields
 from launchbay.binding.plan import Origin
@@ -55,7 +53,9 @@ def code_of(fields: CodeFields) -> Code | str:
     except Unfit as error:
         raise error.of_field("binary") from None
     stated = {name: value for name in (*TEXT_FIELDS, *BUILD_FIELDS) if (value := getattr(fields, name)) is not None}
-    return msgspec.convert(stated | {"binary": binary}, Code)
+    # Text, bytes and headers are shared, not copied: a thousand steps may inherit them.
+    stated |= {name: tuple(value) for name, value in stated.items() if isinstance(value, list)}
+    return Code(binary=binary, **stated)
 
 
 def _inherit(inner: Step, outer: Step, names: tuple[str, ...]) -> dict[str, Any]:
@@ -88,7 +88,7 @@ class CallTree:
         self.origin = origin
         self.needs: list[NeededModule] = []
         self.calls: list[Call] = []
-        self._codes: dict[tuple[int, ...], Code | str] = {}  # so that inherited code is decoded once
+        self._codes: dict[tuple[int, ...], Code | str] = {}  # by the identities of its fields
         try:
             self.sequence = self._walk(program, None)
         except LaunchbayError as error:

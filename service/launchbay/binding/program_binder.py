@@ -241,8 +241,10 @@ class ProgramBinder:
 
     def run(self) -> plan.RunPlan:
         changed = {variable.module for variable in self._variables if variable.given}
+        own_heap = self._device.backend == "cpu"  # there the heap is the module's, and on a GPU the context's
         modules = [
-            plan.ModuleUse(each.id, each.stateful or index in changed) for index, each in enumerate(self.artifacts)
+            plan.ModuleUse(each.id, each.stateful or (own_heap and each.allocates) or index in changed)
+            for index, each in enumerate(self.artifacts)
         ]
         program = self._loop(self.tree.sequence)
         check_timed(self.steps, program)

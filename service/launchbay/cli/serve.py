@@ -9,13 +9,20 @@ import time
 from argparse import Namespace
 from typing import Any
 
-from launchbay.protocol.errors import InvalidRequest, Unsupported
+from launchbay.protocol.errors import InvalidRequest, Unavailable, Unsupported
 
 _FLAGS = ("host", "port", "devices", "data_dir", "sandbox")
 _ORPHAN_GRACE_SECONDS = 10
+# Whoever starts an embedded server, as `launchbay run` and `Client.local` do, has none of the flags of `serve`.
+_WITHOUT_FLAGS = {"--no-sandbox": "LAUNCHBAY_SANDBOX=false", "--devices cpu": "LAUNCHBAY_DEVICES=cpu"}
 
 
 def main(options: Namespace) -> int:
+    if sys.platform != "linux":
+        raise Unsupported(
+            "a Launchbay server needs Linux (on Windows, WSL 2). The client and the other commands work here: "
+            "set LAUNCHBAY_URL to use a server elsewhere."
+        )
     flags = {name: getattr(options, name) for name in _FLAGS if getattr(options, name) is not None}
     if options.embedded_in is None:
         _serve(flags)
@@ -23,7 +30,14 @@ def main(options: Namespace) -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # so that the folder is removed
     threading.Thread(target=_exit_with_parent, args=(options.embedded_in,), daemon=True).start()
     with tempfile.TemporaryDirectory(prefix="launchbay-", ignore_cleanup_errors=True) as folder:
-        _serve({"data_dir": folder, "drain_seconds": 0.1} | flags)
+        try:
+            _serve({"data_dir": folder, "drain_seconds": 0.1} | flags)
+        except Unavailable as error:
+            for flag, setting in (
+                _WITHOUT_FLAGS | ({"--devices cpu": 'devices="cpu"'} if options.devices else {})
+            ).items():
+                error.detail = error.detail.replace(flag, setting)
+            raise
     return 0
 
 

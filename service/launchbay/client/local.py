@@ -21,7 +21,9 @@ class LocalServer:
 
     def __init__(self, devices: str | None) -> None:
         if sys.platform != "linux":
-            raise Unavailable("a Launchbay server needs Linux. Set LAUNCHBAY_URL to use one elsewhere.")
+            raise Unavailable(
+                "a Launchbay server needs Linux, and the client does not. Set LAUNCHBAY_URL to use one elsewhere."
+            )
         self.key = secrets.token_urlsafe(24)
         command = [sys.executable, "-P", "-m", "launchbay", "serve", "--host=127.0.0.1", "--port=0"]
         command += [f"--embedded-in={os.getpid()}", *([f"--devices={devices}"] if devices else [])]

@@ -21,6 +21,7 @@ _SUMMARY = "Ptx assembly aborted due to errors"
 _UNUSED = ("177", "550")
 _SEVERITIES: dict[str, Literal["warning", "note"]] = {"warning": "warning", "note": "note", "remark": "note"}
 _REMARK = re.compile(r"^Remark: The warnings can be suppressed.*\n\n?", re.MULTILINE)
+_OLD_CARD = re.compile(r"^(?:\w+ ?:? ?warning ?: )?Architectures prior to .* are deprecated.*\n?", re.MULTILINE)
 ASSEMBLER_MESSAGE = re.compile(r"^ptxas [^;\n]*, line (\d{1,9}); (error|fatal|warning) *: ", re.MULTILINE)
 PTX_SOURCE = re.compile(r'\.file\s+(\d+) "(.*?)"')
 _PTX_LOCATION = re.compile(r"(?:\.loc\s+|inlined_at )(\d+) (\d+)")
@@ -30,7 +31,7 @@ _INSTANTIATED = re.compile(r" at line (\d{1,9})(?: of (.+))?$")
 def parse(log: str, files: Collection[str]) -> list[Diagnostic]:
     """A fault within a library's template is placed at the line in `files` that led to it."""
     found: list[Diagnostic] = []
-    for line in log.split("\n"):
+    for line in _OLD_CARD.sub("", log).split("\n"):
         if not line.endswith(_SUMMARY) and (match := _LOCATED.match(line) or _UNLOCATED.match(line)):
             place = match.groupdict()
             number = int(place["line"]) if "line" in place else None
@@ -96,4 +97,5 @@ def failure(diagnostics: Sequence[Diagnostic], log: str = "") -> CompileError:
 
 
 def shortened_log(log: str) -> str:
+    log = _OLD_CARD.sub("", log)  # a warning about the server's card, which no request can mend
     return log if len(log) <= _MAX_LOG else log[:_MAX_LOG] + "\n[the rest is left out]"

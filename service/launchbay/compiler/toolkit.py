@@ -9,7 +9,9 @@ from pathlib import Path
 from cuda import pathfinder
 from cuda.bindings import nvrtc
 
+from launchbay.compiler import architectures
 from launchbay.compiler.nvrtc import NvrtcInput, run
+from launchbay.protocol.errors import Unsupported
 
 # Each part of the toolkit: a file that it holds, and its folder in the CUDA 12 wheels.
 _PARTS = {
@@ -18,6 +20,7 @@ _PARTS = {
     "nvcc": ("crt/mma.h", "cuda_nvcc"),
 }
 _CURAND = ("curand_kernel.h", "curand")
+_OLDEST_IN_CUDA_12 = 50
 
 
 @cache
@@ -29,6 +32,19 @@ def nvrtc_version() -> str:
 @cache
 def supported_archs() -> list[int]:
     return list(nvrtc.nvrtcGetSupportedArchs()[1])
+
+
+def require_card(arch: str) -> None:
+    """Raises Unsupported, and names the stack to install, if the compiler has no code for a card."""
+    if (card := architectures.number(arch)) in (known := supported_archs()):
+        return
+    if card < known[0]:
+        mend = "Install Launchbay with its cuda12 extra." if card >= _OLDEST_IN_CUDA_12 else "The card is too old."
+    elif nvrtc_version().startswith("12."):
+        mend = "Install Launchbay with its cuda13 extra, in a new environment (`make install CUDA=13`)."
+    else:
+        mend = "Upgrade the package cuda-toolkit."
+    raise Unsupported(f"the card is {arch}, which CUDA {nvrtc_version()} cannot compile for. {mend}")
 
 
 @cache

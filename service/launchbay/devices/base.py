@@ -69,8 +69,11 @@ class Device(Protocol):
     def trim(self) -> None:
         """Give freed memory back to the system."""
 
-    def pin(self, host: int, size: int) -> None:
-        """Make copies from and to this host memory fast. Kernels may be able to reach it."""
+    def pin(self, host: int, size: int, *, optional: bool = False) -> None:
+        """Make copies from and to this host memory fast. Kernels may be able to reach it.
+
+        With `optional`, copies stay slow where the system refuses, as WSL 2 does past a small total.
+        """
 
     def unpin(self, host: int) -> None: ...
 

@@ -10,6 +10,7 @@ from importlib.resources import files
 from launchbay.binding.binder import PreparedLaunch
 from launchbay.binding.calls import code_of
 from launchbay.binding.inputs import Uploads
+from launchbay.compiler import toolkit
 from launchbay.compiler.service import Compiler, describe
 from launchbay.engine.batches import Outcome, run_in_order
 from launchbay.engine.launching import LaunchOutcome, run_launch
@@ -61,6 +62,7 @@ class Engine:
         return 2 * (self.settings.compilers + len(self.scheduler.devices))
 
     async def _tools(self, device: DeviceInfo) -> bytes:
+        toolkit.require_card(device.arch)
         artifact, _ = await self.compiler.build(_TOOLS_OWNER, _TOOLS, device.arch)
         return artifact.image_for(device)
 
@@ -75,7 +77,10 @@ class Engine:
 
     def _preparer(self, owner: str, request: LaunchRequest | TuneRequest, uploads: Uploads) -> Preparer:
         if request.timeout > (limit := self.settings.max_timeout):
-            raise InvalidRequest(f'"timeout" is {request.timeout:g}, and the limit is {limit:g} s.', fields=["timeout"])
+            if "timeout" in request.model_fields_set:
+                detail = f'"timeout" is {request.timeout:g}, and the limit is {limit:g} s.'
+                raise InvalidRequest(detail, fields=["timeout"])
+            request.timeout = limit
         device = self.scheduler.choose(request.device).pool.info
         return Preparer(self.compiler, self.store, device, owner, request, uploads)
 

@@ -34,6 +34,17 @@ def landlock_version() -> int:
     return max(0, int(_libc.syscall(_CREATE_RULESET, None, 0, 1)))
 
 
+def why_no_landlock() -> str | None:
+    if landlock_version():
+        return None
+    if ctypes.get_errno() == errno.EOPNOTSUPP:
+        return 'this kernel has Landlock switched off (add "landlock" to its boot parameter "lsm")'
+    return (
+        "Landlock is missing here, as it is before Linux 5.13, on RHEL before 9.6, under gVisor, "
+        "and in a container whose seccomp profile refuses it"
+    )
+
+
 def confine(read: Iterable[str | Path], write: Iterable[str | Path] = (), *, local_sockets: bool = False) -> None:
     """Allow only reading below `read`, and anything below `write`. Paths that do not exist are skipped.
 
@@ -58,10 +69,11 @@ def _restrict_files(read: Iterable[str | Path], write: Iterable[str | Path]) -> 
     ruleset = _check(_libc.syscall(_CREATE_RULESET, attributes, len(attributes), 0))
     for paths, rights in ((read, _EXECUTE | _READ_FILE | _READ_DIR), (write, handled)):
         for path in filter(os.path.exists, paths):
+            # It stays open: a rule holds for one inode, and 9p and procfs make a new one for a file that nothing holds.
             fd = os.open(path, os.O_PATH)
+            os.set_inheritable(fd, True)
             allowed = rights if os.path.isdir(path) else rights & _FILE_RIGHTS
             _check(_libc.syscall(_ADD_RULE, ruleset, 1, struct.pack("=Qi", allowed, fd), 0))
-            os.close(fd)
     _check(_libc.syscall(_RESTRICT_SELF, ruleset, 0))
     os.close(ruleset)
 

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
+import pybase64
 from pydantic import (
     BeforeValidator,
     Discriminator,
@@ -33,6 +34,14 @@ def _as_macro_text(value: Any) -> Any:
     return str(int(value) if isinstance(value, bool) else value) if isinstance(value, int | float) else value
 
 
+def _decoded(binary: Any) -> Any:
+    """Once, for all the steps and variants that inherit it. Binding refuses what is left, and says whose it is."""
+    try:
+        return pybase64.b64decode(binary.replace("\n", "").replace("\r", ""), validate=True)
+    except (AttributeError, TypeError, ValueError):
+        return binary
+
+
 Names = Annotated[list[Name], Field(max_length=MAX_ARRAYS)]
 Extents = Annotated[list[Positive], Field(min_length=1, max_length=3), or_one(Positive)]
 Macro = Annotated[str, BeforeValidator(_as_macro_text, json_schema_input_type=str | float | bool | None)]
@@ -53,7 +62,7 @@ class CodeFields(Model):
 
     source: str | None = Field(default=None, description="CUDA C++. Host code is ignored.")
     ptx: str | None = Field(default=None, description="PTX text.")
-    binary: Base64 = Field(default=None, description="A cubin or fatbin.")
+    binary: Annotated[Base64, BeforeValidator(_decoded)] = Field(default=None, description="A cubin or fatbin.")
     module: Name | None = Field(default=None, description="An id from an earlier reply.")
     headers: dict[Name, str] | None = Field(
         default=None, description="Names, as the source includes them, to their text."
@@ -144,7 +153,9 @@ class VerifiedRequest(Program):
     outputs: Names | None = Field(default=None, description="Default: every array that a kernel may write.")
     encoding: Literal["list", "base64"] = Field(default="list", description="Of outputs in a JSON reply.")
     device: Name | None = Field(default=None, description="Default: the least busy.")
-    timeout: float = Field(default=10, gt=0, description="Seconds of device time.")
+    timeout: float = Field(
+        default=10, gt=0, description="Seconds of device time. The default is cut to the server's limit."
+    )
 
 
 class LaunchRequest(VerifiedRequest):

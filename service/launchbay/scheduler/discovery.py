@@ -1,13 +1,18 @@
-"""Decides which kind of device to serve, without opening any."""
+"""Decides which kind of device to serve, without opening any in this process."""
 
+import contextlib
 import glob
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
+from launchbay.processes.forkserver import clean_environment
 from launchbay.protocol.errors import InvalidRequest
 
 _NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
+_DRIVER_START_SECONDS = 60
 
 
 def nvidia_gpu_present() -> bool:
@@ -21,6 +26,13 @@ def nvidia_gpu_present() -> bool:
         and (device / "class").read_text().startswith(_DISPLAY_CLASS)
         for device in Path("/sys/bus/pci/devices").glob("*")
     )
+
+
+def start_driver() -> None:
+    """After a reboot, the driver's first user loads its modules and makes /dev/nvidia-uvm. A confined one cannot."""
+    command = [sys.executable, "-I", "-S", "-c", "import ctypes; ctypes.CDLL('libcuda.so.1').cuInit(0)"]
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        subprocess.run(command, env=clean_environment(), capture_output=True, timeout=_DRIVER_START_SECONDS)
 
 
 def choose_devices(wanted: list[str]) -> list[str]:

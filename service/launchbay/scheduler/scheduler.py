@@ -11,13 +11,17 @@ from launchbay.protocol.results import DeviceInfo
 from launchbay.protocol.wording import brief
 from launchbay.scheduler.budget import MemoryBudget
 from launchbay.scheduler.device_scheduler import DeviceScheduler
-from launchbay.scheduler.discovery import choose_devices
+from launchbay.scheduler.discovery import choose_devices, start_driver
 from launchbay.scheduler.inspection import Inspector
 from launchbay.scheduler.staging import Segment, Staging
 from launchbay.settings import Settings
 from launchbay.worker.messages import Forget
 
 _SWEEP_SECONDS = 1
+_NO_ROOM = (
+    " Another process has filled the card, or holds it in exclusive mode. If that is MPS, stop it: "
+    "under MPS one key's fault would end every key's work, so workers never connect to it."
+)
 _WORKER_ENVIRONMENT = {
     "CUDA_CACHE_DISABLE": "1",
     "CUDA_DEVICE_MAX_CONNECTIONS": "1",  # a worker has one stream, and this halves the time to make or end its context
@@ -40,14 +44,19 @@ class Scheduler:
     async def start(self) -> None:
         """A card that cannot be opened is left out if others can be, unless it was asked for by its id."""
         every_gpu = self._wanted == ["cuda"]
-        errors = await self._open(["cuda:0"] if every_gpu else self._wanted)
+        first = ["cuda:0"] if every_gpu else self._wanted
+        errors = await self._open(first)
+        if errors and self._settings.sandbox and any(id.startswith("cuda") for id in first):
+            await asyncio.to_thread(start_driver)
+            errors = await self._open([id for id in first if id not in self.devices])
         if every_gpu:
             count = next((device.pool.opened.gpus for device in self.devices.values()), None) or errors[0].extra.get(
                 "gpus", 0
             )
             errors += await self._open([f"cuda:{ordinal}" for ordinal in range(1, count)])
         if errors and not (every_gpu and self.devices):
-            hint = " To run without a GPU, pass --devices cpu." if self._wanted[0].startswith("cuda") else ""
+            hint = _NO_ROOM if errors[0].extra.get("no_room") else ""
+            hint += " To run without a GPU, use --devices cpu." if self._wanted[0].startswith("cuda") else ""
             raise Unavailable(errors[0].detail + hint)
         for error in errors:
             log("error", "device_left_out", reason=error.detail)
@@ -62,6 +71,7 @@ class Scheduler:
             strict=True,
         ):
             if isinstance(failure, LaunchbayError):
+                device.pool.close()
                 errors.append(failure)
             elif failure is not None:
                 raise failure

@@ -1,6 +1,7 @@
 """One device's workers: one for each active API key, and warm spares that have served nobody."""
 
 import asyncio
+import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
@@ -24,6 +25,7 @@ _FAILURES_TO_GIVE_UP = 3
 _LONGEST_BACKOFF = 30
 _TRIM_AFTER_SECONDS = 5
 _PROBE_SECONDS = 20
+_RETRY_ROOM_SECONDS = 60
 
 
 class WorkerPool:
@@ -53,6 +55,8 @@ class WorkerPool:
         self.failures = 0
         self._losses: deque[float] = deque(maxlen=_MOST_SPARES - 1)
         self._tasks: set[asyncio.Task[None]] = set()
+        self._room = math.inf  # how many contexts the card holds, once it has refused one more
+        self._room_found_at = 0.0
         self._closed = False
 
     @property
@@ -62,8 +66,12 @@ class WorkerPool:
 
     async def start_worker(self, tool: list[str] | None = None, folder: str | None = None) -> WorkerProcess:
         worker = WorkerProcess(self._tools, self._on_outcome, self._gone)
+        victim = self._evictable() if tool and len(self._everyone) >= self._room else None
         self._everyone.add(worker)
         try:
+            if victim is not None:
+                self.retire(victim)
+                await victim.gone.wait()
             free = await worker.start(
                 self._forks, [self.id, self._settings.sandbox, self._settings.busy_poll, tool or [], folder]
             )
@@ -90,7 +98,18 @@ class WorkerPool:
                 self.retire(min(self.workers.values(), key=lambda each: each.last_used))
             worker = self.workers[owner] = self.spares.pop(0)
             self._replenish()
+        elif worker is None and self._full() and (victim := self._evictable()):
+            self.retire(victim)
         return worker
+
+    def _full(self) -> bool:
+        """The card has no room for another worker, and none is about to start or to end."""
+        settled = len(self.workers) + len(self.spares)
+        return settled == len(self._everyone) >= self._room and not self._starting
+
+    def _evictable(self) -> WorkerProcess | None:
+        idle = [worker for worker in (*self.spares, *self.workers.values()) if worker.state is State.IDLE]
+        return min(idle, key=lambda each: (each not in self.spares, each.last_used), default=None)
 
     def retire(self, worker: WorkerProcess, *, lost: bool = False) -> None:
         self._forget(worker)
@@ -119,21 +138,27 @@ class WorkerPool:
 
     def _replenish(self) -> None:
         while not self._closed and len(self.spares) + self._starting < self._spares_wanted():
+            if len(self._everyone) + self._starting >= self._room:
+                return
             self._starting += 1
             self.background(self._add_spare())
 
     async def _add_spare(self) -> None:
+        failures, others = self.failures, 0
         try:
-            await asyncio.sleep(
-                min(_LONGEST_BACKOFF, 0.25 * 2 ** min(self.failures, 9)) if self.failures else _SETTLE_SECONDS
-            )
+            await asyncio.sleep(min(_LONGEST_BACKOFF, 0.25 * 2 ** min(failures, 9)) if failures else _SETTLE_SECONDS)
+            others = sum(each.state is not State.STARTING for each in self._everyone)
             worker = await self.start_worker()
             if worker.state is State.IDLE:
                 self.spares.append(worker)
             self.failures = 0
         except LaunchbayError as error:
-            self.failures += 1
-            log("error", "worker_start_failed", device=self.id, reason=error.detail)
+            if others and error.extra.get("no_room"):
+                self._room, self._room_found_at = max(1, len(self.workers) + len(self.spares)), time.monotonic()
+                log("warning", "no_room_for_a_spare", device=self.id, reason=error.detail)
+            else:
+                self.failures = max(self.failures, failures + 1)  # starts that fail together count once
+                log("error", "worker_start_failed", device=self.id, reason=error.detail)
             await self.trim_all()
         finally:
             self._starting -= 1
@@ -163,6 +188,8 @@ class WorkerPool:
                 self.retire(worker)
             elif worker.state is State.IDLE and not worker.trimmed and now - worker.last_used > _TRIM_AFTER_SECONDS:
                 self.background(self._probe(worker))
+        if quiet and now - self._room_found_at > _RETRY_ROOM_SECONDS:
+            self._room = math.inf
         if len(self.spares) > self._spares_wanted():
             self.retire(self.spares[-1])
         if self.spares and quiet:

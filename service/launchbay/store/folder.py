@@ -66,5 +66,6 @@ class Store:
             yield
         except OSError as error:
             raise StoreError(
-                f"cannot use the data folder {self.path}: {error}. Choose a writable folder with --data-dir."
+                f"cannot use the data folder {self.path}: {error}. Make it writable by user {os.geteuid()} or group "
+                f"{os.getegid()}, or choose another with --data-dir."
             ) from error

@@ -10,7 +10,7 @@ from typing import NoReturn
 from launchbay.devices.base import Device, Fault
 from launchbay.log import log
 from launchbay.operators.installation import torch_version
-from launchbay.protocol.errors import KernelFault, LaunchbayError, OutOfMemory, Unavailable, blame
+from launchbay.protocol.errors import Busy, KernelFault, LaunchbayError, OutOfMemory, Unavailable, blame
 from launchbay.worker import messages
 from launchbay.worker.confinement import confine_tool, confine_worker
 from launchbay.worker.contents import ProtectedArrays
@@ -56,9 +56,9 @@ class Worker:
         self._resources = resources
         self._run_cache = RunCache(resources)
         self._sessions: dict[int, ProtectedArrays] = {}
+        self._warm_up()
 
     def serve(self) -> None:
-        self._warm_up()
         self._trim(buffers=False)
         while True:
             match message := self._link.receive():
@@ -154,13 +154,14 @@ def work(sock: socket.socket, device_id: str, *, sandbox: bool, guarded: bool, b
         device, opened = _open_device(device_id, pooled=guarded)
         opened.device.torch = _TORCH[opened.device.backend]
         link.send(opened)
-        resources = Resources(device, opened.device, link, printed, guarded=guarded)
+        worker = Worker(link, Resources(device, opened.device, link, printed, guarded=guarded))
     except Exception as error:
-        refusal = Unavailable(f"{device_id} cannot be opened: {str(error).rstrip('.')}.", gpus=_count_gpus(device_id))
+        detail = f"{device_id} cannot be opened: {str(error).rstrip('.')}."
+        refusal = Unavailable(detail, gpus=_count_gpus(device_id), no_room=isinstance(error, OutOfMemory | Busy))
         link.send(messages.Failed(refusal.problem(), fatal=True))
         return
     try:
-        Worker(link, resources).serve()
+        worker.serve()
     except (EOFError, ConnectionError):
         pass
     except Exception as error:

@@ -24,7 +24,7 @@ class Segments:
             else:
                 mapped = HostMemory(fd, memory.size, populate=True)
                 os.close(fd)
-                self._device.pin(mapped.address, mapped.size)
+                self._device.pin(mapped.address, mapped.size, optional=True)
                 self._open[segment] = mapped
         return self._open.get(segment)
 

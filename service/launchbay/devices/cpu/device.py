@@ -66,7 +66,7 @@ class CpuDevice:
     def trim(self) -> None:
         """Freed memory has gone back already."""
 
-    def pin(self, host: int, size: int) -> None:
+    def pin(self, host: int, size: int, *, optional: bool = False) -> None:
         """Kernels never reach host memory."""
 
     def unpin(self, host: int) -> None:

@@ -15,19 +15,27 @@ from launchbay.devices.cuda.memory import Memory
 from launchbay.devices.cuda.module import STREAM, CudaModule
 from launchbay.devices.cuda.status import call
 from launchbay.protocol.dtypes import SIZES
-from launchbay.protocol.errors import InvalidLaunch
+from launchbay.protocol.errors import InvalidLaunch, Unsupported
 from launchbay.protocol.results import DeviceInfo
 
 _flush_c_streams = ctypes.CDLL(None).fflush
 _STACK_BYTES = 1024
 _PRINTF_BYTES = 16 << 20
-_HALF_RATE_CAPABILITIES = ((7, 0), (7, 5), (8, 0))  # 64 float32 lanes a multiprocessor, where later ones have 128
+_HALF_RATE_CAPABILITIES = ((6, 0), (7, 0), (7, 2), (7, 5), (8, 0))  # 64 float32 lanes a multiprocessor, not 128
 _MAP_TYPES = {"float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "FLOAT32", "float64": "FLOAT64"}
 _MAP_TYPES |= {"int32": "INT32", "int64": "INT64"}
 
 
 def _version(number: int) -> str:
     return f"{number // 1000}.{number % 1000 // 10}"
+
+
+def _check_driver(found: int) -> None:
+    if found // 1000 < (major := driver.CUDA_VERSION // 1000):
+        other = ", or install Launchbay with its cuda12 extra" if found >= 12000 else ""
+        raise Unsupported(
+            f"the driver is for CUDA {_version(found)}, and this stack needs {major}.0. Update the driver{other}."
+        )
 
 
 class CudaDevice:
@@ -37,11 +45,13 @@ class CudaDevice:
         self._id = id
         ordinal = int(id.removeprefix("cuda:"))
         call(driver.cuInit(0))
+        _check_driver(call(driver.cuDriverGetVersion()))
         self._handle = call(driver.cuDeviceGet(ordinal))
         call(driver.cuCtxSetCurrent(call(driver.cuDevicePrimaryCtxRetain(self._handle))))
         call(driver.cuCtxSetLimit(driver.CUlimit.CU_LIMIT_PRINTF_FIFO_SIZE, _PRINTF_BYTES))
         self._memory = Memory(ordinal, pooled=pooled)
         self._multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
+        self._unpinned: set[int] = set()
         self._events = [call(driver.cuEventCreate(0)) for _ in range(2)]
 
     @staticmethod
@@ -103,11 +113,18 @@ class CudaDevice:
         if call(driver.cuCtxGetLimit(driver.CUlimit.CU_LIMIT_STACK_SIZE)) > _STACK_BYTES:
             call(driver.cuCtxSetLimit(driver.CUlimit.CU_LIMIT_STACK_SIZE, _STACK_BYTES))
 
-    def pin(self, host: int, size: int) -> None:
-        call(driver.cuMemHostRegister(host, size, driver.CU_MEMHOSTREGISTER_DEVICEMAP))
+    def pin(self, host: int, size: int, *, optional: bool = False) -> None:
+        reply = driver.cuMemHostRegister(host, size, driver.CU_MEMHOSTREGISTER_DEVICEMAP)
+        if reply[0] and optional:
+            self._unpinned.add(host)
+        else:
+            call(reply)
 
     def unpin(self, host: int) -> None:
-        call(driver.cuMemHostUnregister(host))
+        if host in self._unpinned:
+            self._unpinned.remove(host)
+        else:
+            call(driver.cuMemHostUnregister(host))
 
     def copy_in(self, address: int, host: int, size: int) -> None:
         call(driver.cuMemcpyHtoDAsync(address, host, size, STREAM))

@@ -5,7 +5,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from launchbay.devices.base import Fault
-from launchbay.protocol.errors import CompileError, InvalidLaunch, LaunchbayError, OutOfMemory, Unsupported
+from launchbay.protocol.errors import Busy, CompileError, InvalidLaunch, LaunchbayError, OutOfMemory, Unsupported
 
 _FAULTS = {
     "ILLEGAL_ADDRESS": "an illegal memory address was accessed",
@@ -21,6 +21,7 @@ _FAULTS = {
 }
 _REFUSALS: dict[str, type[LaunchbayError]] = {
     "OUT_OF_MEMORY": OutOfMemory,
+    "DEVICE_UNAVAILABLE": Busy,  # a card in exclusive mode has a context already
     "LAUNCH_OUT_OF_RESOURCES": InvalidLaunch,
     "COOPERATIVE_LAUNCH_TOO_LARGE": InvalidLaunch,
     "INVALID_CLUSTER_SIZE": InvalidLaunch,

@@ -1,0 +1,89 @@
+"""Cards and drivers that the tests do not have, played by a stand-in driver under the real bindings."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from harness import Server, wait_for
+from launchbay.compiler import toolkit
+from machines.machine_kit import refusal, stand_in
+from safety.safety_kit import TENSORS, tensors
+from samples import UNTOUCHED
+
+CRASH = {"source": "__global__ void crash() {}", "threads": 1}
+CUDA_12 = toolkit.nvrtc_version().startswith("12.")
+VERSION = 12000 if CUDA_12 else 13000
+
+
+def card(folder, **macros):
+    return stand_in(folder, **{"VERSION": VERSION} | macros)
+
+
+def works(caller):
+    return caller.output("x", source=UNTOUCHED, threads=1, args=[{"dtype": "int32", "data": [1, 2]}]) == [1, 2]
+
+
+@pytest.mark.parametrize("when_full", ["DEVICE_UNAVAILABLE", "OUT_OF_MEMORY"])
+def test_a_card_with_room_for_one_context_serves_every_key_through_faults_and_idle_times(tmp_path, when_full):
+    settings = {"LAUNCHBAY_KEYS": "ann,bob", "LAUNCHBAY_IDLE_SECONDS": "1"}
+    with Server(env=card(tmp_path, CONTEXTS=1, WHEN_FULL=when_full) | settings, key="ann") as server:
+        assert works(server)
+        wait_for(lambda: "no_room_for_a_spare" in server.log)
+        server.refused("kernel_fault", **CRASH)
+        with ThreadPoolExecutor(2) as pool:
+            assert all(pool.map(works, [server.caller(key) for key in ("ann", "bob") * 3]))
+        wait_for(lambda: server.metric("launchbay_device_spares"))  # the idle worker has made room for it
+        assert works(server)
+        assert server.http.get("/readyz").status_code == 200
+
+
+def test_a_card_that_another_process_holds_names_the_causes(tmp_path):
+    assert "exclusive mode. If that is MPS, stop it" in refusal(card(tmp_path, CONTEXTS=0))
+
+
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    """Freshly booted, with little memory to pin and no virtual memory, and as old as the stack allows."""
+    folder = tmp_path_factory.mktemp("driver")
+    macros = {"DEVICE_FILE": f'"{folder}/nvidia-uvm"', "MOST_PINNED": 8 << 20, "VIRTUAL_MEMORY": 1}
+    env = card(folder, CAPABILITY=60 if CUDA_12 else 75, **macros) | {"LAUNCHBAY_STAGING_BYTES": "32MiB"}
+    with Server(env=env) as server:
+        yield server
+
+
+def test_the_driver_may_make_its_device_files_after_a_reboot(awkward):
+    assert works(awkward)
+
+
+def test_arrays_that_cannot_be_pinned_are_copied_all_the_same(awkward):
+    for count in (1_500_000, 1_800_000, 2_100_000):  # each makes the server drop the memory of an earlier one
+        values = np.arange(count, dtype="int32")
+        reply = awkward.http.post(
+            "/launch", content=tensors({"source": UNTOUCHED, "threads": 1}, x=values), headers=TENSORS
+        )
+        assert reply.content.endswith(values.tobytes())
+
+
+def test_the_peak_of_a_card_with_64_lanes(awkward):
+    (device,) = awkward.http.get("/devices").json()["devices"]
+    assert device["peak_float32_flops"] == pytest.approx(10.6e12, rel=0.01)  # NVIDIA's figure for the P100
+
+
+def test_an_old_card_compiles_without_warnings(awkward):
+    module = awkward.compile(source=UNTOUCHED)
+    ptx = awkward.http.get(f"/kernels/{module['module']}/ptx").text
+    for built in (module, awkward.compile(ptx=ptx)):
+        assert not built.get("diagnostics") and not built.get("log")
+
+
+@pytest.mark.parametrize(
+    ("macros", "advice"),
+    [
+        ({"CAPABILITY": 130}, "cuda13 extra" if CUDA_12 else "Upgrade the package cuda-toolkit"),
+        ({"CAPABILITY": 37 if CUDA_12 else 70}, "too old" if CUDA_12 else "cuda12 extra"),
+        ({"VERSION": VERSION - 920}, "Update the driver"),
+    ],
+)
+def test_a_card_or_driver_outside_the_stack_is_told_what_to_change(tmp_path, macros, advice):
+    assert advice in refusal(card(tmp_path, **macros))
