@@ -118,5 +118,5 @@ def split(data: memoryview) -> tuple[list[tuple[Tensor, memoryview]], dict[str, 
     tensors, metadata = decode_header(data[PREFIX_BYTES:start])
     end = start + (tensors[-1].end if tensors else 0)
     if end > len(data):
-        raise InvalidRequest(f"the safetensors header describes {end} bytes, but the body has {len(data)}.")
+        raise InvalidRequest(f"the safetensors header describes {end} bytes, but the body's length is {len(data)}.")
     return [(each, data[start + each.start : start + each.end]) for each in tensors], metadata, data[end:]
