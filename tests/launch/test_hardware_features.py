@@ -85,5 +85,5 @@ def test_tensor_maps(gpu_server, parameter, address):
 
 
 def test_the_cpu_device_names_what_it_cannot_do(cpu_server):
-    for fields in ({"cluster": 1}, {"benchmark": True}, {"sanitize": "race"}, {"profile": True}):
+    for fields in ({"cluster": 1}, {"benchmark": True}, {"sanitize": "sync"}, {"profile": True}):
         assert next(iter(fields)) in cpu_server.refused("unsupported", **add(**fields))["detail"]

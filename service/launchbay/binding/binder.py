@@ -103,12 +103,12 @@ def _bind_both(
 def _check_device(request: VerifiedRequest, device: DeviceInfo) -> None:
     wanted: dict[str, object] = {"benchmark": request.benchmark}
     if isinstance(request, LaunchRequest):
-        wanted |= {"sanitize": request.sanitize, "profile": request.profile}
+        wanted |= {"sanitize": request.sanitize == "sync", "profile": request.profile}
     given = [name for name, value in wanted.items() if value]
     if given and device.backend != "cuda":
+        what = '"sanitize" of "sync"' if given[0] == "sanitize" else f'"{given[0]}"'
         raise Unsupported(
-            f'"{given[0]}" needs a GPU. The device {device.id} checks results and accesses, not time or races.',
-            fields=given[:1],
+            f"{what} needs a GPU. The device {device.id} checks results, accesses and races.", fields=given[:1]
         )
 
 

@@ -6,7 +6,7 @@ A device refuses with the errors of the API (Unsupported, InvalidLaunch, OutOfMe
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from launchbay.protocol.errors import LaunchbayError
 from launchbay.protocol.results import DeviceInfo, Dim3
@@ -28,6 +28,21 @@ class Launch:
     extents: Sequence[tuple[int, int]] | None = None
 
 
+class Place(NamedTuple):
+    """A thread, and where it is in the code."""
+
+    file: str | None
+    line: int | None
+    thread: Dim3
+    block: Dim3
+
+    def describe(self, beside: "Place") -> str:
+        """In words, without what it shares with another place."""
+        file = f" of {self.file}" if self.file != beside.file else ""
+        block = f" of block {list(self.block)}" if self.block != beside.block else ""
+        return f"at line {self.line}{file} by thread {list(self.thread)}{block}"
+
+
 @dataclass
 class Fault(Exception):
     """A kernel did something illegal. What the device does not know is None."""
@@ -39,6 +54,8 @@ class Fault(Exception):
     line: int | None = None
     thread: Dim3 | None = None
     block: Dim3 | None = None
+    kind: str | None = None  # as a sanitizer's finding has it
+    other: Place | None = None  # of the earlier access in a race, or of what an unwritten value reached
     error: LaunchbayError | None = None  # what to report, where no kernel is to blame
 
 

@@ -9,9 +9,10 @@ import msgspec
 from launchbay.binding.binder import PreparedLaunch
 from launchbay.engine.staged_arrays import StagedArrays
 from launchbay.engine.timings import summarise
-from launchbay.protocol.errors import VerificationFailed
+from launchbay.protocol.errors import KernelFault, OutOfBounds, VerificationFailed
 from launchbay.protocol.requests import LaunchRequest
 from launchbay.protocol.results import LaunchResult, Output, Timing, Verification
+from launchbay.scheduler.inspection import as_finding
 from launchbay.scheduler.scheduler import Scheduler
 
 
@@ -42,10 +43,15 @@ async def run_launch(
     request = launch.request
     assert isinstance(request, LaunchRequest)
     device = scheduler.choose(request.device, like=launch.device)
-    if request.sanitize:
+    if request.sanitize and launch.device.backend == "cuda":
         await scheduler.inspector.sanitize(device, arrays.job(launch), request.sanitize)
     job = arrays.job(launch)
-    done = await device.run(job)
+    try:
+        done = await device.run(job)
+    except (KernelFault, OutOfBounds) as error:
+        if request.sanitize and "kind" in error.extra:
+            raise as_finding(error) from None
+        raise
     profile = await scheduler.inspector.profile(device, arrays.job(launch)) if request.profile else None
 
     seeds = launch.inputs.seeds_of(done.trial)

@@ -79,11 +79,11 @@ class OutOfBounds(LaunchbayError, code="out_of_bounds"):
 
 
 class KernelFault(LaunchbayError, code="kernel_fault"):
-    """An illegal or misaligned address, a trap or a failed assert. Has `stdout`."""
+    """An illegal or misaligned address, a trap, a failed assert, or a misuse of shared memory. Has `stdout`."""
 
 
 class SanitizerError(LaunchbayError, code="sanitizer_error"):
-    """compute-sanitizer found errors. Has `findings`."""
+    """The checks that `sanitize` asked for found errors. Has `findings`."""
 
 
 class Timeout(LaunchbayError, code="timeout"):

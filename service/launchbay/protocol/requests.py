@@ -161,7 +161,7 @@ class VerifiedRequest(Program):
 class LaunchRequest(VerifiedRequest):
     keep: Names | None = Field(default=None, description="Arrays to store as buffers.")
     sanitize: Literal["memory", "race", "sync"] | None = Field(
-        default=None, description="Check the launch with compute-sanitizer."
+        default=None, description="Check the launch with compute-sanitizer, or with the CPU device's own checks."
     )
     profile: bool = Field(default=False, description="Add Nsight Compute's metrics.")
 

@@ -37,6 +37,13 @@ def _find(program: str, package: str) -> str:
     return path
 
 
+def as_finding(error: LaunchbayError) -> SanitizerError:
+    """What the CPU device found by its own checks, in the form that compute-sanitizer's findings have."""
+    extra = dict(error.extra)
+    finding = {name: extra.pop(name, None) for name in ("kind", "file", "line", "thread", "block")}
+    return SanitizerError(error.detail, findings=[finding | {"message": error.detail, "report": error.detail}], **extra)
+
+
 class Inspector:
     def __init__(self, max_timeout: float) -> None:
         self._max_timeout = max_timeout

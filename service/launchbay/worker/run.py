@@ -222,8 +222,10 @@ class DeviceRun:
 
 def whereabouts(fault: Fault | None) -> dict[str, object]:
     """What the device knows of where a fault happened."""
-    known = {name: getattr(fault, name, None) for name in ("file", "line", "thread", "block")}
+    known = {name: getattr(fault, name, None) for name in ("file", "line", "thread", "block", "kind")}
     known["file"] = fault and fault.file and fault.file.removeprefix("/")  # as diagnostics name it
+    if fault and (other := fault.other):
+        known["other"] = other._replace(file=other.file and other.file.removeprefix("/"))._asdict()
     return {name: value for name, value in known.items() if value is not None}
 
 

@@ -17,7 +17,7 @@ from launchbay.devices.cpu.ptx.syntax import (
     Label,
     Operand,
     Register,
-    Several,
+    registers_in,
 )
 from launchbay.devices.cpu.site import split_opcode
 
@@ -94,25 +94,15 @@ def _stretches(body: list[Instruction | Label]) -> Iterator[list[Instruction]]:
     yield stretch
 
 
-def _registers(operand: Operand) -> Iterator[Register]:
-    if isinstance(operand, Register):
-        yield operand
-    elif isinstance(operand, AddressOperand):
-        yield from _registers(operand.base)
-    elif isinstance(operand, Several):
-        for item in operand.items:
-            yield from _registers(item)
-
-
 def _written(instruction: Instruction) -> list[Register]:
-    return list(_registers(instruction.operands[0])) if instruction.operands else []
+    return list(registers_in(instruction.operands[0])) if instruction.operands else []
 
 
 def _read(instruction: Instruction) -> Iterator[tuple[int, Register]]:
     """With their positions. A guarded instruction may keep what its destination holds, which counts as a read."""
     for position, operand in enumerate(instruction.operands):
         if position or instruction.guard is not None or isinstance(operand, AddressOperand):
-            yield from ((position, register) for register in _registers(operand))
+            yield from ((position, register) for register in registers_in(operand))
 
 
 def _inputs(stretch: list[Instruction]) -> Iterator[Register]:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from launchbay.devices.base import Access, Launch
+from launchbay.devices.cpu.checks.unwritten import Originals, Trial, check_independence
 from launchbay.devices.cpu.grid import Grid
 from launchbay.devices.cpu.heap import Heap
 from launchbay.devices.cpu.linking import Linker, linker_of
@@ -148,7 +149,17 @@ class CpuModule:
             regions = self._memory.regions(extents) + self._regions
             if "heap" in kernel.layout.features or self.heap.start:
                 regions.append(self.heap.region())
-            run_grid(Grid(kernel.layout, launch, regions, self.base, self.heap), kernel, batches)
+
+            def run(trial: Trial | None) -> None:
+                run_grid(Grid(kernel.layout, launch, [*regions], self.base, self.heap, trial), kernel, batches)
+
+            # What malloc and the clocks give differs from run to run, so such kernels are run only once.
+            repeatable = kernel.layout.features.isdisjoint(("heap", "clock"))
+            has_shared = kernel.layout.static_shared_bytes or launch.shared_bytes
+            first = Trial(Originals(regions if repeatable else ())) if has_shared else None
+            run(first)
+            if first and first.first_reads and repeatable:
+                check_independence(first, run)
 
         return start
 

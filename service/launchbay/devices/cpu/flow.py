@@ -39,6 +39,8 @@ def _arrange(root: BasicBlock, inside: set[BasicBlock], nesting: int) -> list[Ba
 
 def _latch(header: BasicBlock, polls: bool) -> BasicBlock:
     def repeat(group: Group) -> BasicBlock | None:
+        if trial := group.batch.grid.trial:
+            trial.count_turn()
         return poll(group, header) if polls else header
 
     return BasicBlock(steps=[repeat], exits=[header])

@@ -7,11 +7,13 @@ from typing import Literal
 import numpy as np
 
 from launchbay.devices.base import Launch
+from launchbay.devices.cpu.checks.bounds import OFFSET_BITS, SharedArray, SharedArrays
+from launchbay.devices.cpu.checks.unwritten import Trial
 from launchbay.devices.cpu.heap import Heap
 from launchbay.devices.cpu.memory import WINDOWS, AddressMap, Region
 from launchbay.devices.cpu.ptx.syntax import PtxVariable
 
-Feature = Literal["polls", "cas", "indirect", "alloca", "heap", "reserved shared"]
+Feature = Literal["polls", "cas", "indirect", "alloca", "heap", "reserved shared", "signals", "clock"]
 
 _MAX_OUTPUT_BYTES = 8 << 20
 _GRID_BARRIER = 0x1300_0000_0000
@@ -25,18 +27,31 @@ class KernelLayout:
     constant_bytes: int
     static_shared_bytes: int
     dynamic_shared_offset: int
+    shared_arrays: list[SharedArray]  # the static ones
     thread_bytes: int  # of registers and local memory, along its deepest calls
     features: set[Feature]
 
 
 class Grid:
-    def __init__(self, layout: KernelLayout, launch: Launch, regions: list[Region], base: int, heap: Heap) -> None:
+    def __init__(
+        self,
+        layout: KernelLayout,
+        launch: Launch,
+        regions: list[Region],
+        base: int,
+        heap: Heap,
+        trial: Trial | None = None,
+    ) -> None:
         self.layout = layout
         self.launch = launch
         self.base = base  # of the module's variables
         self.heap = heap
         dynamic_end = layout.dynamic_shared_offset + launch.shared_bytes
         self.shared_bytes: int = dynamic_end if launch.shared_bytes else layout.static_shared_bytes
+        dynamic_start = len(layout.shared_arrays) << OFFSET_BITS | layout.dynamic_shared_offset
+        dynamic = [SharedArray(None, dynamic_start, launch.shared_bytes)]
+        self.shared_arrays = SharedArrays(layout.shared_arrays + dynamic)
+        self.trial = trial  # given if there is shared memory to check
         self.changes = 0  # counts the writes that other threads could be waiting for
         self.output_left = _MAX_OUTPUT_BYTES
 
@@ -57,5 +72,9 @@ class Grid:
     def print(self, text: bytes) -> None:
         rest = memoryview(text)[: self.output_left]
         self.output_left -= len(rest)
+        if self.trial is not None:
+            self.trial.printed.update(rest)
+            if self.trial.fill is not None:
+                return
         while rest:
             rest = rest[os.write(1, rest) :]

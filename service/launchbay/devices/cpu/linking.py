@@ -3,6 +3,7 @@
 from graphlib import CycleError, TopologicalSorter
 
 from launchbay.devices.base import ALIGNMENT
+from launchbay.devices.cpu.checks.bounds import MAX_ARRAYS, OFFSET_BITS, SharedArray
 from launchbay.devices.cpu.contraction import contract
 from launchbay.devices.cpu.grid import KernelLayout
 from launchbay.devices.cpu.instructions.builtins import BUILTINS
@@ -83,6 +84,8 @@ class Linker:
         dynamic = [variable for variable in shared if variable.extern]
 
         features = {feature for routine in routines for feature in routine.features}
+        if self.source.debug:
+            features.add("signals")  # a loop that waits cannot be told from others when its loads are calls
         if "reserved shared" in features:
             shared.insert(0, PtxVariable("reserved", "shared", _RESERVED_SHARED_BYTES, 16))
 
@@ -90,9 +93,14 @@ class Linker:
         param_bytes = _lay_out(params, offsets)
         if param_bytes > _MAX_PARAMETER_BYTES:
             raise InvalidLaunch(f"the parameters take {param_bytes} bytes, and the limit is {_MAX_PARAMETER_BYTES}")
-        static_bytes = _lay_out([variable for variable in shared if not variable.extern], offsets)
+        static = [variable for variable in shared if not variable.extern]
+        static_bytes = _lay_out(static, offsets)
         dynamic_offset = align_up(static_bytes, max([16, *(variable.alignment for variable in dynamic)]))
-        offsets.update(dict.fromkeys(dynamic, dynamic_offset))
+        if len(static) >= MAX_ARRAYS:
+            raise Unsupported(f"the CPU device runs kernels with fewer than {MAX_ARRAYS} shared variables. Use a GPU.")
+        offsets |= {variable: offsets[variable] + (number << OFFSET_BITS) for number, variable in enumerate(static)}
+        offsets |= dict.fromkeys(dynamic, dynamic_offset + (len(static) << OFFSET_BITS))
+        arrays = [SharedArray(variable.name, offsets[variable], variable.size) for variable in static]
         for variable in variables:
             if variable not in offsets and variable not in self.offsets:
                 raise Unsupported(f"the CPU device has no definition of the variable {variable.name}")
@@ -102,7 +110,15 @@ class Linker:
         thread_bytes = thread_bytes or sum(map(_call_bytes, routines)) + _GROWTH_BYTES
         offsets |= {variable: self.offsets[variable] for variable in variables if variable not in offsets}
         layout = KernelLayout(
-            params, offsets, param_bytes, self.constant_bytes, static_bytes, dynamic_offset, thread_bytes, features
+            params,
+            offsets,
+            param_bytes,
+            self.constant_bytes,
+            static_bytes,
+            dynamic_offset,
+            arrays,
+            thread_bytes,
+            features,
         )
         return LinkedKernel(routines[0], by_address, layout, self.source.files)
 

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from itertools import pairwise
 
+from launchbay.devices.cpu.checks.idioms import guesses_for_atomics, may_signal
+from launchbay.devices.cpu.checks.speculation import with_guarded_copies
 from launchbay.devices.cpu.flow import order_blocks
 from launchbay.devices.cpu.instructions import build, matrices
 from launchbay.devices.cpu.ptx.syntax import Function, Instruction, Label, Negated, Register
@@ -16,7 +18,11 @@ Built = list[tuple[Site, InstructionStep]]
 
 def lower(function: Function, body: list[Instruction | Label]) -> Routine:
     routine = Routine(function)
+    body, routine.speculative = with_guarded_copies(body)
     statements = _with_whole_warps(_without_guards([*body, Instruction("ret", [], None, 0, None)]))
+    routine.guesses = set(guesses_for_atomics(statements))
+    if may_signal(body):
+        routine.features.add("signals")
     labelled: dict[Label, BasicBlock] = {}
     entry = block = BasicBlock()
     built: dict[BasicBlock, Built] = {block: []}

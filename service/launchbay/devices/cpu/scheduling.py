@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from launchbay.devices.base import Fault, Launch
+from launchbay.devices.cpu.checking import race_fault
+from launchbay.devices.cpu.checks.races import BYTES_PER_BYTE, Race
 from launchbay.devices.cpu.grid import Grid
-from launchbay.devices.cpu.locations import source_line
+from launchbay.devices.cpu.locations import place_of
 from launchbay.devices.cpu.ptx.syntax import Array, Instruction
-from launchbay.devices.cpu.shape import coordinates
 from launchbay.devices.cpu.state import BasicBlock, Batch, Frame, Group, LinkedKernel, Violation
 from launchbay.devices.cpu.synchronization import release
 from launchbay.protocol.errors import InvalidLaunch
@@ -43,7 +44,8 @@ def plan_batches(kernel: LinkedKernel, launch: Launch) -> Batches:
             f"each thread needs {needed} bytes of local memory and registers, but has at most {_MAX_THREAD_BYTES}"
         )
     threads, thread_bytes = math.prod(launch.block), min(layout.thread_bytes, _MAX_THREAD_BYTES)
-    block_bytes = threads * (thread_bytes + _THREAD_OVERHEAD) + layout.dynamic_shared_offset + launch.shared_bytes
+    shared_bytes = (layout.dynamic_shared_offset + launch.shared_bytes) * (1 + BYTES_PER_BYTE)
+    block_bytes = threads * (thread_bytes + _THREAD_OVERHEAD) + shared_bytes
     most_threads = _CONTENDED_BATCH_THREADS if "cas" in layout.features else _BATCH_THREADS
     blocks = max(1, min(most_threads // threads, _BATCH_BYTES // block_bytes))
     resident = max(1, min(_RESIDENT_THREADS // threads, _RESIDENT_BYTES // block_bytes) // blocks)
@@ -110,7 +112,9 @@ def _execute(group: Group, block: BasicBlock) -> None:
                 following = step(group)
         except Violation as violation:
             thread = int(group.threads[violation.member])
-            raise _fault(violation.message, group.frame, thread, block.sources[step], violation.address) from None
+            raise _fault(violation, group.frame, thread, block.sources[step]) from None
+        except Race as race:
+            raise race_fault(race, group.frame, block.sources[step]) from None
         if following is None:
             return
         if waiting and min(waiting) <= following.order:
@@ -124,15 +128,12 @@ def _deadlock(batch: Batch) -> Fault:
     others = "its block's other threads" if waiter.point.is_barrier else "the other threads of its member mask"
     instruction = waiter.point.instruction
     message = f"deadlock: a thread waits at {instruction.opcode} for {others}, which wait elsewhere"
-    return _fault(message, waiter.frame, int(waiter.threads[0]), instruction)
+    return _fault(Violation(message, kind="barrier"), waiter.frame, int(waiter.threads[0]), instruction)
 
 
-def _fault(message: str, frame: Frame, thread: int, at: Instruction, address: int | None = None) -> Fault:
-    batch, launch = frame.batch, frame.batch.grid.launch
-    block, rank = divmod(thread, batch.shape.block_size)
-    file, line = source_line(batch.kernel.files, frame, at)
-    where = coordinates(rank, launch.block), coordinates(batch.first_block + block, launch.grid)
-    return Fault(message, False, address, file, line, *where)
+def _fault(violation: Violation, frame: Frame, thread: int, at: Instruction) -> Fault:
+    place = place_of(frame.batch, thread, (at, *frame.calls))
+    return Fault(violation.message, False, violation.address, *place, violation.kind)
 
 
 def _merge(parts: list[Array], everyone: Array) -> Array:

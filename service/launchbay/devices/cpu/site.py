@@ -5,6 +5,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from launchbay.devices.cpu.checks.idioms import strength_of
+from launchbay.devices.cpu.checks.stamps import Accessor, Strength
 from launchbay.devices.cpu.memory import WINDOWS
 from launchbay.devices.cpu.ptx.syntax import (
     BITS,
@@ -100,6 +102,10 @@ class Site:
         self.block.polls = True
         self.routine.features.add("polls")
 
+    def accessor(self) -> Accessor:
+        strength = Strength.ATOMIC if self.instruction in self.routine.guesses else strength_of(self.instruction)
+        return Accessor(self.instruction, strength, is_speculative=self.instruction in self.routine.speculative)
+
     def items(self, operand: Operand, count: int) -> tuple[Operand, ...]:
         items = operand.items if isinstance(operand, Several) and operand.kind in "{|" else (operand,)
         if len(items) != count:
@@ -128,6 +134,8 @@ class Site:
                 raise self.unsupported(f"the operand {operand.name[:100]}")
             if operand.name == RESERVED_SHARED:
                 self.routine.features.add("reserved shared")
+            if operand.name.startswith(("%clock", "%globaltimer")):
+                self.routine.features.add("clock")
             special = SPECIAL_REGISTERS[operand.name]
             return lambda group: special(group).astype(dtype, copy=False)
         address = self._address_value(operand)

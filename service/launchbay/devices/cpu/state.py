@@ -12,6 +12,7 @@ from weakref import WeakSet
 
 import numpy as np
 
+from launchbay.devices.cpu.checks.races import RaceChecker
 from launchbay.devices.cpu.grid import Feature, Grid, KernelLayout
 from launchbay.devices.cpu.ptx.syntax import Array, Function, Instruction, Operand, PtxVariable, Register, align_up
 from launchbay.devices.cpu.shape import BatchShape, lane_sets, shape_of
@@ -30,8 +31,8 @@ Exchange = Callable[[BatchShape, Array, Sequence[Array]], Sequence[Array]]
 class Violation(Exception):
     """A thread did something illegal. `member` is its position in the running group."""
 
-    def __init__(self, message: str, member: int = 0, address: int | None = None) -> None:
-        self.message, self.member, self.address = message, member, address
+    def __init__(self, message: str, member: int = 0, address: int | None = None, kind: str | None = None) -> None:
+        self.message, self.member, self.address, self.kind = message, member, address, kind
 
 
 @dataclass(eq=False, slots=True)
@@ -56,6 +57,8 @@ class Routine:
     variables: dict[PtxVariable, None] = field(default_factory=dict)
     functions: dict[Function, None] = field(default_factory=dict)  # those that it calls or takes the address of
     features: set[Feature] = field(default_factory=set)
+    guesses: set[Instruction] = field(default_factory=set)  # loads that only prepare an atomic
+    speculative: set[Instruction] = field(default_factory=set)  # loads that run ahead of their condition
 
 
 @dataclass(eq=False)
@@ -82,7 +85,8 @@ class Frame:
         self.caller = caller
         self.base = base  # of its variables in local memory
         self.top = base + routine.function.frame_bytes
-        self.depth: int = caller.frame.depth + 1 if caller else 0
+        self.calls: tuple[Instruction, ...] = (caller.instruction, *caller.frame.calls) if caller else ()
+        self.depth = len(self.calls)
         self.register_bytes: int = routine.register_bytes + (caller.frame.register_bytes if caller else 0)
         self.live = threads.size
         self.waiting: dict[int, list[Array]] = {}  # lanes, by the order of the block that they are at
@@ -217,6 +221,10 @@ class Batch:
         self.local: Array = np.zeros((threads.size, align_up(kernel.entry.function.frame_bytes, 16)), np.uint8)
         self.alive = np.ones(threads.size, np.bool_)
         self.live = threads.size
+        self.checker: RaceChecker | None = None
+        if grid.trial is not None:
+            signals, reports = "signals" in kernel.layout.features, grid.trial.fill is None
+            self.checker = RaceChecker(self.shape, self.shared, self.alive, signals=signals, reports=reports)
         self.ready: dict[Frame, None] = {}
         self.polling: list[tuple[Frame, Array, BasicBlock]] = []
         self.polls = PollCounts(long_waits)
@@ -237,6 +245,7 @@ class Batch:
         self.ready.clear()
         self.polling.clear()
         self.waiting.clear()
+        self.checker = None
 
     def queue(self, frame: Frame, lanes: Array, block: BasicBlock) -> None:
         frame.waiting.setdefault(block.order, []).append(lanes)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from launchbay.devices.cpu.checking import meet_at_barriers, meet_in_warps
 from launchbay.devices.cpu.ptx.syntax import Array
 from launchbay.devices.cpu.shape import WARP, lane_sets
 from launchbay.devices.cpu.state import BARRIERS, BasicBlock, Batch, Group, SyncPoint, WaitingThreads
@@ -54,6 +55,10 @@ def synchronize(group: Group, point: SyncPoint, operands: list[Array]) -> BasicB
     else:
         at_once = everyone or bool(_warp_ready(batch, group.threads, operands[0]).all())
     if at_once:
+        if batch.checker is not None and point.is_barrier:
+            batch.checker.pass_barrier(None)
+        else:
+            meet_in_warps(batch, group.threads)
         results = point.exchange(batch.shape, group.threads, operands)
         for write, result in zip(point.writers, results, strict=False):
             write(group, result)
@@ -73,6 +78,8 @@ def arrive(group: Group, barrier: Array) -> None:
         whole = (lanes != 0) & (batch.live_lanes() & ~lanes == 0)
         batch.arrivals[number::BARRIERS] += whole.reshape(shape.count, -1).sum(axis=1)
         batch.arriving[number] = np.where(whole, 0, lanes)
+        if batch.checker is not None:
+            batch.checker.order.send(number, group.threads[group.spread(barrier == number)])
     batch.grid.changes += 1
 
 
@@ -90,6 +97,10 @@ def release(batch: Batch) -> bool:
         if not ready.any():
             continue
         released = True
+        if batch.checker is not None and point.is_barrier:
+            meet_at_barriers(batch, batch.checker, threads[ready], operands[0][ready], operands[1][ready])
+        else:
+            meet_in_warps(batch, threads[ready])
         results = point.exchange(batch.shape, threads[ready], [value[ready] for value in operands])
         batch.waiting[kind] = _resume(batch, waiters, ready, results)
         if not batch.waiting[kind]:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from launchbay.devices.cpu.access import locate
+from launchbay.devices.cpu.checking import before_read, signalling
+from launchbay.devices.cpu.checks.stamps import Accessor
 from launchbay.devices.cpu.instructions.floating import add
 from launchbay.devices.cpu.instructions.floats import propagate
 from launchbay.devices.cpu.instructions.movement import CACHE_HINTS, ORDERS, SCOPES, VECTORS
@@ -102,7 +104,7 @@ def _atomic(site: Site) -> InstructionStep:
     sources = [site.items(operand, length) for operand in operands[returns + 1 :][:count]]
     readers = [[site.reader(item, op.type) for item in items] for items in zip(*sources, strict=True)]
     writers = [site.writer(item, op.type) for item in site.items(operands[0], length)] if returns else []
-    width = DTYPES[op.type].itemsize
+    width, by = DTYPES[op.type].itemsize, site.accessor()
     if returns:
         site.polls()
     if "cas" in op.flags:
@@ -113,29 +115,34 @@ def _atomic(site: Site) -> InstructionStep:
         if length > 1:  # each element is atomic by itself, but the vector must be aligned and in bounds as a whole
             locate(group, space, start, length * width, "write")
         found = [
-            modify(group, space, start + place * width, update, [read(group) for read in element])
+            modify(group, space, start + place * width, update, [read(group) for read in element], by)
             for place, element in enumerate(readers)
         ]
         for write, old in zip(writers, found, strict=False):
             write(group, old)
 
-    return step
+    return signalling(step, by, sends=True, receives=returns)
 
 
-def modify(group: Group, space: str, address: Array, update: Update, operands: Sequence[Array]) -> Array:
+def modify(group: Group, space: str, address: Array, update: Update, operands: Sequence[Array], by: Accessor) -> Array:
     """Apply an update for each thread, and return what each one found."""
     dtype = operands[0].dtype
     found = np.empty(group.size, dtype)
-    for members, cells, index, where in locate(group, space, address, dtype.itemsize, "write"):
+    for members, cells, index, where, checked in locate(group, space, address, dtype.itemsize, "write", by):
         if where == "local":
             raise Violation("atomic operation on local memory", 0 if members is None else int(members[0]))
         chosen = slice(None) if members is None else members
         values = [group.spread(operand)[chosen] for operand in operands]
         index = index if index.size == values[0].size else index.repeat(values[0].size)
+        if checked:
+            before_read(group.batch, checked)
         before = cells.take(index)
         own = _IN_GLOBAL_MEMORY.get(update, update) if where == "global" else update
         found[chosen] = _in_turn(cells.view(dtype), index, own, values)
-        group.batch.grid.changes += bool((cells.take(index) != before).any())
+        after = cells.take(index)
+        if checked and group.batch.checker:
+            group.batch.checker.write(checked, before, after)
+        group.batch.grid.changes += bool((after != before).any())
     return found
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from launchbay.devices.cpu.checks.bounds import OFFSET_MASK
 from launchbay.devices.cpu.printf import render
 from launchbay.devices.cpu.ptx.syntax import Array
 from launchbay.devices.cpu.state import Group, Violation
@@ -25,6 +26,7 @@ class _ThreadMemory:
             data = batch.local[thread, : self._group.frame.top]
         elif region.space == "shared":
             data = batch.shared[thread // batch.shape.block_size * batch.shared_stride :][: batch.grid.shared_bytes]
+            return data[address & OFFSET_MASK :]
         return data[min(address - region.start, data.size) :]
 
     def _illegal(self, address: int) -> Violation:

@@ -1,8 +1,11 @@
 """Moves, loads, stores and address conversions."""
 
+from functools import partial
+
 import numpy as np
 
 from launchbay.devices.cpu.access import load, store
+from launchbay.devices.cpu.checking import commit_copies, signalling, wait_for_copies
 from launchbay.devices.cpu.instructions.table import builds, spellings
 from launchbay.devices.cpu.memory import WINDOW_BYTES, WINDOWS
 from launchbay.devices.cpu.ptx.syntax import BITS, DTYPES, AddressOperand, Array, Operand, PtxVariable, Several
@@ -99,7 +102,8 @@ def _load(site: Site) -> InstructionStep:
         start, end, bits = source.offset, source.offset + width, BITS[width]
         return lambda group: write(group, group.batch.grid.arguments[param][start:end].view(bits))
     space, address = site.address(source, site.opcode.space)
-    return lambda group: write(group, load(group, space, address(group), width))
+    by = site.accessor()
+    return signalling(lambda group: write(group, load(group, space, address(group), width, by)), by, receives=True)
 
 
 def _parameter(site: Site, source: AddressOperand, width: int) -> PtxVariable | None:
@@ -117,7 +121,8 @@ def _store(site: Site) -> InstructionStep:
     count, _ = _memory_access(site)
     space, address = site.address(site.operands[0], site.opcode.space)
     read = _packed_reader(site, site.operands[1], site.opcode.type, count)
-    return lambda group: store(group, space, address(group), read(group))
+    by = site.accessor()
+    return signalling(lambda group: store(group, space, address(group), read(group), by), by, sends=True)
 
 
 @builds("cvta")
@@ -173,10 +178,15 @@ def _create_policy(site: Site) -> InstructionStep:
 
 
 def copy_async(site: Site) -> InstructionStep:
-    """The copy is made at once, so there is never anything to wait for."""
+    """The copy is made at once. Only the checks know that it counts from when its thread has waited for it."""
     flags = site.opcode.flags
-    if flags in ({"async", "commit_group"}, {"async", "wait_group"}, {"async", "wait_all"}):
-        return nothing(site)
+    if flags == {"async", "commit_group"}:
+        return commit_copies
+    if flags in ({"async", "wait_group"}, {"async", "wait_all"}):
+        groups_left = site.expect(1)[0] if "wait_group" in flags else -1
+        if not isinstance(groups_left, int) or groups_left >= 1 << 31:
+            raise site.unsupported("this count")
+        return partial(wait_for_copies, groups_left)
     site.allow({"async", "shared", "global", *CACHE_HINTS})
     hinted = "L2::cache_hint" in flags
     operands = site.expect(3 + hinted, 4 + hinted)
@@ -185,6 +195,7 @@ def copy_async(site: Site) -> InstructionStep:
         raise site.unsupported("this size")
     (_, target), (_, source) = site.address(operands[0], "shared"), site.address(operands[1], "global")
     length = _copy_length(site, operands[3] if len(operands) - hinted == 4 else width, width)
+    by = site.accessor()._replace(is_copy=True)
 
     def copy(group: Group) -> None:
         addresses, lengths = source(group), length(group)
@@ -192,7 +203,7 @@ def copy_async(site: Site) -> InstructionStep:
             values = load(group, "global", addresses, width)
         else:
             values = _load_prefixes(group, group.spread(addresses), group.spread(lengths), width)
-        store(group, "shared", target(group), values)
+        store(group, "shared", target(group), values, by)
 
     return copy
 

@@ -6,6 +6,8 @@ A barrier's 64 bits hold the arrivals that its phase still needs, those that eac
 import numpy as np
 
 from launchbay.devices.cpu.access import load, store
+from launchbay.devices.cpu.checking import use_memory_barriers, wait_for_copies
+from launchbay.devices.cpu.checks.stamps import Accessor, Strength
 from launchbay.devices.cpu.instructions.atomic import Update, modify
 from launchbay.devices.cpu.instructions.movement import ORDERS, SCOPES, copy_async, nothing
 from launchbay.devices.cpu.instructions.table import builds
@@ -41,8 +43,8 @@ def _memory_barrier(site: Site) -> InstructionStep:
     if flags == {"init"}:
         target, arrivals = site.expect(2)
         (space, address), count = site.address(target, site.opcode.space), site.reader(arrivals, "u32")
-        both = np.uint64(1 | 1 << _EXPECTED)
-        return lambda group: store(group, space, address(group), count(group) * both)
+        both, by = np.uint64(1 | 1 << _EXPECTED), Accessor(site.instruction)
+        return lambda group: store(group, space, address(group), count(group) * both, by)
     if flags == {"pending_count"}:
         destination, source = site.expect(2)
         write, state = site.writer(destination, "u32"), site.reader(source, "u64")
@@ -58,10 +60,13 @@ def _arrive(site: Site, drops: bool) -> InstructionStep:
     destination, target, arrivals = [*site.expect(2, 3), 1][:3]
     space, address = site.address(target, site.opcode.space)
     read, write = site.reader(arrivals, "u32"), site.writer(destination, "b64")
+    by = site.accessor()
 
     def arrive(group: Group) -> None:
         count = read(group).astype(np.uint64)
-        write(group, modify(group, space, address(group), _ARRIVE, [count, count * drops]))
+        addresses = address(group)
+        write(group, modify(group, space, addresses, _ARRIVE, [count, count * drops], by))
+        use_memory_barriers(group, addresses)
 
     return arrive
 
@@ -71,10 +76,14 @@ def _test(site: Site, by_parity: bool) -> InstructionStep:
     space, address = site.address(target, site.opcode.space)
     read, write = site.reader(token, "u32" if by_parity else "u64"), site.writer(destination, "pred")
     site.polls()
+    by = site.accessor()
 
     def test(group: Group) -> None:
         awaited = read(group) & 1 if by_parity else read(group) >> _PHASE
-        write(group, load(group, space, address(group), 8) >> _PHASE != awaited)
+        addresses = address(group)
+        complete = load(group, space, addresses, 8, by) >> _PHASE != awaited
+        write(group, complete)
+        use_memory_barriers(group, addresses, complete)
 
     return test
 
@@ -84,11 +93,15 @@ def _copy(site: Site) -> InstructionStep:
     if "mbarrier" not in site.opcode.flags:
         return copy_async(site)
     site.allow({"async", "mbarrier", "arrive", "noinc", "shared"}, types=1)
-    if "noinc" not in site.opcode.flags:
-        return nothing(site)  # it adds an arrival to wait for, which the finished copies make at once
     space, address = site.address(site.expect(1)[0], site.opcode.space)
+    by = Accessor(site.instruction, Strength.ATOMIC)
 
     def arrive(group: Group) -> None:
-        modify(group, space, address(group), _ARRIVE, [np.ones(1, np.uint64), np.zeros(1, np.uint64)])
+        addresses = address(group)
+        wait_for_copies(-1, group)
+        # Without noinc it adds an arrival to wait for, which the finished copies make at once.
+        if "noinc" in site.opcode.flags:
+            modify(group, space, addresses, _ARRIVE, [np.ones(1, np.uint64), np.zeros(1, np.uint64)], by)
+        use_memory_barriers(group, addresses)
 
     return arrive

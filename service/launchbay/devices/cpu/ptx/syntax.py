@@ -1,5 +1,6 @@
 """What a PTX module is made of."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -130,6 +131,18 @@ class Several:
 
 
 Operand = Register | PtxVariable | Function | Label | Special | AddressOperand | Negated | Several | Number
+
+
+def registers_in(operand: Operand) -> Iterator[Register]:
+    if isinstance(operand, Register):
+        yield operand
+    elif isinstance(operand, AddressOperand):
+        yield from registers_in(operand.base)
+    elif isinstance(operand, Negated):
+        yield from registers_in(operand.predicate)
+    elif isinstance(operand, Several):
+        for item in operand.items:
+            yield from registers_in(item)
 
 
 class Location(NamedTuple):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from launchbay.devices.cpu.access import load, store
+from launchbay.devices.cpu.checking import meet_in_warps
 from launchbay.devices.cpu.instructions.matrices.fragments import Layout, layout_of, whole_warps, words_of
 from launchbay.devices.cpu.instructions.matrices.products import PRODUCTS
 from launchbay.devices.cpu.instructions.table import spellings
@@ -38,6 +39,7 @@ class _TileInMemory:
         self.width = joined * layout.bits // 8
         self._lines, self._along, self._bits = lines.T[::joined], along.T[::joined], layout.bits
         self.space, self._start = site.address(address, site.opcode.space)
+        self.by = site.accessor()
         self._stride = site.reader(layout.size[order == "row"] if stride is None else stride, "s32")
 
     def addresses(self, group: Group) -> Array:
@@ -58,14 +60,14 @@ def move_fragment(site: Site) -> InstructionStep:
     first, second, *stride = site.expect(2, 3)
     registers, address = (second, first) if role == "store.d" else (first, second)
     tile = _TileInMemory(site, layout, orders[0], address, stride[0] if stride else None)
-    return (_store_fragment if role == "store.d" else _load_fragment)(site, layout, tile, registers)
+    return _as_one((_store_fragment if role == "store.d" else _load_fragment)(site, layout, tile, registers))
 
 
 def _load_fragment(site: Site, layout: Layout, tile: _TileInMemory, registers: Operand) -> InstructionStep:
     writers, bits = layout.writers(site, registers), BITS[layout.register_bits // 8]
 
     def step(group: Group) -> None:
-        parts = [load(group, tile.space, address, tile.width) for address in tile.addresses(group)]
+        parts = [load(group, tile.space, address, tile.width, tile.by) for address in tile.addresses(group)]
         starts = range(0, len(parts), tile.per_register)
         values = [np.stack(parts[start : start + tile.per_register], axis=1).reshape(-1).view(bits) for start in starts]
         for write, value in zip(writers, values * layout.copies, strict=True):
@@ -81,7 +83,7 @@ def _store_fragment(site: Site, layout: Layout, tile: _TileInMemory, registers: 
         values = [group.spread(read(group)).view(BITS[tile.width]).reshape(group.size, -1) for read in readers]
         parts = [part for value in values for part in value.T]
         for address, part in zip(tile.addresses(group), parts, strict=True):
-            store(group, tile.space, address, part.copy())
+            store(group, tile.space, address, part.copy(), tile.by)
 
     return step
 
@@ -98,6 +100,7 @@ def move_rows(site: Site) -> InstructionStep:
     count = next(int(flag[1]) for flag in op.flags if flag[0] == "x")
     registers, address = (first, second) if op.name == "ldmatrix" else (second, first)
     items, (space, start) = site.items(registers, count), site.address(address, op.space)
+    by = site.accessor()
     givers = np.arange(WARP) % (8 * count)  # the other lanes repeat the access of one of those
 
     def addresses(group: Group) -> Array:
@@ -108,7 +111,7 @@ def move_rows(site: Site) -> InstructionStep:
 
     def load_rows(group: Group) -> None:
         warps = whole_warps(group)
-        tiles = load(group, space, addresses(group), _ROW_BYTES).view(np.uint32).reshape(warps, -1, WARP)
+        tiles = load(group, space, addresses(group), _ROW_BYTES, by).view(np.uint32).reshape(warps, -1, WARP)
         for number, write in enumerate(writers):
             value = tiles[:, number].flatten()
             write(group, _transposed(value, warps) if "trans" in op.flags else value)
@@ -118,9 +121,20 @@ def move_rows(site: Site) -> InstructionStep:
         values = [group.spread(read(group)) for read in readers]
         values = [_transposed(value, warps) for value in values] if "trans" in op.flags else values
         rows = np.hstack([value.reshape(warps, WARP) for value in values]).view(BITS[_ROW_BYTES])
-        store(group, space, addresses(group), rows.take(givers, axis=1).reshape(-1))
+        store(group, space, addresses(group), rows.take(givers, axis=1).reshape(-1), by)
 
-    return load_rows if op.name == "ldmatrix" else store_rows
+    return _as_one(load_rows if op.name == "ldmatrix" else store_rows)
+
+
+def _as_one(step: InstructionStep) -> InstructionStep:
+    """A warp makes the access together, so none of its lanes' own accesses can race with it."""
+
+    def together(group: Group) -> None:
+        meet_in_warps(group.batch, group.threads)
+        step(group)
+        meet_in_warps(group.batch, group.threads)
+
+    return together
 
 
 def _transposed(register: Array, warps: int) -> Array:

@@ -1,0 +1,191 @@
+"""Races, unwritten memory and overruns in shared memory are errors, and right idioms are not."""
+
+import numpy as np
+import pytest
+
+from cpu.cpu_kit import kernel, run
+from cpu.reference_gpu import needs_gpu
+from cpu.shared_kernels import BUGGY, RIGHT
+from launchbay import KernelFault, SanitizerError, zeros
+from launchbay.devices.base import Fault
+
+KINDS = {"race": {"race"}, "unwritten": {"unwritten"}, "bounds": {"invalid_read", "invalid_write"}}
+
+
+def each(kernels):
+    return pytest.mark.parametrize("case", kernels, ids=[case.name for case in kernels])
+
+
+def fault_of(body, *args, **geometry):
+    with pytest.raises(Fault) as caught:
+        run(kernel("int* x", body), *(args or [np.zeros(64, "i4")]), **geometry)
+    return caught.value
+
+
+@each(BUGGY)
+def test_a_mistake_is_found_with_its_lines(case):
+    with pytest.raises(Fault) as caught:
+        case.call().on_cpu(case.ptx())
+    fault = caught.value
+    assert fault.kind in KINDS[case.name.split("_")[0]], fault
+    assert {fault.line, (fault.other or fault).line} == case.marked_lines
+    if fault.kind == "race":
+        assert fault.other.block == fault.block and (fault.other.thread != fault.thread or "copy" in case.name)
+
+
+@each(RIGHT)
+def test_a_right_kernel_passes(case):
+    assert case.call().on_cpu(case.ptx())[1].any()
+
+
+def test_right_kernels_pass_in_a_debug_build():
+    for case in RIGHT:
+        assert case.name.startswith("cub") or case.call().on_cpu(case.ptx("-G"))[1].any()
+
+
+@needs_gpu
+@each(RIGHT)
+def test_a_right_kernel_gives_the_gpus_result(reference_gpu, case):
+    (expected,) = reference_gpu.ask([case.name], lambda: [reference_gpu.launch(case.ptx(), case.call())[1]])
+    np.testing.assert_array_equal(case.call().on_cpu(case.ptx())[1], expected)
+
+
+def random_program(rng):
+    """Steps that each of 64 threads takes, and whether a plain model of them finds a race."""
+    lines, accesses, barriers, meetings = [], [], 0, 0
+    for step in range(rng.integers(2, 7)):
+        action = rng.choice(["read", "write", "__syncthreads();", "__syncwarp();"], p=[0.3, 0.3, 0.25, 0.15])
+        barriers, meetings = barriers + ("threads" in action), meetings + ("warp" in action)
+        if action.startswith("__"):
+            lines.append(action)
+            continue
+        width, flip, limit = rng.choice([4, 8]), rng.choice([0, 0, 1, 32]), rng.choice([1, 32, 64])
+        address = f'"r"(s + (t ^ {flip}) * {width})'
+        value = f'"r"(t + {64 * step + 1})' if width == 4 else f'"l"(0x100000001ll * (t + {64 * step + 1}))'
+        store = f'asm volatile("st.shared.b{8 * width} [%0], %1;" :: {address}, {value});'
+        load = f'asm volatile("{{ .reg .b{8 * width} v; ld.shared.b{8 * width} v, [%0]; }}" :: {address});'
+        lines.append(f"if (t < {limit}) {store if action == 'write' else load}")
+        words = [(t, (t ^ flip) * width // 4 + part) for t in range(limit) for part in range(width // 4)]
+        accesses += [((barriers, word), t, meetings, action) for t, word in words]
+    races = any(
+        a[0] == b[0] and a[1] != b[1] and a[3] == "write" and (a[1] // 32 != b[1] // 32 or a[2] == b[2])
+        for a in accesses
+        for b in accesses
+    )
+    return "\n".join(lines), races
+
+
+def test_random_programs_race_when_a_plain_model_says_so(rng):
+    programs = [random_program(rng) for _ in range(150)]
+    cases = "\n".join(f"case {number}: {text} break;" for number, (text, _) in enumerate(programs))
+    start = "__shared__ double words[64]; int t = threadIdx.x, s = __cvta_generic_to_shared(words);"
+    source = kernel("int program", f"{start} switch (program) {{ {cases} }}")
+    for number, (text, races) in enumerate(programs):
+        try:
+            run(source, number, grid=1 + number % 2, block=64)
+        except Fault as fault:
+            assert races and fault.kind == "race", text
+        else:
+            assert not races, text
+    assert 30 < sum(races for _, races in programs) < 120
+
+
+def test_a_race_in_a_late_block_after_many_barriers_and_reads():
+    body = """__shared__ int s[64]; int t = threadIdx.x, sum = 0;
+        for (int turn = 0; turn < 300; turn++) { s[t] = turn + t; __syncthreads(); sum += s[63 - t]; __syncthreads(); }
+        if (t == 40) sum += s[3];
+        for (int turn = 0; turn < 300; turn++) sum += ((volatile int*)s)[t];
+        if (blockIdx.x == 2 && t == 3) s[3] = -1;
+        x[t] = sum;"""
+    fault = fault_of(body, grid=4, block=64)
+    assert (fault.line, fault.thread, fault.block) == (6, (3, 0, 0), (2, 0, 0))
+    assert fault.other[1:] == (4, (40, 0, 0), (2, 0, 0))
+
+
+@pytest.mark.parametrize(
+    ("use", "effect"),
+    [
+        ("x[0] = min(s[1], -5);", "what is stored at line 2"),
+        ("if (s[1]) x[0] = 1;", "what is stored at line 2"),
+        ("if (!s[1]) x[0] = 1;", "what is stored depends"),
+        ("x[s[1]] = 0;", "what is done at line 2"),
+        ('printf("%d", s[1]);', "what is printed"),
+        ("while (s[1]) {}", "how long a loop runs"),
+    ],
+)
+def test_every_use_of_an_unwritten_value_is_found(use, effect):
+    fault = fault_of(f"__shared__ volatile int s[2]; s[0] = 1; {use}")
+    assert effect in fault.message and 'offset 4 of shared array "s"' in fault.message
+
+
+def test_the_read_that_matters_is_named_among_masked_ones():
+    body = """__shared__ volatile int s[4]; s[0] = 1;
+        int a = s[1];
+        int b = s[2];
+        int c = s[3];
+        x[1] = (a + c) * x[0] + b;"""
+    fault = fault_of(body)
+    assert (fault.line, fault.other.line) == (4, 6)
+
+
+def test_further_runs_leave_no_trace(capfd):
+    body = """__shared__ volatile int s[2]; s[0] = 1;
+        x[1] += 1 + s[1] * x[0]; x[(1 << 19) + 1] += ++calls; printf("once");"""
+    (x,) = run(kernel("int* x", body, "__device__ int calls;"), np.zeros(1 << 20, "i4"))
+    assert (x[1], x[(1 << 19) + 1], x.sum(), capfd.readouterr().out) == (1, 1, 2, "once")
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "if (t == reader) v = v * s[0] + s[1];",
+        "if (t != reader) v++; else v = s[0];",
+        "if (t == reader && s[0] > 3) x[64] = 1;",
+        "if (t == reader) v = s[0]; v = __shfl_sync(~0, v, 0);",
+    ],
+)
+def test_a_load_that_the_compiler_runs_ahead_of_its_condition_races_only_where_that_holds(use):
+    body = f"""__shared__ int s[2]; int t = threadIdx.x, v = x[t];
+        if (t == 0) s[0] = v + 5, s[1] = v;
+        asm volatile("" ::: "memory");
+        {use} x[t] = v;"""
+    source, x = kernel("int* x, int reader", body), np.arange(65, dtype="i4")
+    run(source, x, 0, block=64)
+    with pytest.raises(Fault) as caught:
+        run(source, x, 40, block=64)
+    fault = caught.value
+    assert {(fault.line, fault.thread[0]), (fault.other.line, fault.other.thread[0])} == {(3, 0), (5, 40)}
+
+
+def test_a_clock_is_not_taken_for_unwritten_memory():
+    body = "__shared__ volatile int s[2]; s[0] = 1; x[1] = s[1] * x[0]; x[2] = clock() | 1;"
+    assert run(kernel("int* x", body), np.zeros(3, "i4"))[0][2]
+
+
+REVERSE = """__global__ void reverse(int* x) {
+    __shared__ int tile[64];
+    tile[threadIdx.x] = threadIdx.x;
+    BETWEEN;
+    x[threadIdx.x] = tile[63 - threadIdx.x];
+}"""
+
+
+def test_a_race_through_the_server(served):
+    with pytest.raises(KernelFault) as caught:
+        served(REVERSE.replace("BETWEEN", ""), zeros(64, "int32"), block=64)
+    error = caught.value
+    assert (error.kind, error.line, error.thread, error.origin) == ("race", 5, [0, 0, 0], "kernel")
+    assert error.other == {"file": error.file, "line": 3, "thread": [63, 0, 0], "block": [0, 0, 0]}
+    assert '"tile" is written at line 3 by thread [63, 0, 0]' in error.detail and "(line 5, " in error.detail
+
+
+@pytest.mark.parametrize(
+    ("tool", "between", "size", "kind"), [("race", "", 64, "race"), ("memory", "__syncthreads()", 63, "invalid_write")]
+)
+def test_sanitize_gives_findings(served, tool, between, size, kind):
+    with pytest.raises(SanitizerError) as caught:
+        served(REVERSE.replace("BETWEEN", between), zeros(size, "int32"), block=64, sanitize=tool)
+    (finding,) = caught.value.findings
+    assert (finding["kind"], finding["line"], finding["block"]) == (kind, 5, [0, 0, 0])
+    mended = served(REVERSE.replace("BETWEEN", "__syncthreads()"), zeros(64, "int32"), block=64, sanitize=tool)
+    assert mended.outputs["x"][0] == 63
