@@ -12,7 +12,7 @@ from benchmarks.peers.nvrtc import compilations
 from benchmarks.rows import RATE, Reading, Row
 from benchmarks.timing import Attempt, Attempts, ensure, latency, rate
 from benchmarks.workloads import BLOCK, SMALL, Array, connect, ensure_equal, must_fault, unseen_number
-from launchbay import Result, zeros
+from launchbay import Result, empty, random, zeros
 
 _FAULT_EVERY = 20
 _FAULTS_PER_CLIENT = 2
@@ -73,6 +73,28 @@ def _launches(url: str, family: Family) -> Attempts:
         yield Attempt(partial(client.launch, source=family.source(constant), **fields), partial(_check, expected))
 
 
+_UPDATE = """
+__global__ void update(const float* a, const float* b, float* c, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n && n != -CONSTANT) c[i] = 2 * a[i] + b[i];
+}
+"""
+
+
+def _check_timed(result: Result) -> None:
+    ensure(result.verification and result.verification.passed, f"verification: {result.verification}")
+    ensure(result.benchmark and result.benchmark.speedup, f"benchmark: {result.benchmark}")
+
+
+def _timed_launches(url: str) -> Attempts:
+    client, n = connect(url), 1 << 20
+    reference = {"source": _UPDATE.replace("CONSTANT", "1")}
+    fields = {"threads": n, "args": [random(n), random(n), empty(n), n], "trials": 5, "benchmark": True, "outputs": []}
+    while True:
+        source = _UPDATE.replace("CONSTANT", str(unseen_number()))
+        yield Attempt(partial(client.launch, source=source, reference=reference, **fields), _check_timed)
+
+
 def _launches_and_faults(url: str, phase: int) -> Attempts:
     """Ends by itself, to bound the number of faults. The first launch is the warm-up."""
     sound, faulting = _launches(url, _PLAIN), _launches(url, _FAULTING)
@@ -109,6 +131,13 @@ def run(bench: Bench) -> Iterator[Row]:
     ours, bare = bench.in_rounds(crowds, 3).values()
     note = f"NVRTC runs in {cores} processes."
     yield Row(f"New kernels from {clients} clients", RATE, ours, {NVRTC: bare}, note=note).beat(NVRTC, 0.75)
+
+    if bench.device.backend == "cuda":
+        timed = bench.read(LAUNCHBAY, rate, [partial(_timed_launches, url)] * clients, 2 * seconds)
+        work = f"New kernels from {clients} clients, on 1 Mi elements with a reference, 5 trials and a benchmark"
+        share = timed.value / ours.value if timed.value and ours.value else None
+        row = Row(work, RATE, timed, note=f"That is {share or 0:.2f} times the untimed rate.")
+        yield row.require("0.55 times the untimed rate", None if share is None else share >= 0.55)
 
     for library, family in (("cooperative groups", _GROUPS), ("CUB", _CUB)):
         yield _one_by_one(bench, f"A new kernel with {library}, headers seen before", family).beat(NVRTC, 3)

@@ -166,7 +166,7 @@ def test_a_fused_kernel_against_steps(server):
 
 
 def test_a_reference_of_zeros_is_warned_of(server):
-    request = against(ADD.replace(SUM, ";"), reference={})
+    request = against(ADD.replace(SUM, ";"), reference={"source": ADD.replace(SUM, "c[i] = 0")})
     assert [warning["code"] for warning in server.launch(**request)["warnings"]] == ["zeros_would_pass"]
 
 

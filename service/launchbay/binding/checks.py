@@ -1,16 +1,22 @@
 """Decides what a launch compares, against what, and how closely."""
 
+from math import prod
+
+from msgspec.structs import replace
+
 from launchbay.binding import plan
 from launchbay.binding.numbers import Unfit
 from launchbay.binding.program_binder import ProgramBinder
 from launchbay.protocol.dtypes import COMPONENTS
 from launchbay.protocol.errors import InvalidRequest
-from launchbay.protocol.requests import Tolerance, VerifiedRequest
+from launchbay.protocol.npy import BIT_PATTERNS
+from launchbay.protocol.requests import Tolerance, TuneRequest, VerifiedRequest
 from launchbay.protocol.results import Notice
-from launchbay.protocol.values import FilledArray, NamedArray, ScalarValue, Value
+from launchbay.protocol.values import FilledArray, NamedArray, ScalarValue, StoredArray, Typed, UploadedArray, Value
 from launchbay.protocol.wording import brief, suggest
 
 _DEFAULT_RTOL = {"float64": 1e-9, "float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}
+_DEFAULT_RTOL |= {"float8_e4m3fn": 1e-5, "float8_e5m2": 1e-5}  # computed in float32, and rounded once
 
 
 def _tolerance(request: VerifiedRequest, array: plan.Array) -> tuple[float, float | None, bool]:
@@ -48,10 +54,60 @@ def _expectation(request: VerifiedRequest, kernel: ProgramBinder, name: str, val
         expected = table.content(value, f"expect.{name}", dtype, tested.shape, sealed=True)
     except Unfit as error:
         raise error.of_field(f"expect.{name}") from None
+    sent = table.named.get(value.array) if isinstance(value, NamedArray) else value
+    unstated = (
+        isinstance(sent, UploadedArray | StoredArray) and isinstance(value, Typed) and not (sent.dtype or value.dtype)
+    )
+    if unstated and expected.dtype == BIT_PATTERNS.get(tested.dtype):
+        expected = replace(expected, dtype=tested.dtype)  # as a .npy file of this output holds it
     if isinstance(expected.source, plan.Empty):
         raise Unfit("is an empty array, which has no values to expect.").of_field(f"expect.{name}")
     _require_alike(tested, expected, f'"expect.{name}"')
     return plan.Check(index, expected, *_tolerance(request, tested))
+
+
+def _refuse_uncompared_outputs(request: VerifiedRequest, kernel: ProgramBinder, reference: ProgramBinder) -> None:
+    """Arrays are paired by name, so an output with two names would be left out. Scratch arrays need no partner."""
+    ours, theirs = kernel.table, reference.table
+    settled = {*(request.expect or ()), *(ours.indices.keys() & theirs.indices.keys())}
+    unpaired = [(index, ours.arrays[index]) for name, index in ours.indices.items() if name not in settled]
+    for name, index in theirs.indices.items():
+        array = theirs.arrays[index]
+        if name in settled or name.startswith("*") or index not in theirs.writable or reference.passes_on(index):
+            continue
+        twins = [
+            each.name
+            for place, each in unpaired
+            if prod(each.shape) == prod(array.shape) and not each.name.startswith("*") and not kernel.passes_on(place)
+            if place in ours.writable or _is_blank(each)
+        ]
+        if twins or (_is_blank(array) and name not in (reference.tree.program.arrays or ())):
+            other = f' The kernel has "{twins[0]}", which the reference has not.' if twins else ""
+            raise InvalidRequest(
+                f'the reference may write "{name}", but the kernel has no array of that name.{other} '
+                'Give an output one name on both sides, or if it is scratch, list the outputs in "compare".',
+                fields=["compare"],
+            )
+
+
+def _is_blank(array: plan.Array) -> bool:
+    return isinstance(array.source, plan.Empty | None)
+
+
+def _warn_if_own_reference(request: VerifiedRequest, kernel: ProgramBinder, reference: ProgramBinder) -> None:
+    """A variant may well be the code that all variants are compared with."""
+
+    def work(program: ProgramBinder) -> list[object]:
+        return [(program.artifacts[step.module].id, step.symbol, step.params) for step in program.steps]
+
+    same = (
+        kernel.steps
+        and work(kernel) == work(reference)
+        and kernel.tree.program.globals == reference.tree.program.globals
+    )
+    if same and request.expect is None and not isinstance(request, TuneRequest):
+        message = "the reference is the same code with the same arguments, so it shares the kernel's mistakes."
+        kernel.table.inputs.warnings.append(Notice("own_reference", message))
 
 
 def _against_reference(request: VerifiedRequest, kernel: ProgramBinder, reference: ProgramBinder) -> list[plan.Check]:
@@ -86,6 +142,9 @@ def bind_checks(
     checks = [_expectation(request, kernel, name, value) for name, value in (request.expect or {}).items()]
     if reference is not None:
         checks += _against_reference(request, kernel, reference)
+        if request.compare is None:
+            _refuse_uncompared_outputs(request, kernel, reference)
+        _warn_if_own_reference(request, kernel, reference)
     elif request.compare is not None or request.trials > 1:
         raise InvalidRequest('"compare" and "trials" need a "reference".', fields=["compare", "trials", "reference"])
     arrays = kernel.table.arrays

@@ -131,6 +131,8 @@ class Inputs:
         self.buffers: set[str] = set()
         self.warnings: list[Notice] = []
         self.named = dict(request.arrays or {})
+        # Kernels can reach pinned memory, so what is used again after the kernel has run is kept out of it.
+        self._all_sealed = request.reference is not None or request.benchmark is not None
         self.parts = uploads.parts
         self._find_buffer = find_buffer
         self._settled: dict[int, str] = {}
@@ -152,6 +154,7 @@ class Inputs:
             self.named.get(each.array, each) if isinstance(each, kinds.NamedArray) else each for each in expected
         ]
         sealed = {value.part for value in expected if isinstance(value, kinds.UploadedArray)}
+        sealed |= self.parts.keys() if self._all_sealed else set()
         for name, part in self.parts.items():
             if part.values is None:
                 self._places[name] = self.layout.stream(prod(part.shape) * SIZES[part.dtype], sealed=name in sealed)
@@ -174,7 +177,7 @@ class Inputs:
         dtype = value.dtype or self._settled.get(id(value), dtype)
         known = self._resolved.get((id(value), dtype))
         if known is None:
-            found_dtype, shape, source = self._content(value, name, dtype, shape, sealed)
+            found_dtype, shape, source = self._content(value, name, dtype, shape, sealed or self._all_sealed)
             array = plan.Array(name, found_dtype, shape, prod(shape) * SIZES[found_dtype], source)
             known = self._resolved[id(value), dtype] = value, array  # holding the value keeps its id from reuse
         array = known[1]

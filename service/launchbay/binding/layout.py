@@ -11,7 +11,7 @@ _ALIGNMENT = 256
 
 @dataclass(slots=True)
 class Area:
-    """A segment to be. A sealed one holds expected values, and is never mapped while a kernel under test runs."""
+    """A segment to be. A sealed one is never mapped while a kernel runs, so that none can read or change it."""
 
     number: int
     sealed: bool

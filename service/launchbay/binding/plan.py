@@ -185,6 +185,21 @@ class Plan(Node, frozen=True):
     spoils_context: bool  # it calls device malloc, and what that leaks would outlive the request
     has_operators: bool = False
 
+    @property
+    def runs(self) -> tuple[RunPlan, ...]:
+        return (self.run, self.reference) if self.reference else (self.run,)
+
+    @property
+    def allowance(self) -> float:
+        """The seconds for which the trials may hold the device. A benchmark has as many again."""
+        return self.timeout * len(self.runs)
+
+    @property
+    def redraws(self) -> bool:
+        """Whether the kernel can be checked on any draw of its random inputs."""
+        drawn = any(isinstance(array.source, Random) for array in self.run.arrays)
+        return drawn and all(isinstance(check.expected, int) for check in self.checks if check.role == "asked")
+
 
 def unwritten_pattern(dtype: str) -> bytes:
     """The one or two bytes that fill an empty array. As any float they are a NaN that no arithmetic gives."""

@@ -193,6 +193,10 @@ class ProgramBinder:
         except Unfit as error:
             raise error.of_field(field, origin=self.tree.origin) from None
 
+    def passes_on(self, index: int) -> bool:
+        """Whether several steps take this array, as they do one that only carries a result from one to the next."""
+        return self.table.pointers[index] > 1 and len(self.tree.calls) > 1
+
     def sets(self, name: str) -> bool:
         """Whether the program's `globals` give this variable a value."""
         return name in (self.tree.program.globals or ())

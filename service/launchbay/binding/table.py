@@ -1,5 +1,6 @@
 """The arrays of one run, by name."""
 
+from collections import Counter
 from collections.abc import Mapping
 from math import prod
 
@@ -44,6 +45,7 @@ class ArrayTable:
         self.arrays: list[plan.Array] = []
         self.indices: dict[str, int] = {}
         self.writable: set[int] = set()
+        self.pointers: Counter[int] = Counter()  # how many point to each array
         self._reference = reference
 
     def add(self, array: plan.Array) -> int:
@@ -147,6 +149,7 @@ class ArrayTable:
         offset = skipped * SIZES[array.dtype]
         if offset > array.size:
             raise Unfit(f'has "offset" {skipped}, but "{array.name}" has {array.size // SIZES[array.dtype]} elements.')
+        self.pointers[index] += 1
         if not const:
             self.writable.add(index)
         return plan.Address(index, offset)

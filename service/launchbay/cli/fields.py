@@ -90,6 +90,9 @@ def _reference(options: Namespace, macros: Mapping[str, str]) -> dict[str, Any]:
     texts = {name: getattr(options, f"reference_{name}", None) for name in TUNABLE}
     reference = {name: setting(name, text) for name, text in texts.items() if text is not None}
     if options.reference is None:
+        if reference and "kernel" not in reference:
+            option = f"--reference-{next(iter(reference)).replace('_', '-')}"
+            raise InvalidRequest(f"{option} needs a reference. Add --reference FILE or --reference-kernel NAME.")
         return reference
     if options.reference.name.isidentifier() and not options.reference.exists():
         raise InvalidRequest(

@@ -128,6 +128,15 @@ class Gpu(Device, Protocol):
     def reach(self, host: int) -> int:
         """The address at which kernels see pinned host memory."""
 
+    def pool_extents(self) -> Sequence[tuple[int, int]]:
+        """The address and size of all memory that `allocate` has taken and not protected, in use or not."""
+
+    def reserve_stack(self, size: int) -> None:
+        """Let every thread have at least this much local memory."""
+
+    def local_bytes(self, module: LoadedModule, symbol: str, launch: Launch) -> int:
+        """The local memory that each thread of this launch declares."""
+
     def start_clock(self) -> None: ...
 
     def stop_clock(self) -> None: ...

@@ -5,7 +5,6 @@ An `owner` is the hexadecimal id of an API key. Owners share no module, buffer, 
 
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable
-from importlib.resources import files
 
 from launchbay.binding.binder import PreparedLaunch
 from launchbay.binding.calls import code_of
@@ -27,9 +26,10 @@ from launchbay.protocol.signatures import Artifact
 from launchbay.scheduler.scheduler import Scheduler
 from launchbay.settings import Settings
 from launchbay.store import Store
+from launchbay.worker.messages import TOOLS, tools_source
 
 _TOOLS_OWNER = "f" * 32
-_TOOLS = Code(source=(files("launchbay.worker") / "tools.cu").read_text(), options=("-fmad=false",))
+_TOOLS = {name: Code(source=tools_source(name), options=("-fmad=false",)) for name in TOOLS}
 _NO_UPLOADS = Uploads({})
 
 
@@ -61,9 +61,9 @@ class Engine:
         """How many of one request's launches it takes to keep every compiler and device busy."""
         return 2 * (self.settings.compilers + len(self.scheduler.devices))
 
-    async def _tools(self, device: DeviceInfo) -> bytes:
+    async def _tools(self, device: DeviceInfo, name: str) -> bytes:
         toolkit.require_card(device.arch)
-        artifact, _ = await self.compiler.build(_TOOLS_OWNER, _TOOLS, device.arch)
+        artifact, _ = await self.compiler.build(_TOOLS_OWNER, _TOOLS[name], device.arch)
         return artifact.image_for(device)
 
     async def build(self, owner: str, code: Code | str, device: str | None = None) -> tuple[Artifact, bool]:

@@ -1,5 +1,6 @@
 """Turns a worker's samples into a reply's `benchmark`."""
 
+import math
 import statistics
 
 import numpy as np
@@ -8,13 +9,24 @@ from launchbay.protocol.requests import BenchmarkSettings
 from launchbay.protocol.results import Benchmark, DeviceInfo
 from launchbay.worker.messages import Done
 
+_CLOCK_STEP_US = 0.032
+
+
+def _median_bounds(samples: list[float]) -> tuple[float, float]:
+    """Two of the samples between which the true median lies with 95% confidence, whatever their distribution."""
+    ordered = sorted(samples)
+    outside = max(0, math.floor((len(ordered) - 1 - 1.96 * math.sqrt(len(ordered))) / 2))
+    least = ordered[outside]
+    return max(least - _CLOCK_STEP_US / 2, least / 2), ordered[-1 - outside] + _CLOCK_STEP_US / 2
+
 
 def summarise(done: Done, settings: BenchmarkSettings | None, device: DeviceInfo) -> Benchmark | None:
     if done.timings is None or settings is None:
         return None
     samples = done.timings.samples_us
     median = statistics.median(samples)
-    figures = [round(us, 3) for us in (median, min(samples), statistics.fmean(samples), float(np.std(samples, ddof=1)))]
+    deviation = float(np.std(samples, ddof=1)) if len(samples) > 1 else 0.0
+    figures = [round(us, 3) for us in (median, min(samples), statistics.fmean(samples), deviation)]
     result = Benchmark(
         figures[0], figures[1], figures[2], figures[3], len(samples), settings.cache, done.timings.occupancy
     )
@@ -27,4 +39,6 @@ def summarise(done: Done, settings: BenchmarkSettings | None, device: DeviceInfo
     if done.reference_timings is not None:
         result.reference_us = round(statistics.median(done.reference_timings.samples_us), 3)
         result.speedup = round(result.reference_us / median, 4)
+        (least, most), (their_least, their_most) = map(_median_bounds, (samples, done.reference_timings.samples_us))
+        result.speedup_interval = round(their_least / most, 4), round(their_most / least, 4)
     return result

@@ -182,6 +182,7 @@ class Benchmark(ReplyModel):
     share_of_peak_bandwidth: Annotated[float | None, _is("Of the device's bandwidth.")] = None
     reference_us: Annotated[float | None, _is("The reference's typical time.")] = None
     speedup: Annotated[float | None, _is("The reference's time over the kernel's.")] = None
+    speedup_interval: Annotated[tuple[float, float] | None, _is("A 95% confidence interval for `speedup`.")] = None
 
 
 class Timing(ReplyModel):

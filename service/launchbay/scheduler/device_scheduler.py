@@ -23,7 +23,11 @@ _REST_SECONDS = 1.0
 
 class DeviceScheduler:
     def __init__(
-        self, device_id: str, settings: Settings, forks: ForkServer, tools: Callable[[DeviceInfo], Awaitable[bytes]]
+        self,
+        device_id: str,
+        settings: Settings,
+        forks: ForkServer,
+        tools: Callable[[DeviceInfo, str], Awaitable[bytes]],
     ) -> None:
         self.id = device_id
         self._forks = forks

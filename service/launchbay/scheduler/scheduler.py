@@ -30,7 +30,7 @@ _WORKER_ENVIRONMENT = {
 
 
 class Scheduler:
-    def __init__(self, settings: Settings, tools: Callable[[DeviceInfo], Awaitable[bytes]]) -> None:
+    def __init__(self, settings: Settings, tools: Callable[[DeviceInfo, str], Awaitable[bytes]]) -> None:
         self.devices: dict[str, DeviceScheduler] = {}
         self.staging = Staging(MemoryBudget("its arrays", int(settings.staging_bytes), settings), self._forget_segment)
         self.inspector = Inspector(settings.max_timeout)

@@ -37,7 +37,7 @@ class WorkerPool:
         device_id: str,
         settings: Settings,
         forks: ForkServer,
-        tools: Callable[[DeviceInfo], Awaitable[bytes]],
+        tools: Callable[[DeviceInfo, str], Awaitable[bytes]],
         on_outcome: Callable[[WorkerProcess, QueuedJob, Outcome], None],
         on_change: Callable[[], None],
     ) -> None:

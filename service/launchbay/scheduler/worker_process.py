@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, Literal
 
+from launchbay.binding.plan import Plan, Staged, Stored
 from launchbay.log import log
 from launchbay.processes.forkserver import Child, ForkServer
 from launchbay.processes.shared_memory import memory_file
@@ -19,11 +20,19 @@ from launchbay.worker import messages
 
 _START_SECONDS = 60
 _POLL_SECONDS = 0.02
-_SETUP_SECONDS = 120  # what a job may take beyond its kernels: loading, copying and comparing
+_LOADING_SECONDS, _LOADING_PYTORCH_SECONDS = 5, 60
+_SLOWEST_BYTES_PER_SECOND = 2e8  # of a stored buffer that comes from a disk
 _serials = itertools.count(1)
 
 # "unstarted" means that the worker had died before it saw the job.
 Outcome = messages.Done | messages.Failed | Literal["unstarted"]
+
+
+def _longest_hold(plan: Plan) -> float:
+    """A worker ends its trials and its benchmark by itself when their time is spent. This is for one long round."""
+    sent = sum(array.size for run in plan.runs for array in run.arrays if isinstance(array.source, Staged | Stored))
+    loading = (_LOADING_PYTORCH_SECONDS if plan.has_operators else _LOADING_SECONDS) + sent / _SLOWEST_BYTES_PER_SECOND
+    return plan.allowance * (2 if plan.measurement else 1) + loading
 
 
 class State(enum.Enum):
@@ -38,7 +47,7 @@ class WorkerProcess:
 
     def __init__(
         self,
-        tools: Callable[[DeviceInfo], Awaitable[bytes]],
+        tools: Callable[[DeviceInfo, str], Awaitable[bytes]],
         on_outcome: Callable[["WorkerProcess", QueuedJob, Outcome], None],
         on_gone: Callable[["WorkerProcess"], None],
     ) -> None:
@@ -138,10 +147,10 @@ class WorkerProcess:
         assert self._job is not None
         plan, now = self._job.plan, time.monotonic()
         started, origin, deadline = self._progress()
-        sampling = 4 * (plan.timeout + plan.measurement.seconds) if plan.measurement else 0
-        overdue = now - self._job.started_at > 2 * (plan.timeout + sampling) + _SETUP_SECONDS
-        if overdue or (started and 0 < deadline < now):
+        if started and 0 < deadline < now:
             self._abort(messages.timed_out(plan.timeout, origin, messages.marked_step(self._status)))
+        elif now - self._job.started_at > _longest_hold(plan):
+            self._abort(messages.held_too_long(plan, "the launch"))
         else:
             self._timer = self._loop.call_later(_POLL_SECONDS, self._watch)
 
@@ -169,8 +178,8 @@ class WorkerProcess:
     def _supply(self, need: messages.Need) -> None:
         """A worker gets only what its own job names."""
         job = self._job
-        if need.id == messages.TOOLS:
-            self._supply_later(self._supply_tools())
+        if need.kind == "tools":
+            self._supply_later(self._supply_tools(str(need.id)))
         elif job is None or job.result.done():
             self.send(messages.Refusal(Unavailable("the request has ended.").problem()))
         elif need.kind == "image":
@@ -191,9 +200,9 @@ class WorkerProcess:
         self._tasks.add(task := self._loop.create_task(supply()))
         task.add_done_callback(self._tasks.discard)
 
-    async def _supply_tools(self) -> None:
+    async def _supply_tools(self, name: str) -> None:
         assert self.opened is not None
-        self.send(messages.Image(await self._tools(self.opened.device)))
+        self.send(messages.Image(await self._tools(self.opened.device, name)))
 
     async def _supply_buffer(self, job: QueuedJob, buffer_id: str) -> None:
         with await asyncio.to_thread(job.open_buffer, job.owner, buffer_id) as buffer:

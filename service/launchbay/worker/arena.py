@@ -1,11 +1,12 @@
 """A run's arrays in one allocation, with guard bands between them that show writes just outside an array."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from launchbay.devices.base import ALIGNMENT, Device
+from launchbay.devices.base import ALIGNMENT, Device, Gpu
 from launchbay.protocol.requests import MAX_ARRAYS
 from launchbay.worker.host import HostMemory
+from launchbay.worker.tools import Span, Tools
 
 GUARD_BYTES = 2048
 _JOINED_ARRAY_BYTES = 16 << 10  # copying this much costs less than a second copy
@@ -46,6 +47,7 @@ class Arena:
         self._blocks: list[tuple[int, int]] = []
         self._spans: list[list[int]] = []  # [address, place in the pattern, size] of each copy
         self._bands: list[tuple[int, int, int]] = []  # the same for each band
+        self._copiers: tuple[list[Callable[[], None]], list[Callable[[], None]]] | None = None
         self.addresses: list[int] = []
         if guards is None:
             self.addresses = [self._allocate(size) for size in sizes]
@@ -74,14 +76,33 @@ class Arena:
             span[2] = address - span[0]
             self._bands.append((end, span[1] + end - span[0], address - end))
 
+    @property
+    def extent(self) -> tuple[int, int]:
+        """The address and size of an arena with bands."""
+        return self._blocks[0] if self._blocks else (0, 0)
+
+    def repeat_with(self, gpu: Gpu, tools: Tools) -> None:
+        """For many runs, have one kernel write or fetch all the bands, which is quicker than a copy for each."""
+        if self._guards is not None and len(self._spans) > 1 and self._copiers is None:
+            pattern = gpu.reach(self._guards.memory.address)
+            written = [Span(address, size, pattern + place) for address, place, size in self._spans]
+            read = [Span(span.source + _PATTERN_BYTES, span.size, span.address) for span in written]
+            self._copiers = tools.over_spans("copy", written, 1, 1 << 14), tools.over_spans("copy", read, 1, 1 << 14)
+
     def arm(self) -> None:
         """Write the bands. This overwrites small arrays, so it comes before they are filled."""
-        if self._guards is not None:
+        if self._copiers is not None:
+            for start in self._copiers[0]:
+                start()
+        elif self._guards is not None:
             for address, place, size in self._spans:
                 self._device.copy_in(address, self._guards.memory.address + place, size)
 
     def read_bands(self) -> None:
-        if self._guards is not None:
+        if self._copiers is not None:
+            for start in self._copiers[1]:
+                start()
+        elif self._guards is not None:
             for address, place, size in self._spans:
                 self._device.copy_out(self._guards.memory.address + _PATTERN_BYTES + place, address, size)
 

@@ -1,7 +1,9 @@
-"""Compares an array on the device with its expected values, there."""
+"""Measures arrays on the device: how one differs from another, how large its values are, and its digest."""
 
 import math
+import secrets
 import struct
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -11,17 +13,33 @@ from launchbay.binding import plan
 from launchbay.protocol.dtypes import COMPONENTS, DTYPES, FLOATS, SIZES
 from launchbay.protocol.results import Comparison, Mismatch, Number
 from launchbay.worker.resources import Resources
-from launchbay.worker.tools import FORMATS, lanes
+from launchbay.worker.tolerance import Limits, Scale, Totals, scale_of
+from launchbay.worker.tools import FORMATS, Span, lanes
 
 _STRATA = 4096
 _LISTED = 10
-_TOTALS = struct.Struct("<QddQ")
-_WORK_BYTES = 8 * _STRATA
+_LIMITS = struct.Struct("<5dQ")
+_TOTALS = struct.Struct("<3Q8dQ")
+_SAMPLE_BYTES = 8 * _STRATA
+_MOST_THREADS = 1 << 17  # of kernels whose every warp ends with atomics
 
 
 class Operand(NamedTuple):
     array: plan.Array
     address: int
+
+    def packed(self) -> bytes:
+        dtype = self.array.dtype
+        unwritten = b""
+        if isinstance(self.array.source, plan.Empty):
+            unwritten = (plan.unwritten_pattern(dtype) * 8)[: SIZES[dtype] // lanes(dtype)]
+        return self.address.to_bytes(8, "little") + FORMATS[dtype] + unwritten.ljust(8, b"\0")
+
+
+class Operands(NamedTuple):
+    got: Operand
+    expected: Operand
+    before: int  # the address of what `got` started with, or 0 for zeros
 
 
 def _number(value: float) -> Number:
@@ -39,11 +57,51 @@ def _shown(value: Any, dtype: str) -> Any:
     return value.item()
 
 
+def _mask_bytes(count: int) -> int:
+    return -(-count // 32) * 4
+
+
+class Digests:
+    """Shows whether arrays have the same bytes at two moments. Each moment has a word on the device for each array."""
+
+    def __init__(self, resources: Resources, arrays: Sequence[Operand], address: int) -> None:
+        self.address, self.size = address, 8 * len(arrays)
+        self._device = resources.device
+        self._resources = resources
+        self._arrays = arrays
+        self._key = secrets.randbits(64) | 1
+        self._starts: dict[int, list[Callable[[], None]]] = {}
+
+    def take(self, moment: int) -> None:
+        first = self.address + moment * self.size
+        if moment not in self._starts:  # a guard band follows each array, so its last word is whole
+            spans = [
+                Span(each.address, each.array.size + -each.array.size % 8, first + 8 * place)
+                for place, each in enumerate(self._arrays)
+            ]
+            self._starts[moment] = self._resources.tools.over_spans("digest", spans, 8, _MOST_THREADS, self._key)
+        if self.size:
+            self._device.zero(first, self.size)
+        for start in self._starts[moment]:
+            start()
+
+
 class Comparer:
-    def __init__(self, resources: Resources) -> None:
+    """`digest_words` are set aside beside the totals, so that one copy brings back both."""
+
+    def __init__(self, resources: Resources, most_elements: int, digest_words: int) -> None:
         self._device = resources.device
         self._tools = resources.tools
         self._scratch = resources.scratch
+        self._results_size = _TOTALS.size + 8 * digest_words
+        self._totals = self._device.allocate(self._results_size + max(_SAMPLE_BYTES, _mask_bytes(most_elements)))
+        self.digests_address = self._totals + _TOTALS.size
+        self._work = self._totals + self._results_size
+        self._digests: bytes | None = None
+        self._last: tuple[Operands, Limits, Callable[[], None]] | None = None
+
+    def close(self) -> None:
+        self._device.free(self._totals)
 
     def _read(self, address: int, size: int) -> bytes:
         """Kernels can reach the scratch memory, so nothing is left in it."""
@@ -53,28 +111,42 @@ class Comparer:
         self._scratch.bytes[:size] = bytes(size)
         return data
 
-    def _scale(self, expected: Operand, work: int) -> float:
-        """The root mean square of the finite non-zero magnitudes, capped at ten times their 10th percentile."""
-        array = expected.array
-        count = prod(array.shape)
-        strata = min(count, _STRATA)
-        self._tools.call(
-            "sample", strata, expected.address, count, FORMATS[array.dtype], lanes(array.dtype), work, strata
-        )
-        magnitudes = np.sort(np.frombuffer(self._read(work, 8 * strata)))
-        magnitudes = magnitudes[magnitudes.searchsorted(0, "right") :]
-        if not magnitudes.size:
-            return 0.0
-        largest = float(magnitudes[-1])
-        relative = magnitudes / largest
-        root_mean_square = largest * math.sqrt(float(relative @ relative) / relative.size)
-        return min(root_mean_square, 10 * float(magnitudes[(magnitudes.size - 1) // 10]))
+    def digests(self, digests: Digests, moment: int) -> list[int]:
+        """As `take` left them. Call `forget_digests` after that, and before this."""
+        if self._digests is None:
+            self._digests = self._read(self._totals, self._results_size)[_TOTALS.size :]
+        start = digests.address - self.digests_address + moment * digests.size
+        return list(memoryview(self._digests)[start : start + digests.size].cast("Q"))
 
-    def _first_wrong(self, mask: int, count: int, wanted: int) -> list[int]:
+    def forget_digests(self) -> None:
+        self._digests = None
+
+    def scale(self, operand: Operand) -> Scale:
+        dtype, count = operand.array.dtype, prod(operand.array.shape)
+        strata = min(count, _STRATA)
+        self._tools.call("sample", strata, operand.address, count, FORMATS[dtype], lanes(dtype), self._work, strata)
+        sample = self._read(self._work, 8 * strata)
+        self._device.zero(self._work, 8 * strata)
+        return scale_of(np.frombuffer(sample), count)
+
+    def compare(self, operands: Operands, limits: Limits) -> Totals:
+        if self._last is None or self._last[:2] != (operands, limits):
+            got, expected, before = operands
+            count = prod(got.array.shape)
+            params = count, lanes(got.array.dtype), got.packed(), expected.packed(), before, _LIMITS.pack(*limits)
+            start = self._tools.prepare("compare", min(count, _MOST_THREADS), *params, self._work, self._totals)
+            self._last = operands, limits, start
+        self._device.zero(self._totals, _TOTALS.size)
+        self._last[2]()
+        results = self._read(self._totals, self._results_size)
+        self._digests = results[_TOTALS.size :]
+        return Totals(*_TOTALS.unpack_from(results))
+
+    def _first_wrong(self, count: int, wanted: int) -> list[int]:
         found: list[int] = []
-        size = -(-count // 32) * 4
+        size = _mask_bytes(count)
         for start in range(0, size, self._scratch.size):
-            words = np.frombuffer(self._read(mask + start, min(self._scratch.size, size - start)), np.uint32)
+            words = np.frombuffer(self._read(self._work + start, min(self._scratch.size, size - start)), np.uint32)
             for word in np.flatnonzero(words)[:wanted].tolist():
                 found += [8 * start + 32 * word + bit for bit in range(32) if words[word] >> bit & 1]
             if len(found) >= wanted:
@@ -86,33 +158,17 @@ class Comparer:
         data = self._read(operand.address + index * SIZES[dtype], SIZES[dtype])
         return _shown(np.frombuffer(data, DTYPES[dtype])[0], dtype)
 
-    def compare(self, got: Operand, expected: Operand, check: plan.Check) -> tuple[Comparison, bool]:
-        """The comparison, and whether an array of zeros would have passed it."""
-        array = got.array
-        count = prod(array.shape)
-        if not count:
-            return Comparison(True, 0, 0.0, 0.0, check.rtol, check.atol or 0.0, []), False
-        work = self._device.allocate(_WORK_BYTES + -(-count // 32) * 4)
-        mask = work + _WORK_BYTES
-        try:
-            atol = check.atol
-            if atol is None:
-                atol = min(check.rtol * self._scale(expected, work), np.finfo(float).max) if check.rtol else 0.0
-            self._device.zero(work, _WORK_BYTES)
-            operands = got.address, count, FORMATS[array.dtype], lanes(array.dtype), expected.address
-            limits = float(check.rtol), float(atol)
-            self._tools.call("compare", count, *operands, FORMATS[expected.array.dtype], *limits, mask, work)
-            mismatches, max_abs, max_rel, zero_would_fail = _TOTALS.unpack(self._read(work, _TOTALS.size))
-            first = [
-                Mismatch(
-                    [int(each) for each in np.unravel_index(index, array.shape)],
-                    self._element(got, index),
-                    self._element(expected, index),
-                )
-                for index in (self._first_wrong(mask, count, min(mismatches, _LISTED)) if mismatches else ())
-            ]
-        finally:
-            self._device.free(work)
-        return Comparison(
-            not mismatches, mismatches, _number(max_abs), _number(max_rel), *limits, first
-        ), not zero_would_fail
+    def report(self, operands: Operands, limits: Limits, totals: Totals) -> Comparison:
+        """Straight after the comparison that gave these totals."""
+        shape = operands.got.array.shape
+        wrong = self._first_wrong(prod(shape), min(totals.mismatches, _LISTED)) if totals.mismatches else []
+        first = [
+            Mismatch(
+                [int(each) for each in np.unravel_index(index, shape)],
+                self._element(operands.got, index),
+                self._element(operands.expected, index),
+            )
+            for index in wrong
+        ]
+        errors = _number(totals.max_abs_error), _number(totals.max_rel_error)
+        return Comparison(not totals.mismatches, totals.mismatches, *errors, limits.rtol, limits.atol, first)

@@ -30,26 +30,41 @@ class ProtectedArrays:
 
 
 class Contents:
-    """One trial's inputs. With `protected`, each is made once and copied from there afterwards."""
+    """One round's inputs. `draw` chooses the random ones, and `repeats` says that later rounds will have the same.
+
+    With `protected`, what would be made again and again is made once, and copied from there afterwards.
+    """
 
     def __init__(
-        self, resources: Resources, segments: Sequence[int], trial: int, protected: ProtectedArrays | None
+        self,
+        resources: Resources,
+        segments: Sequence[int],
+        draw: int,
+        protected: ProtectedArrays | None,
+        *,
+        repeats: bool = False,
     ) -> None:
         self._resources = resources
         self._device = resources.device
         self._segments = segments
-        self.trial = trial
-        self._protected = protected
+        self.draw = draw
+        self.protected = protected
+        self.repeats = repeats
+
+    def redrawn(self, draw: int) -> "Contents":
+        return Contents(self._resources, self._segments, draw, self.protected)
 
     def restore(self, array: plan.Array, address: int) -> None:
-        if self._protected is None or array.source is None or isinstance(array.source, plan.Stored) or not array.size:
+        source = array.source.original.source if isinstance(array.source, plan.Converted) else array.source
+        drawn = isinstance(source, plan.Random)
+        if self.protected is None or not array.size or not (self.repeats if drawn else isinstance(source, plan.Staged)):
             return self.make(array, address)
-        key = "input", self.trial, array
-        if key in self._protected.addresses:
-            self._device.copy(address, self._protected.addresses[key], array.size)
+        key = "input", self.draw if drawn else None, array
+        if key in self.protected.addresses:
+            self._device.copy(address, self.protected.addresses[key], array.size)
         else:
             self.make(array, address)
-            self._protected.store(key, address, array.size, "read")
+            self.protected.store(key, address, array.size, "read")
 
     def make(self, array: plan.Array, address: int) -> None:
         if not array.size:
@@ -71,7 +86,7 @@ class Contents:
                 finally:
                     self._device.free(temporary)
             case plan.Fill() | plan.Range() | plan.Random():
-                self._resources.tools.generate(array, address, source, self.trial)
+                self._resources.tools.generate(array, address, source, self.draw)
             case _:
                 raise AssertionError("content that holds addresses is written by its run")
 

@@ -37,8 +37,8 @@ class Link:
                 return answer
             self._deferred.append(answer)
 
-    def image(self, artifact: str) -> bytes:
-        answer = self._ask(messages.Need("image", artifact))
+    def image(self, id: str, kind: Literal["image", "tools"] = "image") -> bytes:
+        answer = self._ask(messages.Need(kind, id))
         assert isinstance(answer, messages.Image)
         return answer.data
 

@@ -80,14 +80,14 @@ class Worker:
         self._reserve = device.allocate(256)
         device.copy_in(self._reserve, scratch.address, 256)
         device.zero(self._reserve, 256)
-        self._resources.tools.call("nothing", 1)
+        self._resources.tools.call("fill", 1, self._reserve, 0, bytes(16), 0, 0)
         device.copy_out(scratch.address, self._reserve, 256)
         device.synchronize()
 
     def _trim(self, *, buffers: bool) -> None:
         self._run_cache.clear()
         self._resources.buffers.shrink(empty=buffers)
-        self._resources.device.trim()
+        self._resources.trim()
         self._link.send(messages.Status(self._resources.device.describe().free_memory_bytes))
 
     def _run(self, job: messages.Job) -> None:
@@ -96,7 +96,7 @@ class Worker:
         protected = None
         if job.session is not None:
             protected = self._sessions.setdefault(job.session, ProtectedArrays(resources.device))
-        elif job.plan.measurement is not None:
+        elif job.plan.measurement is not None or job.plan.trials > 1:
             protected = ProtectedArrays(resources.device)
         execution = Execution(resources, self._run_cache, job, protected)
         answer: messages.Done | messages.Failed

@@ -2,6 +2,7 @@
 
 import mmap
 import struct
+from importlib.resources import files
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -17,7 +18,8 @@ STATUS = struct.Struct("<Q?d")
 PAGE_BYTES = 1 << 16
 STATUS_BYTES = 2 * PAGE_BYTES
 NO_STEP = 0xFFFFFFFF
-TOOLS = "tools"  # the artifact id by which a worker asks for the service's own kernels
+# The service's own modules, which a worker asks for by name, and their files in the folder `kernels`.
+TOOLS = {"arrays": ("generate.cu", "compare.cu"), "timing": ("timing.cu",), "heap": ("heap.cu",)}
 TOOL_PREFIX = "__launchbay_tool_"  # of those kernels' symbols, which the sanitizer and the profiler skip
 
 
@@ -29,6 +31,19 @@ def marked_step(status: mmap.mmap) -> int | None:
 def timed_out(seconds: float, origin: Origin, step: int | None) -> LaunchbayError:
     detail = f'the {origin} ran for more than its "timeout" of {seconds:g} s. Raise it, or look for an endless loop.'
     return blame(Timeout(detail, fields=["timeout"]), origin, step)
+
+
+def held_too_long(plan: Plan, work: str) -> LaunchbayError:
+    detail = (
+        f"{work} took all the {plan.allowance:g} s for which the request may hold the device, counting the time to "
+        'make and compare arrays. Raise "timeout", or ask for fewer "trials" or smaller arrays.'
+    )
+    return blame(Timeout(detail, fields=["timeout", "trials"]), "kernel")
+
+
+def tools_source(name: str) -> str:
+    folder = files("launchbay.worker") / "kernels"
+    return "\n".join((folder / file).read_text() for file in ("common.cuh", *TOOLS[name]))
 
 
 class Message(Struct, array_like=True, tag=True):
@@ -97,7 +112,7 @@ class Status(Message):
 class Need(Message):
     """Answered by Image, Memory or Refusal."""
 
-    kind: Literal["image", "segment", "buffer"]
+    kind: Literal["tools", "image", "segment", "buffer"]
     id: str | int
 
 
@@ -110,7 +125,7 @@ class Done(Message):
     stdout: str
     warnings: list[Notice]
     run_ms: float
-    trial: int
+    trial: int  # which draw of the random inputs the verdict and the outputs are of
     verification: Verification | None
     timings: Timings | None
     reference_timings: Timings | None

@@ -2,14 +2,15 @@
 
 import os
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from launchbay.binding import plan
-from launchbay.devices.base import Device
+from launchbay.devices.base import Device, Gpu
 from launchbay.protocol.results import DeviceInfo
 from launchbay.worker import messages
 from launchbay.worker.arena import Guards
 from launchbay.worker.caches import BufferCache, ModuleCache
+from launchbay.worker.clock import Clock
 from launchbay.worker.host import HostMemory
 from launchbay.worker.link import Link
 from launchbay.worker.printed import Printed
@@ -28,7 +29,9 @@ class Resources:
         self.device = device
         self.info = info
         self.printed = printed
-        self.tools = Tools(device.load(link.image(messages.TOOLS)), info.backend)
+        self._link = link
+        self.tools = self.load_tools("arrays")
+        self._clock: Clock | None = None
         self.guards = Guards(device) if guarded else None
         self.segments = Segments(device, link)
         self.modules = ModuleCache(device, link)
@@ -45,6 +48,29 @@ class Resources:
         from launchbay.operators.replay import OperatorRunner
 
         return OperatorRunner(self.device, self.info.id)
+
+    def load_tools(self, name: str) -> Tools:
+        return Tools(self.device.load(self._link.image(name, "tools")), self.info.backend)
+
+    @property
+    def gpu(self) -> Gpu:
+        """For requests that binding refuses on any other device."""
+        return cast(Gpu, self.device)
+
+    @cached_property
+    def timing_tools(self) -> Tools:
+        return self.load_tools("timing")
+
+    @property
+    def clock(self) -> Clock:
+        if self._clock is None:
+            self._clock = Clock(self.gpu, self.timing_tools, self.scratch, self.info.l2_cache_bytes or 0)
+        return self._clock
+
+    def trim(self) -> None:
+        if self._clock is not None:
+            self._clock.trim()
+        self.device.trim()
 
     def publish(self, serial: int, origin: plan.Origin = "kernel", deadline: float = 0) -> None:
         messages.STATUS.pack_into(self.status.bytes, 0, serial, origin == "reference", deadline)

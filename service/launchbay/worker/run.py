@@ -9,10 +9,12 @@ from launchbay.devices.base import Fault, Launch, LoadedModule
 from launchbay.protocol.dtypes import SIZES
 from launchbay.protocol.errors import LaunchbayError, OutOfBounds, blame
 from launchbay.worker.arena import GUARD_BYTES, Arena
+from launchbay.worker.clock import Clock
 from launchbay.worker.contents import Contents, encode, upload_bytes
 from launchbay.worker.messages import timed_out
 from launchbay.worker.operator_steps import RunOperators
 from launchbay.worker.resources import Resources
+from launchbay.worker.tools import Tools
 
 _SMALLEST_BORROWED = 8 << 20  # copying less takes a few microseconds
 _SMALLEST_UNTIMED_SETUP = 16 << 20
@@ -82,7 +84,7 @@ class DeviceRun:
     def starts(self) -> Iterator[Callable[[], None]]:
         return (self._starts[step.number] for step in self.steps())
 
-    def reset(self) -> None:
+    def reset(self, time_limit: TimeLimit) -> None:
         """Bring arrays and module variables to the request's values."""
         self._resources.step = None
         if not self._starts or self.fresh:
@@ -97,11 +99,9 @@ class DeviceRun:
             if variable.given:
                 self._device.copy(self._home(variable), self.addresses[variable.array], self._size(variable))
         if self._operators:
-            with self._time_limit:
+            with time_limit:
                 self._operators.make_inputs()
                 self._device.synchronize()
-        if self.size >= _SMALLEST_UNTIMED_SETUP:
-            self._device.synchronize()
 
     def _encode(self, value: plan.Parameter) -> bytes:
         return encode(value, self._device, self.spec.arrays, self.addresses)
@@ -138,18 +138,21 @@ class DeviceRun:
                 module.unload()
         self.modules, self._starts, self._operators = [], {}, None
 
-    def execute(self, time_limit: TimeLimit) -> None:
-        """Run the program from the request's values, and check the guard bands."""
-        self._time_limit = time_limit
-        self.reset()
+    def execute(self, time_limit: TimeLimit, clock: Clock | None = None) -> None:
+        """Run the program, after `reset`, and check the guard bands."""
+        if self.size >= _SMALLEST_UNTIMED_SETUP:
+            self._device.synchronize()
         number = None
         try:
             with time_limit:
                 try:
-                    for step in self.steps():
-                        if (number := step.number) is not None:
-                            self._device.mark(self._resources.step_marker, number)
-                        self._starts[number]()
+                    if clock is not None:
+                        clock.time(self.starts())
+                    else:
+                        for step in self.steps():
+                            if (number := step.number) is not None:
+                                self._device.mark(self._resources.step_marker, number)
+                            self._starts[number]()
                 finally:
                     self.settle()
         except Fault as fault:
@@ -180,8 +183,8 @@ class DeviceRun:
         """Run the steps again one by one, for as long as a second allows, to see which first touches a band."""
         if None in self._starts:
             return None
-        self.reset()
         time_limit.used = 0
+        self.reset(time_limit)
         give_up = time.monotonic() + 1
         with time_limit:
             for step in self.steps():
@@ -211,6 +214,26 @@ class DeviceRun:
         return blame(
             OutOfBounds(detail, argument=array.name, index=index, **whereabouts(fault)), self.spec.origin, step
         )
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        return self._arena.extent
+
+    def repeat_with(self, tools: Tools) -> None:
+        self._arena.repeat_with(self._resources.gpu, tools)
+
+    def _kernels(self) -> Iterator[tuple[LoadedModule, str, Launch]]:
+        for step in self.steps(repeated=False):
+            if isinstance(step, plan.KernelLaunch):
+                yield self.modules[step.module], step.symbol, self.launches[step.number]
+
+    def occupancy(self) -> float:
+        """The lowest of any kernel's."""
+        return min((self._resources.gpu.occupancy(*kernel) for kernel in self._kernels()), default=0.0)
+
+    def local_bytes(self) -> int:
+        """The most that any kernel declares for each thread."""
+        return max((self._resources.gpu.local_bytes(*kernel) for kernel in self._kernels()), default=0)
 
     def scrub(self) -> None:
         self._arena.scrub()

@@ -3,8 +3,10 @@
 import os
 
 from launchbay.devices.base import Device
-from launchbay.worker.host import HostMemory
+from launchbay.worker.host import HostMemory, address_of
 from launchbay.worker.link import Link
+
+_LARGEST_READ_BYTES = 256 << 10  # for more, mapping the file is quicker
 
 
 class Segments:
@@ -49,6 +51,13 @@ class Segments:
 
 
 def upload_file(device: Device, address: int, fd: int, offset: int, size: int) -> None:
+    if size <= _LARGEST_READ_BYTES:
+        data = bytearray(size)
+        os.preadv(fd, [data], offset)
+        device.copy_in(address, address_of(data), size)
+        device.synchronize()
+        data[:] = bytes(size)
+        return
     mapped = HostMemory(fd, offset + size, writable=False, populate=True)
     try:
         device.copy_in(address, mapped.address + offset, size)

@@ -1,8 +1,10 @@
-"""Calls the service's own kernels, which are in tools.cu."""
+"""Calls the service's own kernels, which are in the folder `kernels`."""
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from math import prod
+from typing import NamedTuple
 
 import ml_dtypes
 
@@ -13,6 +15,7 @@ from launchbay.worker.messages import TOOL_PREFIX
 
 _BLOCK = 256
 _MOST_BLOCKS = {"cuda": 4096, "cpu": 128}
+_SPANS_PER_LAUNCH = 16
 _UNSIGNED, _SIGNED, _FLOAT = range(3)
 _pack_double = struct.Struct("<d").pack
 
@@ -37,16 +40,36 @@ def _param(value: int | float | bytes) -> bytes:
     return _pack_double(value) if isinstance(value, float) else value.to_bytes(8, "little")
 
 
+class Span(NamedTuple):
+    address: int
+    size: int
+    source: int = 0
+
+
 class Tools:
     def __init__(self, module: LoadedModule, backend: str) -> None:
         self._most_blocks = _MOST_BLOCKS[backend]
         self._module = module
 
-    def prepare(self, kernel: str, threads: int, *params: int | float | bytes) -> Callable[[], None]:
+    def prepare(self, kernel: str, threads: int, *params: int | float | bytes, rows: int = 1) -> Callable[[], None]:
         """Integers are passed as 64 bits and floats as doubles. The kernels loop over what the grid does not cover."""
         block = min(_BLOCK, threads + -threads % 32)
-        launch = Launch((min(-(-threads // block), self._most_blocks), 1, 1), (block, 1, 1), list(map(_param, params)))
-        return self._module.prepare(TOOL_PREFIX + kernel, launch)
+        grid = min(-(-threads // block), self._most_blocks), rows, 1
+        return self._module.prepare(TOOL_PREFIX + kernel, Launch(grid, (block, 1, 1), list(map(_param, params))))
+
+    def prepare_as(self, kernel: str, geometry: Launch, *params: int) -> Callable[[], None]:
+        return self._module.prepare(TOOL_PREFIX + kernel, replace(geometry, params=list(map(_param, params))))
+
+    def over_spans(
+        self, kernel: str, spans: Sequence[Span], bytes_per_thread: int, most_threads: int, *params: int
+    ) -> list[Callable[[], None]]:
+        starts = []
+        for first in range(0, len(spans), _SPANS_PER_LAUNCH):
+            some = spans[first : first + _SPANS_PER_LAUNCH]
+            packed = b"".join(struct.pack("<3Q", *span) for span in some).ljust(24 * _SPANS_PER_LAUNCH, b"\0")
+            threads = min(max(1, *(span.size // bytes_per_thread for span in some)), most_threads)
+            starts.append(self.prepare(kernel, threads, packed, *params, rows=len(some)))
+        return starts
 
     def call(self, kernel: str, threads: int, *params: int | float | bytes) -> None:
         self.prepare(kernel, threads, *params)()
@@ -57,7 +80,7 @@ class Tools:
         self.call(kernel, count, address, count, FORMATS[array.dtype], *params)
 
     def generate(
-        self, array: plan.Array, address: int, source: plan.Fill | plan.Range | plan.Random, trial: int
+        self, array: plan.Array, address: int, source: plan.Fill | plan.Range | plan.Random, draw: int
     ) -> None:
         floats = COMPONENTS.get(array.dtype, array.dtype) in FLOATS
         if isinstance(source, plan.Fill):
@@ -66,7 +89,7 @@ class Tools:
             return self.over("fill", array, address, *(half.ljust(8, b"\0") for half in halves))
         if isinstance(source, plan.Range):
             return self.over("float_range" if floats else "integer_range", array, address, source.start, source.step)
-        seed = plan.trial_seed(source.seed, trial)
+        seed = plan.trial_seed(source.seed, draw)
         if source.distribution == "permutation":
             half_bits = max(3, -(-(prod(array.shape) - 1).bit_length() // 2))
             return self.over("permutation", array, address, seed, half_bits)

@@ -113,6 +113,17 @@ class CudaDevice:
         if call(driver.cuCtxGetLimit(driver.CUlimit.CU_LIMIT_STACK_SIZE)) > _STACK_BYTES:
             call(driver.cuCtxSetLimit(driver.CUlimit.CU_LIMIT_STACK_SIZE, _STACK_BYTES))
 
+    def pool_extents(self) -> Sequence[tuple[int, int]]:
+        return self._memory.extents()
+
+    def reserve_stack(self, size: int) -> None:
+        if call(driver.cuCtxGetLimit(driver.CUlimit.CU_LIMIT_STACK_SIZE)) < size:
+            call(driver.cuCtxSetLimit(driver.CUlimit.CU_LIMIT_STACK_SIZE, size))
+
+    def local_bytes(self, module: LoadedModule, symbol: str, launch: Launch) -> int:
+        assert isinstance(module, CudaModule)
+        return module.local_bytes(symbol, launch)
+
     def pin(self, host: int, size: int, *, optional: bool = False) -> None:
         reply = driver.cuMemHostRegister(host, size, driver.CU_MEMHOSTREGISTER_DEVICEMAP)
         if reply[0] and optional:

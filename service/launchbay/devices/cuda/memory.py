@@ -1,5 +1,6 @@
 """Device memory: a pool for what comes and goes, and mappings of their own for what must be protected."""
 
+import weakref
 from typing import Any
 
 import cupy
@@ -17,10 +18,15 @@ _ACCESS = {
 }
 
 
+class _Pages(cupy.cuda.Memory):  # type: ignore[misc]
+    """A class of Python's own, for which weak references work."""
+
+
 class Memory:
     def __init__(self, ordinal: int, *, pooled: bool) -> None:
-        self._pool = cupy.cuda.MemoryPool()
-        self._allocate = self._pool.malloc if pooled else cupy.cuda.Memory
+        self._extents: dict[int, int] = {}
+        self._pool = cupy.cuda.MemoryPool(self._take_pages)
+        self._allocate = self._from_pool if pooled else cupy.cuda.Memory
         self._blocks: dict[int, Any] = {}
         self._mappings: dict[int, tuple[int, Any]] = {}
         self._properties = driver.CUmemAllocationProp()
@@ -31,6 +37,22 @@ class Memory:
             location.id = ordinal
         minimum = driver.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
         self._granule = call(driver.cuMemGetAllocationGranularity(self._properties, minimum))
+
+    def _take_pages(self, size: int) -> Any:
+        """The pool takes whole pages, so that all that lies around an array is known, and can be cleared."""
+        size += -size % self._granule
+        pages = _Pages(size)
+        self._extents[pages.ptr] = size
+        weakref.finalize(pages, self._extents.pop, pages.ptr)
+        return cupy.cuda.MemoryPointer(pages, 0)
+
+    def _from_pool(self, size: int) -> Any:
+        if self._pool.free_bytes() < size < self._granule:
+            self._pool.malloc(self._granule)  # and free it at once, for small blocks to share
+        return self._pool.malloc(size)
+
+    def extents(self) -> list[tuple[int, int]]:
+        return list(self._extents.items())
 
     def allocate(self, size: int, protectable: bool) -> int:
         try:

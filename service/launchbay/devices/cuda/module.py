@@ -64,6 +64,10 @@ class CudaModule:
         reply = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, prod(launch.block), launch.shared_bytes)
         return int(call(reply, InvalidLaunch))
 
+    def local_bytes(self, symbol: str, launch: Launch) -> int:
+        size = _ATTRIBUTE.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
+        return int(call(driver.cuFuncGetAttribute(size, self._function(symbol, launch))))
+
     def prepare(self, symbol: str, launch: Launch) -> Callable[[], None]:
         function = self._function(symbol, launch)
         if launch.cooperative and prod(launch.grid) > (

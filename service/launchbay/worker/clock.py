@@ -1,0 +1,89 @@
+"""Times launches on the GPU's own clock, without the cost of launching, and says when there are samples enough."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterable
+
+from launchbay.devices.base import Gpu
+from launchbay.worker.host import HostMemory
+from launchbay.worker.tools import Tools
+
+_FEWEST_STEADY_SAMPLES = 10
+_MOST_SAMPLES = 1000
+_STEADY_SHARE, _STEADY_US = 0.003, 0.03  # the median's standard error at which sampling stops
+_ERROR_PER_DEVIATION = 1.2533 * 1.4826  # of a normal sample's median, from its median absolute deviation
+_CALIBRATION_SAMPLES = 9
+_CALIBRATION_SECONDS = 0.25  # for which one calibration serves
+_GATED_LAUNCHES = 256  # the driver's queue is not much longer, and a full one would block behind the gate
+_GATE_CYCLES = 200_000_000
+# Against CUPTI, a kernel between two events adds its own duration and this much, on H100 and H200 cards alike.
+_DISPATCH_US = 0.97
+_SHORTEST_KERNEL_US = 0.3
+
+
+def steady(samples: list[float]) -> bool:
+    count = len(samples)
+    if count < _FEWEST_STEADY_SAMPLES or count % (1 + count // 32):
+        return count >= _MOST_SAMPLES
+    median = statistics.median(samples)
+    deviation = statistics.median([abs(sample - median) for sample in samples])
+    error = _ERROR_PER_DEVIATION * deviation / count**0.5
+    return count >= _MOST_SAMPLES or bool(error <= max(_STEADY_SHARE * median, _STEADY_US))
+
+
+class Clock:
+    def __init__(self, gpu: Gpu, tools: Tools, flag: HostMemory, l2_bytes: int) -> None:
+        self._gpu = gpu
+        self._tools = tools
+        self._flag = flag.bytes
+        self._close_gate = tools.prepare("gate", 1, gpu.reach(flag.address), _GATE_CYCLES)
+        self._sweep_bytes = 2 * l2_bytes
+        self._sweep: tuple[int, Callable[[], None]] | None = None
+        self._overhead_us = 0.0
+        self._calibrated = -_CALIBRATION_SECONDS
+
+    def evict(self) -> None:
+        """Fill the L2 cache from memory that no kernel can write to."""
+        if self._sweep is None:
+            address, words = self._gpu.allocate(self._sweep_bytes, protectable=True), self._sweep_bytes // 16
+            self._gpu.protect(address, "read")
+            self._sweep = address, self._tools.prepare("evict", words, address, words, 1 << 32)
+        self._sweep[1]()
+
+    def trim(self) -> None:
+        if self._sweep is not None:
+            self._gpu.free(self._sweep[0])
+            self._sweep = None
+
+    def time(self, starts: Iterable[Callable[[], None]]) -> None:
+        """Launches wait behind a spinning kernel, so that the clock never sees the host hand them over."""
+        self._flag[:4] = bytes(4)
+        self._close_gate()
+        try:
+            self._gpu.start_clock()
+            for count, start in enumerate(starts):
+                start()
+                if count == _GATED_LAUNCHES:
+                    self._flag[0] = 1
+            self._gpu.stop_clock()
+        finally:
+            self._flag[0] = 1
+
+    def reading_us(self) -> float:
+        """Of the last `time`, once the device has finished."""
+        return max(self._gpu.elapsed_us() - self._overhead_us, 0.01)
+
+    def _typical_us(self, starts: list[Callable[[], None]]) -> float:
+        readings = []
+        for _ in range(_CALIBRATION_SAMPLES):
+            self.time(starts)
+            self._gpu.synchronize()
+            readings.append(self._gpu.elapsed_us())
+        return statistics.median(readings)
+
+    def calibrate(self) -> None:
+        """Find what the clock adds to a kernel's duration. On any card, an empty kernel bounds it."""
+        if time.monotonic() > self._calibrated + _CALIBRATION_SECONDS:
+            empty_kernel = self._typical_us([self._tools.prepare("nothing", 1)])
+            self._overhead_us = min(self._typical_us([]) + _DISPATCH_US, empty_kernel - _SHORTEST_KERNEL_US)
+            self._calibrated = time.monotonic()

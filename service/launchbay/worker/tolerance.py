@@ -1,0 +1,178 @@
+"""The rule by which a float array passes, from what the device has measured. docs/verification.md states it."""
+
+import math
+import sys
+from collections.abc import Sequence
+from enum import IntFlag
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_FEW_ELEMENTS = 8  # fewer say too little about their own scale, since all may have cancelled by chance
+_MASK_SHARE = 16  # a magnitude that fills more than one part in this many of a sample is a mask, and counts once
+_GAP = 100  # magnitudes this many times larger than all the smaller ones are masks too
+_FEWEST_BELOW_GAP = 4
+_MOST_TERMS = 1 << 20
+_INPUT_ROUNDINGS = 32
+_MOST_CANCELLED = 2e-3
+_NOISE_ROUNDINGS = 8
+_ELEMENTS_PER_TIE = 256
+
+
+class Limits(NamedTuple):
+    """An element passes within `atol + rtol * |expected|` and this many `spacings` of its dtype.
+
+    With spacings, it must also be within two of them and `change_atol + rtol * |expected - before|`.
+    """
+
+    rtol: float
+    atol: float
+    spacings: float = 0.0
+    change_atol: float = math.inf
+    unit: float = 1.0  # what values are multiplied by before they are squared
+    rounds: bool = False  # the expected value passes when it is rounded to the tested dtype
+
+
+class Seen(IntFlag):
+    WRITTEN = 1  # an expected value that is not as an empty array started
+    FINITE = 2
+    POSITIVE = 4
+    NEGATIVE = 8
+    ZERO_FAILS = 16  # an expected value that 0 would not match
+    BEYOND_CHANGE = 32  # an element that failed only by `change_atol`
+
+
+class Totals(NamedTuple):
+    """One comparison's outcome. `ties` passed by more than half a spacing, and `changed` should have changed."""
+
+    mismatches: int
+    ties: int
+    changed: int
+    expected_squares: float
+    held_squares: float  # of what the elements that should change held before
+    wanted_change_squares: float
+    made_change_squares: float
+    error_squares: float
+    max_abs_error: float
+    max_rel_error: float
+    largest_expected: float
+    seen: int
+
+
+class Scale(NamedTuple):
+    """How large an array's values are, apart from zeros and masks."""
+
+    count_of_elements: int
+    root_mean_square: float
+    typical: float  # the same, but at most ten times the 10th percentile
+    mask_only: bool
+
+
+def scale_of(sample: NDArray[np.float64], count: int) -> Scale:
+    magnitudes = np.sort(sample)
+    magnitudes = magnitudes[magnitudes.searchsorted(0, "right") :]
+    if not (sampled := magnitudes.size):
+        return Scale(count, 0.0, 0.0, True)
+    run = max(1, sampled // _MASK_SHARE)
+    repeated = magnitudes[run:][magnitudes[run:] == magnitudes[:-run]]
+    if repeated.size:
+        masks = np.unique(repeated)
+        magnitudes = np.sort(np.concatenate([magnitudes[~np.isin(magnitudes, masks)], masks]))
+    gaps = np.flatnonzero(magnitudes[_FEWEST_BELOW_GAP:] / _GAP > magnitudes[_FEWEST_BELOW_GAP - 1 : -1])
+    if gaps.size:
+        magnitudes = magnitudes[: _FEWEST_BELOW_GAP + gaps[-1]]
+    largest = float(magnitudes[-1])
+    relative = magnitudes / largest
+    root_mean_square = largest * math.sqrt(float(relative @ relative) / relative.size)
+    typical = min(root_mean_square, 10 * float(magnitudes[(magnitudes.size - 1) // 10]))
+    return Scale(count, root_mean_square, typical, magnitudes.size < min(_FEWEST_BELOW_GAP, count))
+
+
+def _tidy(tolerance: float) -> float:
+    """Four digits, so that the order in which the device added up does not show."""
+    return float(f"{min(tolerance, sys.float_info.max / 2):.4g}")
+
+
+def _roundoff(dtype: str) -> float:
+    """Of the type that arithmetic is usually done in."""
+    return 2.0**-53 if dtype in ("float64", "complex128") else 2.0**-24
+
+
+def first_limits(rtol: float, expected: Scale, spacings: float) -> Limits:
+    """From the expected values alone. What passes these needs no look at the inputs."""
+    unit = 1 / max(expected.typical, sys.float_info.min) if expected.typical else 1.0
+    return Limits(rtol, _tidy(rtol * expected.typical), spacings, math.inf, unit, spacings > 0)
+
+
+class Cancellation:
+    """How much rounding error the inputs may have left in results that are much smaller than they are."""
+
+    def __init__(self, dtype: str, expected: Scale, inputs: Sequence[Scale], limits: Limits, totals: Totals) -> None:
+        self._limits, self._totals, self._roundoff = limits, totals, _roundoff(dtype)
+        self._count = count = expected.count_of_elements
+        inputs = [each for each in inputs if not each.mask_only] or inputs
+        sizes = sorted((each.root_mean_square for each in inputs), reverse=True) or [0.0]
+        product = sizes[0] * sizes[:2][-1]
+        self._input_size = max(sizes[0], product if expected.typical < 1e-4 * product else 0)
+        self._input_count = max((each.count_of_elements for each in inputs), default=0)
+        self._overall = math.sqrt(totals.expected_squares / count) / limits.unit
+        carriers = float(count)
+        if not self._overall <= 2 * self._input_size * math.sqrt(self._input_count):  # so its largest are masks
+            self._overall = expected.root_mean_square
+        elif (peak := totals.largest_expected * limits.unit) and totals.expected_squares:
+            carriers = totals.expected_squares / peak / peak  # how many elements at the peak would be as much
+        reach = self._input_size * math.sqrt(max(1.0, self._input_count / carriers))
+        self.scale = max(expected.typical, min(self._overall, reach))
+
+    def _rounded_inputs(self, terms: float) -> float:
+        return _INPUT_ROUNDINGS * self._roundoff * self._input_size * math.sqrt(max(1.0, terms))
+
+    @property
+    def may_be_chance(self) -> bool:
+        """Whether the errors are those of a few long sums that happen to lie near zero."""
+        worst = self._rounded_inputs(self._input_count / self._count)
+        return self._count < _FEW_ELEMENTS and self._totals.max_abs_error <= 8 * worst
+
+    def atol(self, usual: float | None) -> float:
+        """`usual` is the results' size on other inputs, where that is known."""
+        scale = max(self.scale, usual or 0.0)
+        growth = scale / self._input_size if self._input_size else 0.0
+        terms = min(max(self._input_count / self._count, growth * growth), self._input_count, _MOST_TERMS)
+        atol = scale * max(self._limits.rtol, self._roundoff * math.sqrt(terms))
+        signs = Seen.POSITIVE | Seen.NEGATIVE
+        if self._count < _FEW_ELEMENTS:
+            least = self._rounded_inputs(self._input_count / self._count) if usual is None else 0.0
+        else:
+            least = self._rounded_inputs(1) if self._totals.seen & signs in (0, signs) else 0.0
+        return _tidy(max(atol, min(least, _MOST_CANCELLED * self._overall) if self._overall else least))
+
+    def chosen_atol(self) -> float:
+        return _tidy(self._limits.rtol * self.scale)
+
+
+def _is_noise(dtype: str, totals: Totals) -> bool:
+    """Whether the array should change by no more than rounding, as after a transform and its inverse."""
+    return totals.wanted_change_squares < (_NOISE_ROUNDINGS * _roundoff(dtype)) ** 2 * totals.held_squares
+
+
+def change_atol(dtype: str, limits: Limits, totals: Totals) -> float:
+    """An array that is updated in place is also held to the size of its update."""
+    if not totals.held_squares or _is_noise(dtype, totals):
+        return math.inf
+    return _tidy(math.sqrt(limits.rtol * totals.wanted_change_squares / totals.changed) / limits.unit)
+
+
+def misses_change(dtype: str, totals: Totals) -> bool:
+    """Whether the array as a whole is nearer to what doing nothing, or the opposite, would leave."""
+    wanted, made, error = totals.wanted_change_squares, totals.made_change_squares, totals.error_squares
+    if not 0 < wanted < math.inf:
+        return False
+    if _is_noise(dtype, totals):
+        return not made or 2 * made + 2 * wanted - error <= wanted / 4
+    return error > wanted / 4
+
+
+def rounds_badly(dtype: str, count: int, totals: Totals) -> bool:
+    """A float8 result may land on the other side of a tie, but only now and then."""
+    return dtype.startswith("float8") and totals.ties > count // _ELEMENTS_PER_TIE
