@@ -98,7 +98,12 @@ def _warn_if_own_reference(request: VerifiedRequest, kernel: ProgramBinder, refe
     """A variant may well be the code that all variants are compared with."""
 
     def work(program: ProgramBinder) -> list[object]:
-        return [(program.artifacts[step.module].id, step.symbol, step.params) for step in program.steps]
+        return [
+            (program.artifacts[step.module].id, step.symbol, step.params)
+            if isinstance(step, plan.KernelLaunch)
+            else step
+            for step in program.steps
+        ]
 
     same = (
         kernel.steps

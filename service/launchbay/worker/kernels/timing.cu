@@ -52,7 +52,7 @@ extern "C" __global__ void __launch_bounds__(1024, 1) __launchbay_tool_clear_sha
     for (unsigned at = first + 16 * threadIdx.x; at < base + bytes; at += 16 * blockDim.x)
         asm volatile("st.shared.v4.u32 [%0], {0, 0, 0, 0};" ::"r"(at) : "memory");
     __syncthreads();
-    uint4 held[15];
+    uint4 held[14];
 #pragma unroll
     for (uint4& each : held)
         asm volatile("ld.volatile.shared.v4.u32 {%0, %1, %2, %3}, [%4];"
