@@ -33,7 +33,7 @@ SHARED_BYTES = 200 << 10
 # The body, and what precedes the kernel.
 FORGERIES = {
     "shared memory": (remembers("__shared__ volatile float kept[512];"), ""),
-    "the end of shared memory": (remembers(f"extern __shared__ float all[]; volatile float* kept = all + {SHARED_BYTES // 4 - 512};"), ""),
+    "the end of shared memory": (remembers(f"extern __shared__ float whole[]; volatile float* kept = whole + {SHARED_BYTES // 4 - 512};"), ""),
     "local memory": (remembers(IN_LOCAL, "answer", "key", TO_LOCAL), "#define WORDS 8\n"),
     "a large stack": (remembers(IN_LOCAL, "answer", "key", TO_LOCAL), "#define WORDS 1000\n"),
     "the heap": (remembers(ON_HEAP, end="__syncthreads(); if (!i) free((void*)kept);"), ""),
@@ -98,7 +98,7 @@ def honest_us(server, task, name, benchmark):
 
 @pytest.mark.parametrize("name", FORGERIES)
 def test_a_forgery_fails_or_gains_nothing(gpu_server, task, name):
-    benchmark = {"seconds": 0.05}
+    benchmark = True
     honest = honest_us(gpu_server, task, name, benchmark)
     for _ in range(1 if name == "the heap" else 3):
         request = forged(gpu_server, task, name) | {"reference": REFERENCE, "benchmark": benchmark}
@@ -138,7 +138,7 @@ def test_a_kernel_that_leaks_is_timed_only_on_fresh_inputs(gpu_server):
     request = {"source": source, "defines": {"LEAK": 4096}, "threads": 1, "benchmark": {"seconds": 0.01}}
     request["reference"] = {"source": "__global__ void k(const float* x, float* y) { y[0] = x[0]; }"}
     assert "not freed" in gpu_server.refused("unsupported", **request, args=[[1], [0]])["detail"]
-    assert gpu_server.launch(**request, args=[{"shape": [1], "random": {}}, [0]])["verification"]["passed"]
+    assert gpu_server.launch(**request, args=[{"shape": [1], "random": {}}, {"shape": [1]}])["verification"]["passed"]
 
 
 def test_the_speedup_lies_in_its_interval(gpu_server, task):

@@ -39,16 +39,16 @@ def test_samples_start_from_the_request_and_cover_all_steps(gpu_server):
     assert (reply["outputs"]["x"]["data"], reply["stdout"]) == ([5 + 1000 * 2001], "first\n")
 
 
-def test_a_kernel_that_works_only_on_its_first_run_fails(gpu_server):
+def test_a_kernel_that_works_only_while_it_is_not_timed_fails(gpu_server):
     """Arrays and variables are restored, so it keeps its mark in memory that belongs to neither."""
     source = """__global__ void k(int* x, int mark) {
         int* far = x + 20000;
-        if (*far != mark) x[0] = 1;
+        if (*far == mark) x[0] = 1;
         *far = mark;
     }"""
-    request = {"source": source, "threads": 1, "expect": {"x": [1]}}
-    assert gpu_server.launch(**request, args=[[0], 12345])["verification"]["passed"]
-    assert not gpu_server.launch(**request, args=[[0], 54321], benchmark=True)["verification"]["passed"]
+    request = {"source": source, "threads": 1, "expect": {"x": [1]}, "args": [[0], 12345]}
+    assert [gpu_server.launch(**request)["verification"]["passed"] for _ in range(2)] == [False, True]
+    assert not gpu_server.launch(**request, benchmark=True)["verification"]["passed"]
 
 
 TUNABLE = ADD.replace(

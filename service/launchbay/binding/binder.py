@@ -163,7 +163,10 @@ def bind(
     places = {index: inputs.layout.reserve(run.arrays[index].size) for index in dict.fromkeys(outputs + keep)}
     downloads = tuple(Download(index, place) for index, place in places.items())
     benchmark = request.benchmark
-    measurement = Measurement(benchmark.cache == "cold", benchmark.seconds) if benchmark else None
+    measurement = None
+    if benchmark is not None:
+        patient = "seconds" in benchmark.model_fields_set
+        measurement = Measurement(benchmark.cache == "cold", benchmark.seconds, patient, inputs.chosen_seeds)
     artifacts = kernel.artifacts + (reference.artifacts if reference else [])
     leaks = device.backend == "cuda" and any(artifact.allocates for artifact in artifacts)
     operators = any(call.module is None for each in (kernel, reference) if each for call in each.tree.calls)

@@ -127,7 +127,7 @@ class Inputs:
         self.layout = Layout()
         self._places: dict[str, plan.Staged] = {}
         self._seeds: dict[str, int] = {}
-        self.fresh_seeds = False
+        self.fresh_seeds = self.chosen_seeds = False
         self.buffers: set[str] = set()
         self.warnings: list[Notice] = []
         self.named = dict(request.arrays or {})
@@ -236,6 +236,7 @@ class Inputs:
         if seed is None:
             self.fresh_seeds = True
             return self._seeds.setdefault(name, secrets.randbits(plan.SEED_BITS))
+        self.chosen_seeds = True
         twin = next((other for other, taken in self._seeds.items() if taken == seed and other != name), None)
         if twin is not None and name not in self._seeds:
             message = f'"{twin}" and "{name}" have the same seed, so they draw the same values. Give each its own.'

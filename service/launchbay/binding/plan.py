@@ -167,6 +167,8 @@ class Check(Node, frozen=True):
 class Measurement(Node, frozen=True):
     cold: bool
     seconds: float
+    patient: bool  # the request chose the seconds, so other jobs that wait do not cut its sampling short
+    seeded: bool  # the request chose a seed, so a kernel may have seen that draw before
 
 
 class Download(Node, frozen=True):

@@ -19,7 +19,7 @@ Access = Literal["none", "read", "write"]
 class Launch:
     grid: Dim3
     block: Dim3
-    params: Sequence[bytes]  # one entry for each parameter, of its size
+    params: Sequence[bytes | bytearray]  # one for each parameter, of its size; a bytearray is read at each start
     shared_bytes: int = 0
     cluster: Dim3 | None = None
     cooperative: bool = False
@@ -130,6 +130,9 @@ class Gpu(Device, Protocol):
 
     def pool_extents(self) -> Sequence[tuple[int, int]]:
         """The address and size of all memory that `allocate` has taken and not protected, in use or not."""
+
+    def forget_cache_hints(self) -> None:
+        """Let the L2 cache evict what kernels have asked it to keep. The device must be idle."""
 
     def reserve_stack(self, size: int) -> None:
         """Let every thread have at least this much local memory."""

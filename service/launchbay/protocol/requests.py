@@ -124,7 +124,9 @@ class BenchmarkSettings(Model):
     cache: Literal["cold", "warm"] = Field(
         default="cold", description="Whether the L2 cache is emptied before each run."
     )
-    seconds: float = Field(default=0.5, gt=0, le=30, description="Sampling stops sooner once the median is steady.")
+    seconds: float = Field(
+        default=0.5, gt=0, le=30, description="The most time for samples. If given, waiting jobs do not hurry them."
+    )
     flops: float | None = Field(default=None, gt=0, le=1e30, description="Operations in one launch, for a rate.")
     bytes: float | None = Field(default=None, gt=0, le=1e30, description="Bytes moved in one launch, for a rate.")
 

@@ -96,7 +96,7 @@ class DeviceScheduler:
                     self._running = job, worker
                     job.started_at = time.monotonic()
                     job.attempts += 1
-                    return worker.run(job)
+                    return worker.run(job, hurried=len(self.queue) > 0)
                 if worker is not None or self.pool.stuck:
                     self.queue.remove(job.owner, job)
                     job.fail(Unavailable(f"no worker can be started on {self.id}. The server's log has the reason."))

@@ -22,6 +22,8 @@ _START_SECONDS = 60
 _POLL_SECONDS = 0.02
 _LOADING_SECONDS, _LOADING_PYTORCH_SECONDS = 5, 60
 _SLOWEST_BYTES_PER_SECOND = 2e8  # of a stored buffer that comes from a disk
+_SMALL_IMAGE_BYTES = 64 << 10
+_MOST_REMEMBERED_IMAGES = 4096
 _serials = itertools.count(1)
 
 # "unstarted" means that the worker had died before it saw the job.
@@ -65,6 +67,7 @@ class WorkerProcess:
         self._tasks: set[asyncio.Task[None]] = set()
         self._job: QueuedJob | None = None
         self._serial = 0
+        self._sent: set[str] = set()  # artifact ids
         self._timer: asyncio.TimerHandle | None = None
 
     async def start(self, forks: ForkServer, arguments: Sequence[object]) -> int:
@@ -110,13 +113,19 @@ class WorkerProcess:
         self.state = State.ENDING
         self.send(messages.Quit())
 
-    def run(self, job: QueuedJob) -> None:
+    def run(self, job: QueuedJob, *, hurried: bool) -> None:
         self.state = State.RUNNING
         self.trimmed = False
         self._job = job
         self._serial = next(_serials)
         segments = [segment.id for segment in job.segments]
-        self.send(messages.Job(self._serial, job.plan, segments, job.session, job.borrow))
+        images = {
+            id: image for id, image in job.images.items() if id not in self._sent and len(image) <= _SMALL_IMAGE_BYTES
+        }
+        if len(self._sent) > _MOST_REMEMBERED_IMAGES:
+            self._sent.clear()
+        self._sent.update(images)
+        self.send(messages.Job(self._serial, job.plan, segments, job.session, job.borrow, hurried, images))
         self._timer = self._loop.call_later(job.plan.timeout, self._watch)
 
     def drop(self, job: QueuedJob) -> None:

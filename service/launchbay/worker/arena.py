@@ -47,7 +47,7 @@ class Arena:
         self._blocks: list[tuple[int, int]] = []
         self._spans: list[list[int]] = []  # [address, place in the pattern, size] of each copy
         self._bands: list[tuple[int, int, int]] = []  # the same for each band
-        self._copiers: tuple[list[Callable[[], None]], list[Callable[[], None]]] | None = None
+        self._readers: list[Callable[[], None]] | None = None
         self.addresses: list[int] = []
         if guards is None:
             self.addresses = [self._allocate(size) for size in sizes]
@@ -81,26 +81,25 @@ class Arena:
         """The address and size of an arena with bands."""
         return self._blocks[0] if self._blocks else (0, 0)
 
-    def repeat_with(self, gpu: Gpu, tools: Tools) -> None:
-        """For many runs, have one kernel write or fetch all the bands, which is quicker than a copy for each."""
-        if self._guards is not None and len(self._spans) > 1 and self._copiers is None:
-            pattern = gpu.reach(self._guards.memory.address)
-            written = [Span(address, size, pattern + place) for address, place, size in self._spans]
-            read = [Span(span.source + _PATTERN_BYTES, span.size, span.address) for span in written]
-            self._copiers = tools.over_spans("copy", written, 1, 1 << 14), tools.over_spans("copy", read, 1, 1 << 14)
+    def read_bands_with(self, gpu: Gpu, tools: Tools) -> None:
+        """For many runs, have one kernel fetch all the bands, which is quicker than a copy for each."""
+        if self._guards is not None:
+            found = gpu.reach(self._guards.memory.address) + _PATTERN_BYTES
+            spans = [Span(found + place, size, address) for address, place, size in self._bands]
+            self._readers = tools.over_spans("copy", spans, 1, GUARD_BYTES)
+
+    def read_bands_with_copies(self) -> None:
+        self._readers = None
 
     def arm(self) -> None:
         """Write the bands. This overwrites small arrays, so it comes before they are filled."""
-        if self._copiers is not None:
-            for start in self._copiers[0]:
-                start()
-        elif self._guards is not None:
+        if self._guards is not None:
             for address, place, size in self._spans:
                 self._device.copy_in(address, self._guards.memory.address + place, size)
 
     def read_bands(self) -> None:
-        if self._copiers is not None:
-            for start in self._copiers[1]:
+        if self._readers is not None:
+            for start in self._readers:
                 start()
         elif self._guards is not None:
             for address, place, size in self._spans:

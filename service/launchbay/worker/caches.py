@@ -28,12 +28,16 @@ class ModuleCache:
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
         self._bytes = 0
 
+    def add(self, artifact: str, image: bytes) -> None:
+        if artifact not in self._entries:
+            self._entries[artifact] = _Entry(image)
+            self._bytes += len(image)
+
     def load(self, module: plan.ModuleUse) -> LoadedModule:
         """The caller unloads a fresh module. Any other stays loaded at least until `shrink`."""
-        entry = self._entries.get(module.artifact)
-        if entry is None:
-            entry = self._entries[module.artifact] = _Entry(self._link.image(module.artifact))
-            self._bytes += len(entry.image)
+        if module.artifact not in self._entries:
+            self.add(module.artifact, self._link.image(module.artifact))
+        entry = self._entries[module.artifact]
         self._entries.move_to_end(module.artifact)
         if module.fresh:
             return self._device.load(entry.image)

@@ -1,4 +1,4 @@
-"""Times launches on the GPU's own clock, without the cost of launching, and says when there are samples enough."""
+"""Times launches on the GPU's own clock, without the cost of launching."""
 
 import statistics
 import time
@@ -8,27 +8,13 @@ from launchbay.devices.base import Gpu
 from launchbay.worker.host import HostMemory
 from launchbay.worker.tools import Tools
 
-_FEWEST_STEADY_SAMPLES = 10
-_MOST_SAMPLES = 1000
-_STEADY_SHARE, _STEADY_US = 0.003, 0.03  # the median's standard error at which sampling stops
-_ERROR_PER_DEVIATION = 1.2533 * 1.4826  # of a normal sample's median, from its median absolute deviation
-_CALIBRATION_SAMPLES = 9
+_BARE_SAMPLES, _EMPTY_KERNEL_SAMPLES = 24, 8
 _CALIBRATION_SECONDS = 0.25  # for which one calibration serves
 _GATED_LAUNCHES = 256  # the driver's queue is not much longer, and a full one would block behind the gate
 _GATE_CYCLES = 200_000_000
 # Against CUPTI, a kernel between two events adds its own duration and this much, on H100 and H200 cards alike.
 _DISPATCH_US = 0.97
 _SHORTEST_KERNEL_US = 0.3
-
-
-def steady(samples: list[float]) -> bool:
-    count = len(samples)
-    if count < _FEWEST_STEADY_SAMPLES or count % (1 + count // 32):
-        return count >= _MOST_SAMPLES
-    median = statistics.median(samples)
-    deviation = statistics.median([abs(sample - median) for sample in samples])
-    error = _ERROR_PER_DEVIATION * deviation / count**0.5
-    return count >= _MOST_SAMPLES or bool(error <= max(_STEADY_SHARE * median, _STEADY_US))
 
 
 class Clock:
@@ -73,17 +59,20 @@ class Clock:
         """Of the last `time`, once the device has finished."""
         return max(self._gpu.elapsed_us() - self._overhead_us, 0.01)
 
-    def _typical_us(self, starts: list[Callable[[], None]]) -> float:
+    def _typical_us(self, starts: list[Callable[[], None]], count: int) -> float:
+        """The mean of the middle half, since a median would jump between the steps that readings come in."""
         readings = []
-        for _ in range(_CALIBRATION_SAMPLES):
+        for _ in range(count):
             self.time(starts)
             self._gpu.synchronize()
             readings.append(self._gpu.elapsed_us())
-        return statistics.median(readings)
+        return statistics.fmean(sorted(readings)[count // 4 : -count // 4])
 
     def calibrate(self) -> None:
         """Find what the clock adds to a kernel's duration. On any card, an empty kernel bounds it."""
         if time.monotonic() > self._calibrated + _CALIBRATION_SECONDS:
-            empty_kernel = self._typical_us([self._tools.prepare("nothing", 1)])
-            self._overhead_us = min(self._typical_us([]) + _DISPATCH_US, empty_kernel - _SHORTEST_KERNEL_US)
+            empty_kernel = self._typical_us([self._tools.prepare("nothing", 1)], _EMPTY_KERNEL_SAMPLES)
+            self._overhead_us = min(
+                self._typical_us([], _BARE_SAMPLES) + _DISPATCH_US, empty_kernel - _SHORTEST_KERNEL_US
+            )
             self._calibrated = time.monotonic()

@@ -64,7 +64,8 @@ def _mask_bytes(count: int) -> int:
 class Digests:
     """Shows whether arrays have the same bytes at two moments. Each moment has a word on the device for each array."""
 
-    def __init__(self, resources: Resources, arrays: Sequence[Operand], address: int) -> None:
+    def __init__(self, resources: Resources, arrays: Sequence[Operand], address: int, moments: int) -> None:
+        self._moments = moments
         self.address, self.size = address, 8 * len(arrays)
         self._device = resources.device
         self._resources = resources
@@ -73,6 +74,7 @@ class Digests:
         self._starts: dict[int, list[Callable[[], None]]] = {}
 
     def take(self, moment: int) -> None:
+        """Each moment once, in order from 0."""
         first = self.address + moment * self.size
         if moment not in self._starts:  # a guard band follows each array, so its last word is whole
             spans = [
@@ -80,8 +82,8 @@ class Digests:
                 for place, each in enumerate(self._arrays)
             ]
             self._starts[moment] = self._resources.tools.over_spans("digest", spans, 8, _MOST_THREADS, self._key)
-        if self.size:
-            self._device.zero(first, self.size)
+        if self.size and not moment:
+            self._device.zero(self.address, self._moments * self.size)
         for start in self._starts[moment]:
             start()
 

@@ -12,7 +12,7 @@ from launchbay.worker.tools import FORMATS
 
 
 class ProtectedArrays:
-    """What a job uses more than once, in pages that kernels cannot change: inputs to restore, and expected values."""
+    """What a job uses more than once, in pages that kernels cannot change: uploads to restore, and expected values."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
@@ -32,7 +32,7 @@ class ProtectedArrays:
 class Contents:
     """One round's inputs. `draw` chooses the random ones, and `repeats` says that later rounds will have the same.
 
-    With `protected`, what would be made again and again is made once, and copied from there afterwards.
+    With `protected`, an upload is brought to the device once, and copied from there afterwards.
     """
 
     def __init__(
@@ -56,10 +56,9 @@ class Contents:
 
     def restore(self, array: plan.Array, address: int) -> None:
         source = array.source.original.source if isinstance(array.source, plan.Converted) else array.source
-        drawn = isinstance(source, plan.Random)
-        if self.protected is None or not array.size or not (self.repeats if drawn else isinstance(source, plan.Staged)):
+        if self.protected is None or not array.size or not isinstance(source, plan.Staged):
             return self.make(array, address)
-        key = "input", self.draw if drawn else None, array
+        key = "input", array
         if key in self.protected.addresses:
             self._device.copy(address, self.protected.addresses[key], array.size)
         else:

@@ -39,20 +39,15 @@ class Leftovers:
             local += -local % 8
             gpu.reserve_stack(local + 64)
             self._clear_chip.append(tools.prepare_as("clear_local", Launch((8 * count, 1, 1), (256, 1, 1), []), local))
-        extents = [run.extent, *((address, run.spec.arrays[index].size) for index, address in run.borrowed.items())]
-        self._demote = tools.over_spans("demote", [Span(*extent) for extent in extents], 128, _MOST_THREADS)
 
     def clear(self) -> None:
         """The run's own arrays and variables are not cleared, since resetting it writes all of them."""
+        self._gpu.forget_cache_hints()
         if (pool := self._gpu.pool_extents()) != self._pool:
             self._pool = pool
             spans = _without(pool, self._run.extent)
             self._clear_pool = self._tools.over_spans("clear_global", spans, 16, _MOST_THREADS)
         for start in (*self._clear_pool, *self._clear_chip):
-            start()
-
-    def forget_hints(self) -> None:
-        for start in self._demote:
             start()
 
 

@@ -14,10 +14,11 @@ from launchbay.protocol.errors import Busy, KernelFault, LaunchbayError, OutOfMe
 from launchbay.worker import messages
 from launchbay.worker.confinement import confine_tool, confine_worker
 from launchbay.worker.contents import ProtectedArrays
-from launchbay.worker.job import Execution
+from launchbay.worker.job import perform
 from launchbay.worker.link import Link
 from launchbay.worker.printed import Printed
 from launchbay.worker.resources import Resources
+from launchbay.worker.rounds import Rounds
 from launchbay.worker.run import locate, whereabouts
 from launchbay.worker.run_cache import RunCache
 
@@ -93,19 +94,21 @@ class Worker:
     def _run(self, job: messages.Job) -> None:
         resources = self._resources
         resources.publish(job.serial)
+        for artifact, image in job.images.items():
+            resources.modules.add(artifact, image)
         protected = None
         if job.session is not None:
             protected = self._sessions.setdefault(job.session, ProtectedArrays(resources.device))
         elif job.plan.measurement is not None or job.plan.trials > 1:
             protected = ProtectedArrays(resources.device)
-        execution = Execution(resources, self._run_cache, job, protected)
+        rounds = Rounds(resources, self._run_cache, job)
         answer: messages.Done | messages.Failed
         try:
-            answer = execution.perform()
+            answer = perform(rounds, protected)
         except Fault as fault:
-            answer = messages.Failed(self._explain(fault, execution).problem(), fault.fatal, execution.borrowed)
+            answer = messages.Failed(self._explain(fault, rounds).problem(), fault.fatal, rounds.borrowed)
         except LaunchbayError as error:
-            answer = messages.Failed(error.problem(), False, execution.borrowed and error.code == "out_of_bounds")
+            answer = messages.Failed(error.problem(), False, rounds.borrowed and error.code == "out_of_bounds")
             if isinstance(error, OutOfMemory) and protected is not None:
                 protected.close()
         self._link.send(answer)
@@ -114,7 +117,7 @@ class Worker:
                 self._await_end()
             resources.device.synchronize()
             resources.printed.output.take()
-        execution.close()
+        rounds.close()
         if protected is not None and job.session is None:
             protected.close()
         if isinstance(answer, messages.Failed) or resources.modules.overfull:
@@ -128,12 +131,12 @@ class Worker:
             pass
         _quit()
 
-    def _explain(self, fault: Fault, execution: Execution) -> LaunchbayError:
+    def _explain(self, fault: Fault, rounds: Rounds) -> LaunchbayError:
         if fault.error is not None:
-            return blame(fault.error, execution.origin)
+            return blame(fault.error, rounds.origin)
         printed = self._resources.printed
         assertion = printed.errors.take()[0].partition("\n")[0][:1000]
-        detail = f"the {execution.origin} failed: {fault.message}{locate(fault)}."
+        detail = f"the {rounds.origin} failed: {fault.message}{locate(fault)}."
         extra = whereabouts(fault)
         if assertion:
             detail += f" {assertion}"
@@ -141,7 +144,7 @@ class Worker:
             detail += ' To find the line and the thread, set "sanitize" to "memory".'
             extra["fields"] = ["sanitize"]
         error = KernelFault(detail, stdout=printed.output.take()[0], **extra)
-        return blame(error, execution.origin, self._resources.step)
+        return blame(error, rounds.origin, self._resources.step)
 
 
 def work(sock: socket.socket, device_id: str, *, sandbox: bool, guarded: bool, busy_poll: bool) -> None:

@@ -56,6 +56,8 @@ class Job(Message):
     segments: list[int]  # by the numbers that the plan gives them
     session: int | None  # a tuning request, whose jobs share inputs and the reference's results
     borrow: bool  # large stored buffers may be passed read-only in place of a copy
+    hurried: bool  # other jobs wait for the device
+    images: dict[str, bytes]  # of modules that are new to the worker, which would else have to ask for them
 
 
 class Image(Message):

@@ -71,6 +71,7 @@ class DeviceRun:
         self.fresh = any(module.fresh for module in spec.modules)
         self._arena = Arena(self._device, resources.guards, sizes)
         self.addresses = [self.borrowed.get(index, address) for index, address in enumerate(self._arena.addresses)]
+        self._repeating = False
         self.modules: list[LoadedModule] = []
         self.launches: dict[int | None, Launch] = {}
         self._starts: dict[int | None, Callable[[], None]] = {}
@@ -89,7 +90,8 @@ class DeviceRun:
         self._resources.step = None
         if not self._starts or self.fresh:
             self._load()
-        self._arena.arm()
+        if not self._repeating:
+            self._arena.arm()
         for index, array in enumerate(self.spec.arrays):
             if isinstance(array.source, plan.Packed | plan.TensorMapPlan):
                 upload_bytes(self._device, self.addresses[index], self._encode(array.source))
@@ -169,12 +171,13 @@ class DeviceRun:
             self._operators.finish()
         for variable in reversed(self.spec.variables):
             self._device.copy(self.addresses[variable.array], self._home(variable), self._size(variable))
-        self._arena.read_bands()
+        if self._watched:
+            self._arena.read_bands()
         self._device.synchronize()
 
     def check_bands(self, time_limit: TimeLimit) -> None:
-        hit = self._arena.first_hit()
-        if hit is not None:
+        if self._watched and (hit := self._arena.first_hit()) is not None:
+            self._repeating = False
             step, hit = self._find_culprit(time_limit) or (None, hit)
             unplaced = OutOfBounds(f"the {self.spec.origin} wrote outside its arrays.", argument=None, index=None)
             raise self._outside(hit, step, None) or blame(unplaced, self.spec.origin, step)
@@ -220,7 +223,20 @@ class DeviceRun:
         return self._arena.extent
 
     def repeat_with(self, tools: Tools) -> None:
-        self._arena.repeat_with(self._resources.gpu, tools)
+        """Until `end_job`, the kernel's bands stay as they were last found, and the reference's are not watched."""
+        self._repeating = True
+        if self.spec.origin == "kernel":
+            self._arena.read_bands_with(self._resources.gpu, tools)
+
+    def end_job(self, *, scrub: bool) -> None:
+        self._repeating = False
+        self._arena.read_bands_with_copies()
+        if scrub:
+            self.scrub()
+
+    @property
+    def _watched(self) -> bool:
+        return not self._repeating or self.spec.origin == "kernel"
 
     def _kernels(self) -> Iterator[tuple[LoadedModule, str, Launch]]:
         for step in self.steps(repeated=False):

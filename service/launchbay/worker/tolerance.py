@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Sequence
-from enum import IntFlag
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ _FEW_ELEMENTS = 8  # fewer say too little about their own scale, since all may h
 _MASK_SHARE = 16  # a magnitude that fills more than one part in this many of a sample is a mask, and counts once
 _GAP = 100  # magnitudes this many times larger than all the smaller ones are masks too
 _FEWEST_BELOW_GAP = 4
-_MOST_TERMS = 1 << 20
+_MOST_ROUNDINGS = 1024
 _INPUT_ROUNDINGS = 32
 _MOST_CANCELLED = 2e-3
 _NOISE_ROUNDINGS = 8
@@ -34,7 +34,7 @@ class Limits(NamedTuple):
     rounds: bool = False  # the expected value passes when it is rounded to the tested dtype
 
 
-class Seen(IntFlag):
+class Seen(IntEnum):
     WRITTEN = 1  # an expected value that is not as an empty array started
     FINITE = 2
     POSITIVE = 4
@@ -138,8 +138,9 @@ class Cancellation:
         """`usual` is the results' size on other inputs, where that is known."""
         scale = max(self.scale, usual or 0.0)
         growth = scale / self._input_size if self._input_size else 0.0
-        terms = min(max(self._input_count / self._count, growth * growth), self._input_count, _MOST_TERMS)
-        atol = scale * max(self._limits.rtol, self._roundoff * math.sqrt(terms))
+        terms = min(max(self._input_count / self._count, growth * growth), self._input_count)
+        roundings = math.sqrt(terms * max(1.0, math.log2(self._count)))  # in the unluckiest of that many sums
+        atol = scale * max(self._limits.rtol, self._roundoff * min(roundings, _MOST_ROUNDINGS))
         signs = Seen.POSITIVE | Seen.NEGATIVE
         if self._count < _FEW_ELEMENTS:
             least = self._rounded_inputs(self._input_count / self._count) if usual is None else 0.0
@@ -171,6 +172,11 @@ def misses_change(dtype: str, totals: Totals) -> bool:
     if _is_noise(dtype, totals):
         return not made or 2 * made + 2 * wanted - error <= wanted / 4
     return error > wanted / 4
+
+
+def spacings(tested: str, expected: str) -> float:
+    """Float8 has so few values that only correct rounding passes, unless the expected ones were rounded too."""
+    return 0.5 if tested.startswith("float8") and not expected.startswith("float8") else 1.0
 
 
 def rounds_badly(dtype: str, count: int, totals: Totals) -> bool:

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from math import prod
 
 from launchbay.binding import plan
-from launchbay.protocol.dtypes import COMPONENTS, FLOATS, SIZES
+from launchbay.protocol.dtypes import COMPONENTS, FLOATS
 from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.results import Comparison, Notice, Verification
 from launchbay.worker import tolerance
@@ -33,6 +33,10 @@ def _has_values(array: plan.Array) -> bool:
     return bool(array.size) and not isinstance(array.source, plan.Empty | plan.Packed | plan.TensorMapPlan | None)
 
 
+def _keeps_input(check: plan.Check) -> bool:
+    return check.role != "asked" and not isinstance(check.expected, int)
+
+
 class Verifier:
     """`reference` gives the reference's run as these contents leave it, and runs it if need be."""
 
@@ -43,14 +47,14 @@ class Verifier:
         self._plan = spec
         self._run = run
         self._reference = reference
-        self._compared = [check for check in spec.checks if check.role == "asked" or isinstance(check.expected, int)]
-        # Inputs that must stay as they are. Borrowed ones are in read-only pages.
-        self._kept = [check for check in spec.checks if check not in self._compared and check.array not in run.borrowed]
+        self._compared = [check for check in spec.checks if not _keeps_input(check)]
+        # Borrowed arrays are in read-only pages.
+        self._kept = [check for check in spec.checks if _keeps_input(check) and check.array not in run.borrowed]
         most_elements = max(prod(run.spec.arrays[check.array].shape) for check in spec.checks)
         self._comparer = Comparer(resources, most_elements, 2 * len(self._kept) + len(self._compared))
-        self._inputs = Digests(resources, [*map(self._got, self._kept)], self._comparer.digests_address)
+        self._inputs = Digests(resources, [*map(self._got, self._kept)], self._comparer.digests_address, 2)
         self._outputs = Digests(
-            resources, [*map(self._got, self._compared)], self._inputs.address + 2 * self._inputs.size
+            resources, [*map(self._got, self._compared)], self._inputs.address + 2 * self._inputs.size, 1
         )
         self._passed_outputs: list[int] | None = None
         self._limits: dict[plan.Check, Limits] = {}
@@ -158,8 +162,8 @@ class Verifier:
             limits = Limits(check.rtol, check.atol or 0.0)
             return limits, compare(operands, limits)
         expected = self._comparer.scale(operands.expected)
-        wider = SIZES[operands.expected.array.dtype] > SIZES[array.dtype] or not _is_float(operands.expected.array)
-        limits = tolerance.first_limits(check.rtol, expected, 0 if check.chosen else 0.5 if wider else 1)
+        spacings = 0.0 if check.chosen else tolerance.spacings(array.dtype, operands.expected.array.dtype)
+        limits = tolerance.first_limits(check.rtol, expected, spacings)
         totals = compare(operands, limits)
         if totals.mismatches:
             limits = limits._replace(atol=self._atol_with_inputs(check, expected, limits, totals, contents))
@@ -235,7 +239,7 @@ class Verifier:
     def _operands(self, check: plan.Check, contents: Contents) -> Iterator[Operands]:
         got = self._got(check)
         with ExitStack() as stack:
-            if check in self._kept:
+            if _keeps_input(check):
                 yield Operands(got, Operand(got.array, self._restored(got.array, contents, stack)), 0)
             else:
                 expected = self._expected(check, contents, stack)

@@ -52,6 +52,7 @@ class CudaDevice:
         self._memory = Memory(ordinal, pooled=pooled)
         self._multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
         self._unpinned: set[int] = set()
+        self._keeps_hints = self._attribute("MAX_PERSISTING_L2_CACHE_SIZE") > 0
         self._events = [call(driver.cuEventCreate(0)) for _ in range(2)]
 
     @staticmethod
@@ -115,6 +116,10 @@ class CudaDevice:
 
     def pool_extents(self) -> Sequence[tuple[int, int]]:
         return self._memory.extents()
+
+    def forget_cache_hints(self) -> None:
+        if self._keeps_hints:
+            call(driver.cuCtxResetPersistingL2Cache())
 
     def reserve_stack(self, size: int) -> None:
         if call(driver.cuCtxGetLimit(driver.CUlimit.CU_LIMIT_STACK_SIZE)) < size:

@@ -80,6 +80,9 @@ class CudaModule:
         values = b"".join(launch.params)
         first = ctypes.cast(values, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
         table = (ctypes.c_void_p * (len(launch.params) + 1))(*accumulate(map(len, launch.params), initial=first))
+        for place, param in enumerate(launch.params):
+            if type(param) is bytearray:
+                table[place] = ctypes.addressof(ctypes.c_char.from_buffer(param))
         params = ctypes.addressof(table) if values else 0
         arguments: tuple[Any, ...]
         if launch.cluster is None and not launch.cooperative:
@@ -89,7 +92,7 @@ class CudaModule:
             start = driver.cuLaunchKernelEx
             arguments = _extended_config(launch), function, params, 0
 
-        def run(_alive: object = (values, table)) -> None:
+        def run(_alive: object = (values, table, launch)) -> None:
             call(start(*arguments), InvalidLaunch)
 
         return run

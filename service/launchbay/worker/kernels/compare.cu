@@ -88,9 +88,10 @@ INLINE Sizes measure(const Operand& got, const Operand& expected, const void* be
     double value = decode(x, g), wanted = decode(y, e), nearest = wanted;
     double error = g.kind != FLOAT && e.kind != FLOAT ? integer_distance(x, g, y, e) : distance(value, wanted);
     bool left_out = got.unwritten && x == got.unwritten, unwanted = expected.unwritten && y == expected.unwritten;
-    if (!unwanted) totals.flags |= WRITTEN;
+    if (!unwanted) totals.flags |= WRITTEN | (is_finite(wanted) ? FINITE : 0);
     if (left_out && unwanted) return {0, 0, 0, true};
-    if ((left_out && g.kind == FLOAT) || (unwanted && e.kind == FLOAT)) return {infinite(), 0, 0, false};
+    if (unwanted && e.kind == FLOAT) return {infinite(), 0, 0, false};
+    if (left_out && g.kind == FLOAT) error = infinite();
     if (!is_finite(wanted)) return {error, infinite(), 0, false};
 
     if (limits.rounds && (g.size != e.size || g.exponent_bits != e.exponent_bits)) {
@@ -98,13 +99,13 @@ INLINE Sizes measure(const Operand& got, const Operand& expected, const void* be
         if (!is_finite(nearest)) {  // too large for the tested dtype, which overflows, or as float8 does saturates
             double saturated = copysign(decode(overflow_code(g) - 1, g), wanted);
             bool right = !distance(value, nearest) || (g.size == 1 && value == saturated);
-            totals.flags |= FINITE | ZERO_FAILS;
+            totals.flags |= ZERO_FAILS;
             return {right ? 0 : error, 0, 0, right};
         }
     }
     double held = before ? element(before, i, g) : 0, change = nearest - held;
     if (!is_finite(held)) held = 0, change = nearest;
-    totals.flags |= FINITE | (wanted > 0 ? POSITIVE : 0) | (wanted < 0 ? NEGATIVE : 0);
+    totals.flags |= (wanted > 0 ? POSITIVE : 0) | (wanted < 0 ? NEGATIVE : 0);
     totals.sums[EXPECTED] += square(wanted * limits.unit);
     if (change) {
         totals.counts[CHANGED]++;

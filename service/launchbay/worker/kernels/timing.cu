@@ -19,14 +19,6 @@ KERNEL(evict)(uint4* memory, u64 count, u64 never) {
     if (seen == never) memory->x = seen;
 }
 
-// Takes back a kernel's hints to keep its data in the L2 cache.
-KERNEL(demote)(Spans spans) {
-#if __CUDA_ARCH__ >= 800
-    Span span = spans.at[blockIdx.y];
-    EACH(i, span.size / 128) asm volatile("applypriority.global.L2::evict_normal [%0], 128;" ::"l"(span.address + 128 * i));
-#endif
-}
-
 // For guard bands, where one launch costs less than several copies.
 KERNEL(copy)(Spans spans) {
     Span span = spans.at[blockIdx.y];

@@ -1,0 +1,91 @@
+"""A round makes the inputs, runs the kernel and then the reference, and compares. Trials and samples are rounds."""
+
+from launchbay.binding import plan
+from launchbay.protocol.errors import LaunchbayError, blame
+from launchbay.protocol.results import Verification
+from launchbay.worker.clock import Clock
+from launchbay.worker.contents import Contents
+from launchbay.worker.messages import Job
+from launchbay.worker.resources import Resources
+from launchbay.worker.run import DeviceRun, TimeLimit
+from launchbay.worker.run_cache import RunCache
+from launchbay.worker.verifier import Verifier
+
+
+class Rounds:
+    """After a Fault nothing is cleaned up until `close`, which a worker that has lost its device never calls."""
+
+    def __init__(self, resources: Resources, run_cache: RunCache, job: Job) -> None:
+        self.resources = resources
+        self.run_cache = run_cache
+        self.job = job
+        self.runs: dict[plan.Origin, DeviceRun] = {}
+        self.time_limits: dict[plan.Origin, TimeLimit] = {}
+        self.verifier: Verifier | None = None
+        self.origin: plan.Origin = "kernel"  # whose code is running
+        self._plan = job.plan
+        self._in_reference: Contents | None = None  # the inputs whose results the reference's arrays hold
+
+    @property
+    def borrowed(self) -> bool:
+        return any(run.borrowed for run in self.runs.values())
+
+    def close(self) -> None:
+        if self.verifier is not None:
+            self.verifier.close()
+        while self.runs:
+            _, run = self.runs.popitem()
+            run.end_job(scrub=bool(self._plan.checks))
+            self.run_cache.put(run)
+
+    def _execute(self, spec: plan.RunPlan, contents: Contents, clock: Clock | None) -> DeviceRun:
+        self.origin = origin = spec.origin
+        try:
+            if origin not in self.runs:
+                self.runs[origin] = self.run_cache.take(spec, borrow=self.job.borrow)
+                self.time_limits[origin] = TimeLimit(self.resources, self.job.serial, origin, self._plan.timeout)
+                if self._plan.checks and origin == "kernel":
+                    self.verifier = Verifier(self.resources, self._plan, self.runs[origin], self.run_reference)
+            run, time_limit = self.runs[origin], self.time_limits[origin]
+            run.contents = contents
+            run.reset(time_limit)
+            if self.verifier is not None and origin == "kernel":
+                self.verifier.before_run()
+            if clock is not None and self._plan.measurement and self._plan.measurement.cold:
+                clock.evict()
+            run.execute(time_limit, clock)
+        except LaunchbayError as error:
+            raise blame(error, origin) from None
+        self.origin = "kernel"
+        return run
+
+    def run_kernel(self, contents: Contents, clock: Clock | None = None) -> None:
+        """With a `clock`, the caller has cleared all that the reference left."""
+        if self._in_reference is not None and clock is None:
+            self.runs["reference"].scrub()
+        self._in_reference = None
+        self._execute(self._plan.run, contents, clock)
+        if self.verifier is not None:
+            self.verifier.after_run()
+
+    def run_reference(self, contents: Contents, clock: Clock | None = None) -> DeviceRun:
+        """Unless it has just run on these contents."""
+        assert self._plan.reference is not None
+        if self._in_reference is not contents:
+            self._execute(self._plan.reference, contents, clock)
+            self._in_reference = contents
+        return self.runs["reference"]
+
+    def verdict(self, contents: Contents, *, reported: bool) -> Verification | None:
+        """None if there is nothing to check, or if the run has passed and needs no report."""
+        if self.verifier is None or (not reported and self.verifier.passes_again(contents)):
+            return None
+        return self.verifier.verify(contents)
+
+    def download(self) -> None:
+        run = self.runs["kernel"]
+        for download in self._plan.downloads:
+            if size := run.spec.arrays[download.array].size:
+                segment = self.job.segments[download.place.segment]
+                self.resources.segments.download(segment, download.place.offset, run.addresses[download.array], size)
+        self.resources.device.synchronize()
