@@ -28,6 +28,7 @@ _SUITES = (
     "roundtrip",
     "throughput",
     "compile",
+    "launchers",
     "faults",
     "footprint",
 )

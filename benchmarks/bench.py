@@ -23,6 +23,7 @@ from launchbay.protocol.results import DeviceInfo
 LAUNCHBAY = "Launchbay"
 HAND_BUILT, RPYC, KCORAL = "hand-built", "RPyC", "KCoral"
 NVRTC, CUPTI, KERNEL_TUNER, DRIVER = "NVRTC", "CUPTI", "Kernel-Tuner", "driver"
+LOAD_INLINE = "load_inline"
 PEER_PACKAGES = {
     HAND_BUILT: "cupy",
     RPYC: "rpyc",
@@ -30,6 +31,7 @@ PEER_PACKAGES = {
     NVRTC: "cuda",
     CUPTI: "torch",
     DRIVER: "cupy",
+    LOAD_INLINE: "torch",
     KERNEL_TUNER: "kernel_tuner",
 }
 _SERVED = {HAND_BUILT: handbuilt, RPYC: remote_calls, KCORAL: kcoral}

@@ -38,7 +38,7 @@ class Forgetful:
 
 
 def test_a_quick_run_on_the_cpu_device_checks_every_row_and_outlives_a_failed_peer(tmp_path):
-    suites = "stored,wide,judging,accuracy,roundtrip,throughput,faults,footprint"
+    suites = "stored,wide,judging,accuracy,roundtrip,throughput,launchers,faults,footprint"
     options = ["--quick", "--devices", "cpu", "--only", suites, "--peers", "hand-built", "--out", tmp_path]
     env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run([sys.executable, "-m", "benchmarks", *options], cwd=ROOT, env=env, capture_output=True)

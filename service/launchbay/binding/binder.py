@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from launchbay.binding.calls import CallTree, NeededModule
+from launchbay.binding.calls import BoundCall, CallTree, NeededModule
 from launchbay.binding.checks import bind_checks
 from launchbay.binding.inputs import Inputs
+from launchbay.binding.launch_sites import geometry_warnings
 from launchbay.binding.layout import Area
-from launchbay.binding.plan import Array, Download, KernelLaunch, Measurement, Plan, Staged
+from launchbay.binding.plan import Array, Download, KernelLaunch, LauncherCall, Measurement, Plan, Staged
 from launchbay.binding.program_binder import ProgramBinder, assign
 from launchbay.protocol.errors import ArgumentMismatch, InvalidRequest, LaunchbayError, OutOfMemory, Unsupported, blame
 from launchbay.protocol.requests import LaunchRequest, VerifiedRequest
@@ -48,6 +49,8 @@ class PreparedLaunch:
     keep: list[tuple[Array, Staged]]
     omitted: list[str]
     warnings: list[Notice]
+    launcher_calls: list[BoundCall]
+    entry: str | None
     compile_seconds: float = 0.0
 
 
@@ -119,7 +122,8 @@ def _outputs(request: VerifiedRequest, kernel: ProgramBinder, keep: list[int]) -
     if request.outputs is not None:
         return [kernel.find(name, "outputs") for name in dict.fromkeys(request.outputs)], []
     arrays = kernel.table.arrays
-    default = sorted(kernel.table.writable.difference(keep))
+    returned = {kernel.table.indices[name] for name in kernel.results}
+    default = sorted((returned or kernel.table.writable).difference(keep))
     if request.expect is None and request.reference is None and request.benchmark is None:
         return default, []
     large = [index for index in default if arrays[index].size > _LARGEST_UNASKED_OUTPUT]
@@ -164,7 +168,8 @@ def bind(
     downloads = tuple(Download(index, place) for index, place in places.items())
     benchmark = request.benchmark
     measurement = None
-    if benchmark is not None:
+    untimed = _read_back_warnings(kernel, reference) if benchmark else []
+    if benchmark is not None and not untimed:
         patient = "seconds" in benchmark.model_fields_set
         measurement = Measurement(benchmark.cache == "cold", benchmark.seconds, patient, inputs.chosen_seeds)
     artifacts = kernel.artifacts + (reference.artifacts if reference else [])
@@ -187,7 +192,13 @@ def bind(
         outputs=[(run.arrays[index], places[index]) for index in outputs],
         keep=[(run.arrays[index], places[index]) for index in keep],
         omitted=omitted,
-        warnings=inputs.warnings + _build_warnings(artifacts) + _constant_warnings(kernel, reference),
+        warnings=inputs.warnings
+        + _build_warnings(artifacts)
+        + _constant_warnings(kernel, reference)
+        + untimed
+        + geometry_warnings(kernel),
+        launcher_calls=kernel.launcher_calls,
+        entry=next((call.launcher.signature.name for call in kernel.tree.calls if call.launcher), None),
     )
 
 
@@ -197,12 +208,27 @@ def _first_kernel(program: ProgramBinder) -> FirstKernel:
             return FirstKernel(
                 program.artifacts[step.module].module, program.kernels[index].name, step.grid, step.block
             )
+        if isinstance(step, LauncherCall):  # the reply takes the rest from its first launch, if it makes one
+            return FirstKernel(program.artifacts[step.module].module, program.kernels[index].name, (0, 0, 0), (0, 0, 0))
     return FirstKernel("", program.tree.calls[0].step.op or "", (0, 0, 0), (0, 0, 0))
 
 
 def _overridden(request: VerifiedRequest, base: VerifiedRequest) -> dict[str, Value]:
     original = base.arrays or {}
     return {name: value for name, value in (request.arrays or {}).items() if value is not original.get(name)}
+
+
+def _read_back_warnings(*programs: ProgramBinder | None) -> list[Notice]:
+    return [
+        Notice(
+            "not_timed",
+            f"the {program.tree.origin}'s launcher reads device memory back ({call.read_back_at}). Its host code "
+            "could do part of the work off the clock, so the launch is run and verified, but not timed.",
+        )
+        for program in filter(None, programs)
+        for call in program.launcher_calls
+        if call.read_back_at
+    ]
 
 
 def _constant_warnings(*programs: ProgramBinder | None) -> list[Notice]:

@@ -1,18 +1,24 @@
 """Works out which code, geometry and arguments each step has, before anything is compiled."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from launchbay.binding.numbers import Unfit, decode_base64
 from launchbay.binding.operator_steps import check_fields
-from launchbay.binding.plan import Origin
+from launchbay.binding.plan import LauncherCall, Origin
+from launchbay.binding.table import ArrayTable
 from launchbay.compiler.naming import is_instance
 from launchbay.protocol.code import BUILD_FIELDS, CODE_FIELDS, TEXT_FIELDS, Code
 from launchbay.protocol.errors import InvalidRequest, LaunchbayError, blame
 from launchbay.protocol.requests import MAX_STEPS, CodeFields, Program, Step, VerifiedRequest
+from launchbay.protocol.results import RecordedLaunch, ReturnedTensor, Returns
+from launchbay.protocol.signatures import KernelSignature, Type
+from launchbay.protocol.values import Value
 
 MAX_MODULES = 64
+_MAX_LAUNCHER_CALLS = 256
 _STEP_DEFAULTS = ("kernel", "block", "shared_bytes", "cluster")
+REPLACED_BY_ENTRY = (*_STEP_DEFAULTS, "grid", "threads", "cooperative")
 
 
 @dataclass(slots=True)
@@ -29,6 +35,30 @@ class Call:
     number: int | None
     module: int | None  # None for an operator
     step: Step
+    launcher: "Launcher | None" = None  # set once the code is built
+
+
+@dataclass(slots=True)
+class BoundCall:
+    """A launcher's call, and what replies say of it."""
+
+    step: LauncherCall
+    launches: list[RecordedLaunch]
+    printed: str
+    sets_variables: bool
+    read_back_at: str | None
+    returns: Returns
+    results: list[str]  # the names of the tensors that it returns
+    returned: list[ReturnedTensor]
+    written: list[int]  # positions of arguments
+
+
+class Launcher(Protocol):
+    signature: KernelSignature
+
+    def encode(self, call: Call, table: ArrayTable, value: Value | None, kind: Type, name: str) -> Any: ...
+
+    def bind(self, call: Call, table: ArrayTable, encoded: list[Any]) -> BoundCall: ...
 
 
 @dataclass(slots=True)
@@ -65,11 +95,25 @@ def _inherit(inner: Step, outer: Step, names: tuple[str, ...]) -> dict[str, Any]
     return {name: getattr(outer, name) for name in names if getattr(inner, name) is None}
 
 
+def may_call_launcher(step: Step) -> bool:
+    """Whether the step has nothing that an entry would replace."""
+    return step.op is None and step.threads is None and not any(_states(step, name) for name in REPLACED_BY_ENTRY)
+
+
+def _states(step: Step, name: str) -> bool:
+    value = getattr(step, name)
+    return value is not None and value is not False
+
+
 def reference_of(request: VerifiedRequest) -> Program | None:
     """The reference with all that it inherits, except arguments: those are bound by its signature."""
     reference = request.reference
     if reference is None:
         return None
+    if reference.entry is not None or (request.threads is None and may_call_launcher(reference)):
+        inherited = reference.model_copy(update=_inherit(reference, request, ()))
+        if reference.entry is not None or _may_have_launcher(inherited):
+            return inherited
     if reference.grid is None and reference.threads is None and request.threads is None and reference.steps is None:
         raise InvalidRequest(
             'the reference needs its own geometry: "reference.threads", or "reference.grid" and "reference.block". '
@@ -80,6 +124,10 @@ def reference_of(request: VerifiedRequest) -> Program | None:
     return reference.model_copy(update=_inherit(reference, request, ("threads",) if reference.grid is None else ()))
 
 
+def _may_have_launcher(fields: CodeFields) -> bool:
+    return fields.module is not None or Code(fields.source, headers=fields.headers or {}).may_launch
+
+
 class CallTree:
     """A program's calls, in the order and nesting of its steps, and the modules that they need."""
 
@@ -88,6 +136,7 @@ class CallTree:
         self.origin = origin
         self.needs: list[NeededModule] = []
         self.calls: list[Call] = []
+        self.launcher_calls: list[Call] = []  # those that have an entry, or may have a default one
         self._codes: dict[tuple[int, ...], Code | str] = {}  # by the identities of its fields
         try:
             self.sequence = self._walk(program, None)
@@ -95,8 +144,14 @@ class CallTree:
             raise blame(error, origin, len(self.calls) if program.steps else None) from None
 
     def _walk(self, step: Step, brought_code: int | None) -> Sequence:
-        if step.op is not None or step.results is not None or not step.timed:
-            raise InvalidRequest('"op" stands in one of "steps", and "results" and "timed" go only with it.')
+        if step.op is not None or not step.timed:
+            raise InvalidRequest('"op" stands in one of "steps", and "timed" goes only with it.')
+        if step.results is not None and (step.steps is not None or not may_call_launcher(step)):
+            raise InvalidRequest('"results" goes only with "op" or "entry".')
+        if step.entry is not None and not may_call_launcher(step):
+            name = next(name for name in REPLACED_BY_ENTRY if _states(step, name))
+            detail = f'"{name}" stands beside "entry", but a launcher chooses its own kernels and geometry. Give one.'
+            raise InvalidRequest(detail, fields=[name, "entry"])
         if step.steps is None:
             return Sequence([self._call(step, brought_code)], step.repeat)
         if step.args is not None:
@@ -108,7 +163,11 @@ class CallTree:
                 body.append(Sequence([self._add(None, inner)], inner.repeat))
                 continue
             names = _STEP_DEFAULTS + (("grid", "threads") if inner.grid is None and inner.threads is None else ())
-            inherited = _inherit(inner, step, names) | {"cooperative": inner.cooperative or step.cooperative}
+            if inner.entry is not None:
+                inherited = _inherit(inner, step, ())
+            else:
+                names += ("entry",) if may_call_launcher(inner) else ()
+                inherited = _inherit(inner, step, names) | {"cooperative": inner.cooperative or step.cooperative}
             own_code = not inherited.keys() >= set(CODE_FIELDS)
             body.append(self._walk(inner.model_copy(update=inherited), len(self.calls) if own_code else brought_code))
         return Sequence(body, step.repeat)
@@ -131,4 +190,8 @@ class CallTree:
             raise InvalidRequest(f"a launch has at most {MAX_STEPS} steps, in at most {MAX_MODULES} modules.")
         call = Call(len(self.calls) if self.program.steps else None, module, step)
         self.calls.append(call)
+        if may_call_launcher(step):
+            self.launcher_calls.append(call)
+        if len(self.launcher_calls) > _MAX_LAUNCHER_CALLS:
+            raise InvalidRequest(f'a launch has at most {_MAX_LAUNCHER_CALLS} steps with an "entry" or no geometry.')
         return call

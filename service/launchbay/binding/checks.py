@@ -101,7 +101,7 @@ def _warn_if_own_reference(request: VerifiedRequest, kernel: ProgramBinder, refe
         return [
             (program.artifacts[step.module].id, step.symbol, step.params)
             if isinstance(step, plan.KernelLaunch)
-            else step
+            else (step, isinstance(step, plan.LauncherCall) and program.artifacts[step.module].id)
             for step in program.steps
         ]
 
@@ -115,22 +115,27 @@ def _warn_if_own_reference(request: VerifiedRequest, kernel: ProgramBinder, refe
         kernel.table.inputs.warnings.append(Notice("own_reference", message))
 
 
+def _compared(request: VerifiedRequest, kernel: ProgramBinder, reference: ProgramBinder) -> list[str] | None:
+    return request.compare if request.compare is not None else [*reference.results, *kernel.results] or None
+
+
 def _against_reference(request: VerifiedRequest, kernel: ProgramBinder, reference: ProgramBinder) -> list[plan.Check]:
     """By default, an array that only one side may write is checked too, so that no signature can excuse a kernel."""
     ours, theirs = kernel.table, reference.table
     shared = [name for name in ours.indices if name in theirs.indices]
     checks = []
-    for name in dict.fromkeys(shared if request.compare is None else request.compare):
-        if request.compare is None:
+    compare = _compared(request, kernel, reference)
+    for name in dict.fromkeys(shared if compare is None else compare):
+        if compare is None:
             index, other = ours.indices[name], theirs.indices[name]
         elif name in ours.named and name not in ours.indices and name not in theirs.indices:
             raise Unfit(f"names {brief(name)}, which neither kernel takes. {suggest(name, shared)}").of_field("compare")
         else:
             index, other = kernel.find(name, "compare"), reference.find(name, "compare")
         tested = ours.arrays[index]
-        if request.compare is not None or other in theirs.writable:
+        if compare is not None or other in theirs.writable:
             _require_alike(tested, theirs.arrays[other], f'the reference\'s "{name}"')
-            asked = request.compare is not None or index in ours.writable
+            asked = compare is not None or index in ours.writable
             checks.append(plan.Check(index, other, *_tolerance(request, tested), "asked" if asked else "implied"))
         elif name in (request.expect or ()) or kernel.sets(name):
             continue
@@ -147,7 +152,7 @@ def bind_checks(
     checks = [_expectation(request, kernel, name, value) for name, value in (request.expect or {}).items()]
     if reference is not None:
         checks += _against_reference(request, kernel, reference)
-        if request.compare is None:
+        if _compared(request, kernel, reference) is None:
             _refuse_uncompared_outputs(request, kernel, reference)
         _warn_if_own_reference(request, kernel, reference)
     elif request.compare is not None or request.trials > 1:

@@ -1,12 +1,14 @@
 """Grid, block, cluster and shared memory, checked against the kernel and the device."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
+from launchbay.compiler.site_geometry import evaluate_dim3
 from launchbay.protocol.errors import InvalidLaunch, InvalidRequest, Unsupported
 from launchbay.protocol.requests import Step
 from launchbay.protocol.results import DeviceInfo, Dim3
-from launchbay.protocol.signatures import KernelSignature
+from launchbay.protocol.signatures import KernelSignature, LaunchSite
 
 _DEFAULT_BLOCKS = {1: (256, 1, 1), 2: (16, 16, 1), 3: (8, 8, 4)}
 _MAX_CLUSTER = 16
@@ -26,7 +28,7 @@ def _dim3(extents: list[int]) -> Dim3:
     return x, y, z
 
 
-def _register_limit(kernel: KernelSignature, device: DeviceInfo) -> int:
+def register_limit(kernel: KernelSignature, device: DeviceInfo) -> int:
     """Registers are given out to each warp in units of 256, from four equal files."""
     per_warp = max(1, -(-kernel.registers // 8)) * 256
     return device.registers_per_block // 4 // per_warp * 4 * 32
@@ -57,7 +59,7 @@ def _check_block(block: Dim3, kernel: KernelSignature, device: DeviceInfo) -> No
         reason = f"{kernel.name} was built for exactly {list(kernel.required_block or ())}"
     elif kernel.max_threads and count > kernel.max_threads:
         reason = f"{kernel.name} has launch bounds of {kernel.max_threads}"
-    elif count > (limit := _register_limit(kernel, device)):
+    elif count > (limit := register_limit(kernel, device)):
         reason = (
             f"{kernel.name} uses {kernel.registers} registers a thread, and a block has {device.registers_per_block}, "
             f"enough for {limit} threads. __launch_bounds__ or -maxrregcount would lower its use"
@@ -102,9 +104,23 @@ def _shared_bytes(step: Step, kernel: KernelSignature, device: DeviceInfo) -> in
     return dynamic
 
 
-def bind_geometry(step: Step, kernel: KernelSignature, device: DeviceInfo) -> Geometry:
+def _what_main_does(kernel: KernelSignature, sites: Sequence[LaunchSite]) -> str:
+    site = next((each for each in sites if each.function == "main" and each.launches(kernel)), None)
+    if site is None:
+        return ""
+    grid, block = evaluate_dim3(site.grid, {}), evaluate_dim3(site.block, {})
+    if grid is None or block is None:
+        return f" The source launches {kernel.name} in main, which is not run."
+    sizes = ["x".join(map(str, each)).removesuffix("x1").removesuffix("x1") for each in (grid, block)]
+    return f' main is not run. To launch as its line {site.line} does, give "grid" {sizes[0]} and "block" {sizes[1]}.'
+
+
+def bind_geometry(
+    step: Step, kernel: KernelSignature, device: DeviceInfo, sites: Sequence[LaunchSite] = ()
+) -> Geometry:
     if (step.grid is None) == (step.threads is None):
-        raise InvalidRequest('give either "threads", or "grid" (which counts blocks) with "block".', fields=_SIZES)
+        detail = 'give either "threads", or "grid" (which counts blocks) with "block".'
+        raise InvalidRequest(detail + _what_main_does(kernel, sites), fields=_SIZES)
     block = _block(step, kernel)
     _check_block(block, kernel, device)
     cluster = _cluster(step, kernel, device)

@@ -190,6 +190,10 @@ class Inputs:
         part = self.parts.get(value.part) if isinstance(value, kinds.UploadedArray) else None
         return (value.record if isinstance(value, InlineArray) else None) or (part and part.record) or None
 
+    def settle(self, value: Value | InlineArray, dtype: str) -> None:
+        """Gives a value that has no default dtype yet this one. It is to be resolved next, which keeps its id."""
+        self._settled.setdefault(id(value), dtype)
+
     def seeds_of(self, trial: int) -> dict[str, int] | None:
         return {name: plan.trial_seed(seed, trial) for name, seed in self._seeds.items()} or None
 

@@ -88,7 +88,7 @@ def _constant(value: ScalarValue) -> Any:
     return {"number": parts, "dtype": value.dtype} if value.dtype or len(parts) == 2 else value.value
 
 
-def check_timed(steps: Sequence[plan.KernelLaunch | plan.OperatorCall], loop: plan.Loop) -> None:
+def check_timed(steps: Sequence[plan.BoundStep], loop: plan.Loop) -> None:
     """Steps that are not timed stand before or after all that are, and run once."""
     once = [item for item in loop.body if isinstance(item, plan.Loop) and item.repeat == 1 == loop.repeat]
     outermost = {id(item.body[0]) for item in once if len(item.body) == 1}

@@ -20,11 +20,29 @@ class Address(Node, frozen=True):
     offset: int = 0  # in bytes
 
 
+class VariableAddress(Node, frozen=True):
+    module: int
+    symbol: str
+    offset: int
+
+
+class TiledMap(Node, frozen=True):
+    """A launcher's tensor map, as the arguments of cuTensorMapEncodeTiled."""
+
+    base: Address
+    data_type: int
+    axes: tuple[tuple[int, ...], ...]  # the sizes, strides, box and element strides
+    modes: tuple[int, ...]  # the interleave, swizzle, L2 promotion and fill
+
+
+Patch = Address | VariableAddress | TiledMap
+
+
 class Packed(Node, frozen=True):
     """A struct's bytes, with addresses to write at some offsets."""
 
     data: bytes
-    pointers: tuple[tuple[int, Address], ...]
+    pointers: tuple[tuple[int, Patch], ...]
 
 
 class TensorMapPlan(Node, frozen=True):
@@ -127,12 +145,55 @@ class OperatorCall(Node, frozen=True):
     timed: bool
 
 
+class Strided(Node, frozen=True):
+    """One side of a copy. A source may be bytes from the host. `strides` count elements."""
+
+    start: Address | VariableAddress | Packed
+    dtype: str
+    strides: tuple[int, ...]
+
+
+class Copy(Node, frozen=True):
+    """It converts between dtypes, and with a source whose strides are zero it fills."""
+
+    target: Strided
+    source: Strided
+    shape: tuple[int, ...]
+
+    @property
+    def pattern(self) -> bytes | None:
+        """The one or two bytes that it repeats, if it is a plain memset."""
+        host = self.source.start
+        if not isinstance(host, Packed) or host.pointers or self.target.strides != (1,):
+            return None
+        repeated = (
+            part for part in (host.data[:1], host.data[:2]) if part * (len(host.data) // len(part)) == host.data
+        )
+        return next((part for part in repeated if len(part) <= SIZES[self.target.dtype]), None)
+
+
+class LauncherCall(Node, frozen=True):
+    """The device work of a host function.
+
+    One that reads device memory back has no recorded `work`. The worker interprets it as it runs, from `live`.
+    """
+
+    number: int | None
+    module: int
+    work: tuple[KernelLaunch | Copy, ...]
+    untimed: tuple[Copy, ...]  # they put what it returned into arrays of their own
+    live: bytes | None  # a launchers.messages.LiveCall
+
+
+BoundStep = KernelLaunch | OperatorCall | LauncherCall
+
+
 def is_untimed(step: object) -> bool:
     return isinstance(step, OperatorCall) and not step.timed
 
 
 class Loop(Node, frozen=True):
-    body: "tuple[KernelLaunch | OperatorCall | Loop, ...]"
+    body: "tuple[BoundStep | Loop, ...]"
     repeat: int
 
 

@@ -1,12 +1,14 @@
 """Binds one program (the kernel under test, or the reference) to its modules, giving a run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from math import prod
+from typing import Any
 
 from msgspec.structs import replace
 
 from launchbay.binding import plan
-from launchbay.binding.calls import Call, CallTree, Sequence
+from launchbay.binding.calls import BoundCall, Call, CallTree, Sequence
 from launchbay.binding.geometry import bind_geometry
 from launchbay.binding.inputs import Inputs
 from launchbay.binding.numbers import Unfit
@@ -78,12 +80,15 @@ class ProgramBinder:
         self.artifacts = artifacts
         self.table = ArrayTable(inputs, named, reference=tree.origin == "reference")
         self.kernels: dict[int, KernelSignature] = {}  # by the place of their calls
-        self.steps: list[plan.KernelLaunch | plan.OperatorCall] = []
+        self.steps: list[plan.BoundStep] = []
+        self.launcher_calls: list[BoundCall] = []
         self._device = device
         self._variables: list[plan.VariableCopy] = []
         for index, call in enumerate(tree.calls):
             try:
-                if call.module is not None:
+                if call.launcher is not None:
+                    self.kernels[index] = call.launcher.signature
+                elif call.module is not None:
                     self.kernels[index] = find_kernel(artifacts[call.module], call.step.kernel)
             except LaunchbayError as error:
                 raise blame(error, tree.origin, call.number) from None
@@ -112,16 +117,21 @@ class ProgramBinder:
             if self._declarations(name):
                 detail = f'"{name}" is a module variable, and no parameter of {kernel.signature}. Set it in "globals".'
                 raise _mismatch(kernel, name, detail, "globals")
-        encoder = ParameterEncoder(self.table, self._device, call.number)
+        encode: Callable[..., Any] = ParameterEncoder(self.table, self._device, call.number).encode
+        if call.launcher is not None:
+            encode = partial(call.launcher.encode, call, self.table)
         params = []
         for param, name, value in zip(kernel.params, names, assign(kernel, names, args, self.table.named), strict=True):
             try:
-                params.append(encoder.encode(value, param.type, name))
+                params.append(encode(value, param.type, name))
             except Unfit as error:
                 detail = f'argument "{name}" of {kernel.signature} {error}'
                 raise _mismatch(kernel, name, detail, *error.fields) from None
+        if call.launcher is not None:
+            self.launcher_calls.append(call.launcher.bind(call, self.table, params))
+            return self.steps.append(self.launcher_calls[-1].step)
         assert call.module is not None
-        geometry = bind_geometry(call.step, kernel, self._device)
+        geometry = bind_geometry(call.step, kernel, self._device, self.artifacts[call.module].sites)
         self.steps.append(plan.KernelLaunch(call.number, call.module, kernel.symbol, *geometry, tuple(params)))
 
     def _declarations(self, name: str) -> list[tuple[int, types.VariableSignature]]:
@@ -197,6 +207,11 @@ class ProgramBinder:
         """Whether several steps take this array, as they do one that only carries a result from one to the next."""
         return self.table.pointers[index] > 1 and len(self.tree.calls) > 1
 
+    @property
+    def results(self) -> list[str]:
+        """The names of the tensors that the program returns, if it is one launcher."""
+        return self.launcher_calls[0].results if self.launcher_calls and self.tree.program.steps is None else []
+
     def sets(self, name: str) -> bool:
         """Whether the program's `globals` give this variable a value."""
         return name in (self.tree.program.globals or ())
@@ -246,6 +261,7 @@ class ProgramBinder:
     def run(self) -> plan.RunPlan:
         changed = {variable.module for variable in self._variables if variable.given}
         own_heap = self._device.backend == "cpu"  # there the heap is the module's, and on a GPU the context's
+        changed |= {call.step.module for call in self.launcher_calls if call.sets_variables}
         modules = [
             plan.ModuleUse(each.id, each.stateful or (own_heap and each.allocates) or index in changed)
             for index, each in enumerate(self.artifacts)

@@ -48,10 +48,12 @@ class ArrayTable:
         self.pointers: Counter[int] = Counter()  # how many point to each array
         self._reference = reference
 
-    def add(self, array: plan.Array) -> int:
+    def add(self, array: plan.Array, *, named: bool = True) -> int:
+        """An array that is not `named` is one that no field of the request can refer to."""
         if len(self.arrays) == MAX_ARRAYS:
             raise InvalidRequest(f"a launch has at most {MAX_ARRAYS} arrays.")
-        self.indices[array.name] = len(self.arrays)
+        if named:
+            self.indices[array.name] = len(self.arrays)
         self.arrays.append(array)
         return len(self.arrays) - 1
 
@@ -122,6 +124,15 @@ class ArrayTable:
         if written:
             self.writable.add(index)
         return plan.View(index, dtype, shape, strides, value.offset)
+
+    def tensor(self, value: InlineArray | NamedArray, name: str, step: int | None) -> plan.View:
+        """What to pass for a launcher's tensor. As in PyTorch, its dtype is float32 unless something says otherwise."""
+        entry = self.named.get(value.array) if isinstance(value, NamedArray) else value
+        if value.dtype is None and entry is not None:
+            self.inputs.settle(entry, "float32")
+        if isinstance(value, InlineArray):
+            value = NamedArray.model_construct(array=self.arrays[self._inline(value, name, None, step)].name)
+        return self.view(value, False)
 
     def point(
         self, value: InlineArray | NamedArray, name: str, dtype: str | None, const: bool, step: int | None

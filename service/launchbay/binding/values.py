@@ -155,7 +155,7 @@ class ParameterEncoder:
 
     def _compose(self, members: list[tuple[Value | None, types.Type, str, int]], size: int) -> plan.Parameter:
         data = bytearray(size)
-        pointers: list[tuple[int, plan.Address]] = []
+        pointers: list[tuple[int, plan.Patch]] = []
         for value, kind, name, offset in members:
             try:
                 encoded = self.encode(value, kind, name)

@@ -2,12 +2,13 @@
 
 from typing import Any, TypeVar
 
+from launchbay.binding.calls import REPLACED_BY_ENTRY
 from launchbay.protocol.code import CODE_FIELDS
 from launchbay.protocol.model import Model
 from launchbay.protocol.values import BaseValue, ZeroArray
 
 M = TypeVar("M", bound=Model)
-_ALTERNATIVES = (frozenset(CODE_FIELDS), frozenset(("grid", "threads")))
+_ALTERNATIVES = (frozenset(CODE_FIELDS), frozenset(("grid", "threads")), frozenset(("kernel", "entry")))
 
 
 def _merge(base: Any, override: Any) -> Any:
@@ -24,6 +25,8 @@ def _merge(base: Any, override: Any) -> Any:
 def _combine(kind: type[M], base: Model, override: Model) -> M:
     given = override.model_fields_set
     replaced = {name for alternatives in _ALTERNATIVES if given & alternatives for name in alternatives}
+    if "entry" in given:
+        replaced.update(REPLACED_BY_ENTRY)
     kept = {name: getattr(base, name) for name in (base.model_fields_set & kind.model_fields.keys()) - replaced}
     update = {name: _merge(getattr(base, name, None), getattr(override, name)) for name in given}
     return kind.model_construct(**kept | update)

@@ -10,7 +10,7 @@ from launchbay.cli.parser import FIELD
 from launchbay.client import files
 from launchbay.protocol.errors import InvalidRequest
 
-TUNABLE = ("kernel", "threads", "grid", "block", "cluster", "shared_bytes")
+TUNABLE = ("kernel", "entry", "threads", "grid", "block", "cluster", "shared_bytes")
 
 _BINARIES = (".cubin", ".fatbin")
 
@@ -48,7 +48,7 @@ def defines(options: Namespace) -> dict[str, str]:
 
 def setting(name: str, text: str) -> Any:
     """The value of one of the TUNABLE options."""
-    if name == "kernel":
+    if name in ("kernel", "entry"):
         return text
     try:
         lengths = values.lengths(text)
@@ -90,7 +90,7 @@ def _reference(options: Namespace, macros: Mapping[str, str]) -> dict[str, Any]:
     texts = {name: getattr(options, f"reference_{name}", None) for name in TUNABLE}
     reference = {name: setting(name, text) for name, text in texts.items() if text is not None}
     if options.reference is None:
-        if reference and "kernel" not in reference:
+        if reference and reference.keys().isdisjoint(("kernel", "entry")):
             option = f"--reference-{next(iter(reference)).replace('_', '-')}"
             raise InvalidRequest(f"{option} needs a reference. Add --reference FILE or --reference-kernel NAME.")
         return reference

@@ -32,7 +32,7 @@ example:
   launchbay tune add.cu --threads 4096 --block 64,256 -D UNROLL=1,4 \\
       a=random:4096 b=random:4096 c=empty:4096 n=4096 --reference plain.cu
 
--D, --kernel, --grid, --block, --threads, --cluster and --shared-bytes take lists, whose combinations are tried.
+-D, --kernel, --entry, --grid, --block, --threads, --cluster and --shared-bytes take lists. All combinations are tried.
 The geometry may be a formula of the settings and the arguments: --grid 'cdiv(n, block * UNROLL)'.
 """
 
@@ -117,6 +117,7 @@ def _launch(parser: ArgumentParser) -> None:
 
     add = parser.add_argument_group("launch").add_argument
     add("--kernel", metavar="NAME", help="needed where the file has several, or a template: 'reduce<float, 256>'")
+    add("--entry", metavar="NAME", help="a host function that launches the kernels (default: the only one)")
     add("--threads", metavar="N", help="how many threads to cover, such as 1000 or 64x64")
     add("--grid", metavar="G", help="blocks, in place of --threads")
     add("--block", metavar="B", help="threads in a block, such as 256 or 16x16")
@@ -131,6 +132,7 @@ def _launch(parser: ArgumentParser) -> None:
     add("--expect", help="what an array must hold afterwards", **named)
     add("--reference", type=Path, metavar="FILE", help="compare with this file's kernel, on the same inputs")
     add("--reference-kernel", metavar="NAME", help="the reference's name, in FILE unless --reference is given")
+    add("--reference-entry", metavar="NAME", help="its launcher, in place of its kernel and geometry")
     add("--reference-threads", metavar="N", help="default: --threads")
     add("--reference-grid", metavar="G", help="not inherited from --grid")
     add("--reference-block", metavar="B", help="not inherited from --block")

@@ -205,6 +205,7 @@ class AsyncClient(BaseClient):
     call = _awaitable(calls.call)
     import_file = _awaitable(calls.import_file)
     upload = _awaitable(operations.upload)
+    record = _awaitable(operations.record)
     download = _awaitable(operations.download)
     buffers = _awaitable(operations.buffers)
     delete = _awaitable(operations.delete)

@@ -155,6 +155,7 @@ class Client(BaseClient):
     call = _blocking(calls.call)
     import_file = _blocking(calls.import_file)
     upload = _blocking(operations.upload)
+    record = _blocking(operations.record)
     download = _blocking(operations.download)
     buffers = _blocking(operations.buffers)
     delete = _blocking(operations.delete)

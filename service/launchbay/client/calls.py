@@ -14,7 +14,7 @@ from launchbay.client import operations
 from launchbay.client.base import BaseClient, Drive, Flow, T, blocking_work
 from launchbay.client.files import FilePath
 from launchbay.client.handles import Buffer, Kernel, Module
-from launchbay.client.references import LaunchArguments, parameters_of
+from launchbay.client.references import LaunchArguments, entry_of, parameters_of
 from launchbay.client.results import Result, Tuning
 from launchbay.protocol.code import BUILD_FIELDS, CODE_FIELDS
 from launchbay.protocol.errors import InvalidRequest, LaunchbayError, UnknownDevice, Unsupported
@@ -26,7 +26,7 @@ Function = Callable[..., Any]
 
 def call(client: BaseClient, function: Function, /, *args: Any, **fields: Any) -> Flow[Result]:
     """Run on the server what `function(*args)` would do on a GPU. The keywords are a launch's."""
-    for name in fields.keys() & {*CODE_FIELDS, "kernel", "steps", "args", "arrays"}:
+    for name in fields.keys() & {*CODE_FIELDS, "kernel", "entry", "steps", "args", "arrays"}:
         raise InvalidRequest(f'`call` takes no "{name}". Give the function its arguments by position.')
     reference = fields.pop("reference") if _is_function(fields.get("reference")) else None
     device = yield from _device(client, fields)
@@ -89,9 +89,11 @@ def _record_reference(client: BaseClient, fields: dict[str, Any], variant: Mappi
         for name, value in variant.items()
         if name not in ("args", "arrays")
     }
-    params = None
+    params = entry = None
     if merged.get("steps") is None:
-        params = parameters_of((yield from _module(client, merged, device)), merged)
+        module = yield from _module(client, merged, device)
+        entry = entry_of(module, merged)
+        params = entry.params if entry else parameters_of(module, merged)
     given = fields.get("args") or ()
     values = [*(given.values() if isinstance(given, Mapping) else given), *(fields.get("arrays") or {}).values()]
     arguments = LaunchArguments(fields, params, (yield from _stored(client, values)))
@@ -100,17 +102,21 @@ def _record_reference(client: BaseClient, fields: dict[str, Any], variant: Mappi
         reference: Program = yield from _recorded(
             client, lambda recording, ask: recording.record(function, args, device, ask, names)[0], fields
         )
-    fields |= arguments.reference_fields(reference, fields.get("compare"))
+    returns = entry is not None and entry.returns in ("tensor", "tensors")
+    fields |= arguments.reference_fields(reference, fields.get("compare"), returns=returns)
     return reference
 
 
 def _module(client: BaseClient, fields: Mapping[str, Any], device: DeviceInfo) -> Flow[ModuleInfo]:
-    kernel, code = fields.get("kernel"), {name: fields.get(name) for name in (*CODE_FIELDS, *BUILD_FIELDS)}
+    kernel, code = (
+        fields.get("kernel") or fields.get("entry"),
+        {name: fields.get(name) for name in (*CODE_FIELDS, *BUILD_FIELDS)},
+    )
     module = kernel.module if isinstance(kernel, Kernel) else fields.get("module")
     if isinstance(module, Module):
         code = dict(module.code)
     name = kernel.name if isinstance(kernel, Kernel) else kernel
-    if name and "<" in name and code.get("source") is not None:
+    if fields.get("kernel") and name and "<" in name and code.get("source") is not None:
         code["kernels"] = [name]
     return (yield from operations.describe(client, code | {"device": device.id}))[0]
 

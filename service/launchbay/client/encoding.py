@@ -85,7 +85,7 @@ class RequestEncoder:
             if not isinstance(value, Mapping):
                 raise InvalidRequest(f'give a dict by name, as in {name}={{"y": array}}, not {type(value).__name__}.')
             request[name] = _each(self._array, value)
-        elif name in ("module", "kernel") and isinstance(value, Module | Kernel):
+        elif name in ("module", "kernel", "entry") and isinstance(value, Module | Kernel):
             self._handle(request, value)
         elif name == "reference":
             if callable(value) and not isinstance(value, Kernel):
@@ -119,7 +119,7 @@ class RequestEncoder:
 
     def _handle(self, request: dict[str, Any], handle: Module[Any] | Kernel[Any]) -> None:
         if isinstance(handle, Kernel):
-            request["kernel"] = handle.name
+            request[handle.field] = handle.name
             handle = handle.module
         self.modules.add(handle)
         request.update(handle.code if self._send_code else {"module": handle.id})

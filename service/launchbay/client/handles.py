@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from launchbay.client import reports
 from launchbay.client.display import Block, Printable
@@ -35,6 +35,7 @@ class Module(Printable, Generic[R]):
         self.id = info.module
         self.cached = info.cached
         self.kernels = info.kernels
+        self.entries = info.entries
         self.templates = info.templates
         self.globals = info.globals
         self.diagnostics = info.diagnostics
@@ -42,7 +43,9 @@ class Module(Printable, Generic[R]):
         self._launch = launch
 
     def __getitem__(self, name: str) -> "Kernel[R]":
-        """A kernel by its plain, qualified, template or mangled name."""
+        """A kernel by its plain, qualified, template or mangled name, or a launcher."""
+        if name in (entry.name for entry in self.entries) and name not in self:
+            return Kernel(self, name, "entry")
         names = [kernel.name for kernel in self.kernels]
         known = [*names, *self.templates, *(kernel.symbol for kernel in self.kernels)]
         # The server resolves names. This only catches a misspelling at the line that has it.
@@ -72,13 +75,14 @@ class Kernel(Generic[R]):
 
     module: Module[R]
     name: str
+    field: Literal["kernel", "entry"] = "kernel"  # of the request, which takes the name
 
     def __call__(self, *args: Any, **fields: Any) -> R:
         if args:
             if "args" in fields:
                 raise InvalidRequest("give the kernel's arguments by position or as args=..., not both.")
             fields["args"] = args
-        return self.module.launch(kernel=self.name, **fields)
+        return self.module.launch(**{self.field: self.name}, **fields)
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name!r} of module {self.module.id}>"

@@ -20,7 +20,16 @@ from launchbay.protocol import safetensors
 from launchbay.protocol.code import CONTENT_FIELDS
 from launchbay.protocol.dtypes import DTYPES
 from launchbay.protocol.errors import InvalidRequest, LaunchbayError, UnknownModule, from_problem
-from launchbay.protocol.results import BufferInfo, Buffers, Devices, LaunchResult, ModuleInfo, Notice, Variant
+from launchbay.protocol.results import (
+    BufferInfo,
+    Buffers,
+    Devices,
+    LaunchResult,
+    ModuleInfo,
+    Notice,
+    RecordResult,
+    Variant,
+)
 
 _NDJSON = "application/x-ndjson"
 _FILE_SUFFIXES = (".cu", ".cuh", ".ptx", ".cubin", ".fatbin")
@@ -42,6 +51,12 @@ def describe(client: BaseClient, fields: Mapping[str, Any]) -> Flow[tuple[Module
         raise
     code.pop("device", None)
     return _decode(body, ModuleInfo), code
+
+
+def record(client: BaseClient, /, **fields: Any) -> Flow[RecordResult]:
+    """What a launcher would launch and return. Arrays need only a dtype and a shape, as from `zeros`."""
+    body, _ = yield from _run(client, "/kernels/record", fields, JSON)
+    return _decode(body, RecordResult)
 
 
 def run_launch(client: BaseClient, fields: Mapping[str, Any], rebuild: Rebuild | None = None) -> Flow[Result]:

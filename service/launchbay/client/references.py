@@ -8,8 +8,23 @@ import numpy as np
 from launchbay.client.arrays import as_numpy, dtype_name
 from launchbay.client.handles import Buffer, Kernel, stem
 from launchbay.protocol.errors import InvalidRequest, UnknownKernel
-from launchbay.protocol.results import ModuleInfo, ParamInfo
+from launchbay.protocol.results import EntryInfo, ModuleInfo, ParamInfo
 from launchbay.recording.program import LaunchArray, Program, is_blank, store_results, whole_view
+
+
+def entry_of(module: ModuleInfo, fields: Mapping[str, Any]) -> EntryInfo | None:
+    """The launcher that the launch calls, if it calls one."""
+    name, kernel = fields.get("entry"), fields.get("kernel")
+    if handle := next((each for each in (name, kernel) if isinstance(each, Kernel) and each.field == "entry"), None):
+        name = handle.name
+    if name is None:
+        plain = all(fields.get(field) is None for field in ("kernel", "threads", "grid"))
+        return next((each for each in module.entries if each.default and plain), None)
+    found = [each for each in module.entries if f"::{each.name}".endswith(f"::{name}")]
+    if len(found) != 1:
+        names = ", ".join(each.name for each in module.entries) or "no launchers"
+        raise UnknownKernel(f'with a Python reference, "entry" must name one of {names}.', kernels=[])
+    return found[0]
 
 
 def parameters_of(module: ModuleInfo, fields: Mapping[str, Any]) -> list[ParamInfo]:
@@ -56,10 +71,15 @@ class LaunchArguments:
             raise InvalidRequest(f'"{name}" is a struct or a tensor map, which a Python reference cannot be given.')
         if isinstance(value, dict) and value.keys() & {"value", "bytes"}:
             return value.get("value", value.get("bytes"))
-        if value is None or np.isscalar(value) or param.kind in ("scalar", "vector"):
+        if (
+            value is None
+            or np.isscalar(value)
+            or param.kind in ("scalar", "vector")
+            or (param.kind == "list" and param.dtype)
+        ):
             return value
         dtype, shape = self._describe(value)
-        if (dtype := dtype or param.dtype) is None or shape is None:
+        if (dtype := dtype or param.dtype or ("float32" if param.kind == "tensor" else None)) is None or shape is None:
             raise InvalidRequest(f'the reference needs the dtype and the shape of "{name}". State both.')
         self._arrays[name] = LaunchArray(name, dtype, tuple(shape))
         if not param.const and name not in self._writable:
@@ -80,10 +100,16 @@ class LaunchArguments:
         shape = value.get("shape", shape)
         return dtype_name(value["dtype"]) if value.get("dtype") else dtype, [shape] if type(shape) is int else shape
 
-    def reference_fields(self, reference: Program, compare: list[str] | None) -> dict[str, Any]:
+    def reference_fields(
+        self, reference: Program, compare: list[str] | None, *, returns: bool = False
+    ) -> dict[str, Any]:
+        """With `returns`, the code under test returns tensors, which the reference's results then stand for."""
         reference.written = [reference.arguments[name]["array"] for name in reference.written]
         reference.arguments = {name: whole_view(name, each.dtype, each.shape) for name, each in self._arrays.items()}
-        if reference.returns_in_place_of(self._blank):
+        if returns:
+            for name, view in reference.results.items():
+                reference.expose(name, view)
+        elif reference.returns_in_place_of(self._blank):
             names = store_results(reference, compare or self._writable, self._blank)
             compare = names if reference.written else compare
         if not reference.steps:

@@ -38,13 +38,15 @@ def module(info: results.ModuleInfo, code: Mapping[str, Any], file: str | None =
     blocks.append(Line(f"module {info.module} for {info.arch}{', cached' if info.cached else ''}", "strong"))
     rows = [
         [
-            f"{kernel.name}({', '.join(f'{param.type} {param.name}' for param in kernel.params)})",
+            _signature(kernel),
             *(str(kernel.registers), size(kernel.shared_bytes), size(kernel.local_bytes)),
         ]
         for kernel in info.kernels
     ]
     if rows:
         blocks.append(Table(["kernel", "registers", "shared", "local"], rows))
+    if info.entries:
+        blocks.append(Table(["entry"], [[_signature(entry)] for entry in info.entries]))
     if info.globals:
         rows = [[variable.name, variable.type, variable.space, size(variable.size)] for variable in info.globals]
         blocks.append(Table(["variable", "type", "space", "size"], rows))
@@ -53,6 +55,10 @@ def module(info: results.ModuleInfo, code: Mapping[str, Any], file: str | None =
     elif not info.kernels:
         blocks.append(Line("The code has no kernel.", "warning"))
     return blocks
+
+
+def _signature(function: results.KernelInfo | results.EntryInfo) -> str:
+    return f"{function.name}({', '.join(f'{param.type} {param.name}' for param in function.params)})"
 
 
 def diagnostics(found: Sequence[results.Diagnostic], code: Mapping[str, Any], file: str | None) -> list[Block]:
@@ -111,7 +117,10 @@ def _steps_have_code(launch: Mapping[str, Any]) -> bool:
 
 def launch(reply: results.LaunchResult, outputs: Mapping[str, Array]) -> list[Block]:
     geometry = f"grid {_extent(reply.grid)}, block {_extent(reply.block)}"
-    blocks: list[Block] = [Line(f"{reply.kernel} on {reply.device}: {geometry}", "strong"), *_printed(reply.stdout)]
+    blocks: list[Block] = [Line(f"{reply.kernel} on {reply.device}: {geometry}", "strong")]
+    if reply.entry is not None:
+        blocks = [Line(f"{reply.entry} on {reply.device}", "strong"), *_launches(reply.launches or [])]
+    blocks += _printed(reply.stdout)
     rows = [[name, array.dtype.name, _extent(array.shape), _preview(array)] for name, array in outputs.items()]
     if rows:
         blocks.append(Table(["output", "dtype", "shape", "values"], rows))
@@ -128,6 +137,13 @@ def launch(reply: results.LaunchResult, outputs: Mapping[str, Array]) -> list[Bl
     spent = f"queue {timing.queue_ms:.1f} ms, compile {timing.compile_ms:.1f} ms, run {timing.run_ms:.2f} ms"
     blocks += [Line(f"{spent}, total {timing.total_ms:.1f} ms", "faint"), *_warnings(reply.warnings)]
     return blocks + (verification(reply.verification) if reply.verification else [])
+
+
+def _launches(made: Sequence[results.RecordedLaunch]) -> list[Block]:
+    rows = [[each.kernel, _extent(each.grid), _extent(each.block), size(each.shared_bytes)] for each in made]
+    if not rows:
+        return [Line("It launched no kernel.", "warning")]
+    return [Table(["launch", "grid", "block", "shared"], rows[:_MAX_LISTED]), *_more(rows)]
 
 
 def verification(verdict: results.Verification) -> list[Block]:

@@ -29,6 +29,8 @@ class Result(Printable):
         self.device = reply.device
         self.grid = reply.grid
         self.block = reply.block
+        self.entry = reply.entry
+        self.launches = reply.launches or []
         self.stdout = reply.stdout
         self.warnings = reply.warnings
         self.timing = reply.timing

@@ -1,20 +1,30 @@
 """A built module as the API describes it."""
 
-from launchbay.protocol.results import GlobalInfo, KernelInfo, ModuleInfo, ParamInfo
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from launchbay.compiler.site_geometry import evaluate, evaluate_dim3
+from launchbay.protocol.results import EntryInfo, GlobalInfo, KernelInfo, MainLaunch, ModuleInfo, ParamInfo
 from launchbay.protocol.signatures import (
     Artifact,
+    EntrySignature,
     Handle,
     KernelSignature,
+    LaunchSite,
+    ListType,
+    OptionalType,
     Param,
     Pointer,
     Record,
     Repeated,
     Scalar,
     TensorMapType,
+    TensorType,
 )
 
 
-def describe(artifact: Artifact, cached: bool) -> ModuleInfo:
+def describe(artifact: Artifact, cached: bool, entries: Sequence[EntrySignature] = ()) -> ModuleInfo:
     return ModuleInfo(
         module=artifact.module,
         cached=cached,
@@ -25,7 +35,18 @@ def describe(artifact: Artifact, cached: bool) -> ModuleInfo:
         kernels=[_kernel(kernel) for kernel in artifact.kernels],
         templates=list(artifact.templates),
         globals=[GlobalInfo(each.name, each.type.spelling, each.type.size, each.space) for each in artifact.variables],
+        entries=[_entry(entry) for entry in entries],
+        main_launches=[_main_launch(site) for site in artifact.sites if site.function == "main"],
     )
+
+
+def _entry(entry: EntrySignature) -> EntryInfo:
+    return EntryInfo(entry.function.name, list(map(_param, entry.function.params)), entry.returns, entry.default)
+
+
+def _main_launch(site: LaunchSite) -> MainLaunch:
+    grid, block = evaluate_dim3(site.grid, {}), evaluate_dim3(site.block, {})
+    return MainLaunch(site.kernel, site.line, grid, block, evaluate(site.shared_bytes, {}))
 
 
 def _kernel(kernel: KernelSignature) -> KernelInfo:
@@ -46,6 +67,12 @@ def _param(param: Param) -> ParamInfo:
             info.kind = "struct"
         case TensorMapType():
             info.kind = "tensor_map"
+        case TensorType():
+            info.kind = "tensor"
+        case ListType(element=element):
+            info.kind, info.dtype = "list", element.dtype if isinstance(element, Scalar) else None
+        case OptionalType(inner=inner):
+            return replace(_param(Param(param.name, inner)), type=info.type, optional=True)
         case Handle():
             info.kind = "unsupported"
     return info

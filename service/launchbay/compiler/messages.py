@@ -27,6 +27,10 @@ class Disassemble(CompilerMessage):
     image: bytes
 
 
+class LauncherJob(CompilerMessage):
+    payload: bytes  # one of the jobs of launchers.messages
+
+
 class Ready(CompilerMessage):
     """The process has confined itself."""
 
@@ -43,6 +47,10 @@ class Disassembled(CompilerOutcome):
     text: str
 
 
+class LauncherJobDone(CompilerOutcome):
+    payload: bytes
+
+
 class CompileFailed(CompilerOutcome):
     """`trace` is for the service's log, where the fault is ours."""
 
@@ -50,5 +58,5 @@ class CompileFailed(CompilerOutcome):
     trace: str | None = None
 
 
-CompilerJob = Build | Disassemble
-Report = Ready | ModuleBuilt | Disassembled | CompileFailed
+CompilerJob = Build | Disassemble | LauncherJob
+Report = Ready | ModuleBuilt | Disassembled | LauncherJobDone | CompileFailed

@@ -24,10 +24,13 @@ from launchbay.compiler.messages import (
     CompilerOutcome,
     Disassemble,
     Disassembled,
+    LauncherJob,
+    LauncherJobDone,
     ModuleBuilt,
     Ready,
 )
 from launchbay.compiler.source import build_source
+from launchbay.launchers.jobs import run_job
 from launchbay.processes.channel import ChildChannel
 from launchbay.processes.forkserver import name_process
 from launchbay.processes.sandbox import confine
@@ -91,6 +94,10 @@ def _run(job: CompilerJob, scratch: Path | None, nvdisasm: str) -> CompilerOutco
             text = disassemble(nvdisasm, job.image)
             _check_size(len(text))
             return Disassembled(text)
+        if isinstance(job, LauncherJob):
+            payload = run_job(job.payload, scratch)
+            _check_size(len(payload))
+            return LauncherJobDone(payload)
         return ModuleBuilt(_build(job, scratch))
     except LaunchbayError as error:
         return CompileFailed(error.problem())

@@ -11,7 +11,7 @@ from launchbay.compiler import options, scratch, toolkit
 from launchbay.compiler.cache import Key, ModuleCache, Target, code_bytes
 from launchbay.compiler.description import describe
 from launchbay.compiler.disassembler import find_nvdisasm
-from launchbay.compiler.messages import Build, Disassemble, Disassembled, ModuleBuilt
+from launchbay.compiler.messages import Build, Disassemble, Disassembled, LauncherJob, LauncherJobDone, ModuleBuilt
 from launchbay.compiler.pool import Pool
 from launchbay.protocol.code import Code
 from launchbay.protocol.errors import TooLarge, Unsupported
@@ -79,6 +79,25 @@ class Compiler:
                 return artifact, True
         return await self._join(key, code, target, sent)
 
+    async def code(self, owner: str, code: Code | str) -> Code:
+        """The code itself, or that of a module id."""
+        return await self._cache.code((owner, code)) if isinstance(code, str) else code
+
+    def check(self, code: Code, more_bytes: int = 0) -> None:
+        """Refuses code that no compiler is to be given."""
+        if (size := code_bytes(code) + more_bytes) > (limit := int(self._settings.max_code_bytes)):
+            raise TooLarge(
+                f"the code has {size:,} bytes, with its headers, and the limit is {limit:,}. "
+                "Send less, or raise LAUNCHBAY_MAX_CODE_BYTES.",
+                limit=limit,
+            )
+        options.check(code)
+
+    async def run_launcher_job(self, owner: str, payload: bytes, size: int) -> bytes:
+        outcome = await self._pool.run(owner, LauncherJob(payload), size)
+        assert isinstance(outcome, LauncherJobDone)
+        return outcome.payload
+
     async def flush(self, owner: str, module: str) -> None:
         """Wait until other nodes can see the module, or until writing it has failed."""
         await self._cache.flush((owner, module))
@@ -118,19 +137,13 @@ class Compiler:
         owner, module = key
         arch, instances, pointees = code.arch or target[0], *target[1:]
         size = code_bytes(code) + sum(map(len, instances))
-        if size > (limit := int(self._settings.max_code_bytes)):
-            raise TooLarge(
-                f"the code has {size:,} bytes, with its headers, and the limit is {limit:,}. "
-                "Send less, or raise LAUNCHBAY_MAX_CODE_BYTES.",
-                limit=limit,
-            )
+        self.check(code, sum(map(len, instances)))
         variant = hashlib.sha256(
             msgspec.msgpack.encode((module, arch, instances, pointees, self._toolchain))
         ).hexdigest()[:32]
         if artifact := await self._cache.load(key, variant):
             self._cache.add(key, code, target, artifact, None, sent=sent)
             return artifact, True
-        options.check(code)
         outcome = await self._pool.run(owner, Build(code, module, variant, arch, instances, pointees), size)
         assert isinstance(outcome, ModuleBuilt)
         self._cache.add(key, code, target, outcome.artifact, variant, sent=sent)

@@ -125,6 +125,9 @@ class Gpu(Device, Protocol):
     def tensor_map(self, address: int, dtype: str, shape: Sequence[int], box: Sequence[int], swizzle: int) -> bytes:
         """A tiled CUtensorMap over a C-order array."""
 
+    def encode_tiled(self, address: int, data_type: int, axes: Sequence[Sequence[int]], modes: Sequence[int]) -> bytes:
+        """Any tiled CUtensorMap, from the driver's own arguments."""
+
     def reach(self, host: int) -> int:
         """The address at which kernels see pinned host memory."""
 

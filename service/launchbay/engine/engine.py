@@ -13,15 +13,16 @@ from launchbay.compiler import toolkit
 from launchbay.compiler.service import Compiler, describe
 from launchbay.engine.batches import Outcome, run_in_order
 from launchbay.engine.launching import LaunchOutcome, run_launch
-from launchbay.engine.preparation import Preparer
+from launchbay.engine.preparation import Preparer, side_by_side
 from launchbay.engine.prepared_cache import PreparedCache
 from launchbay.engine.staged_arrays import ByteStream, StagedArrays
 from launchbay.engine.tuning import Tuner
+from launchbay.launchers.service import Launchers
 from launchbay.protocol.code import Code
 from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.model import validate
-from launchbay.protocol.requests import LAUNCH_REQUEST, CompileRequest, LaunchRequest, TuneRequest
-from launchbay.protocol.results import DeviceInfo, ModuleInfo, TuneResult, Variant
+from launchbay.protocol.requests import LAUNCH_REQUEST, CompileRequest, LaunchRequest, RecordRequest, TuneRequest
+from launchbay.protocol.results import DeviceInfo, ModuleInfo, RecordResult, TuneResult, Variant
 from launchbay.protocol.signatures import Artifact
 from launchbay.scheduler.scheduler import Scheduler
 from launchbay.settings import Settings
@@ -41,6 +42,7 @@ class Engine:
         self.store = store
         self.scheduler = Scheduler(settings, self._tools)
         self.compiler = Compiler(settings, store.modules)
+        self.launchers = Launchers(self.compiler)
         self.prepared = PreparedCache(self.compiler, self.scheduler, store)
 
     async def __aenter__(self) -> "Engine":
@@ -71,9 +73,25 @@ class Engine:
         return await self.compiler.build(owner, code, self.scheduler.choose(device).pool.info.arch)
 
     async def compile(self, owner: str, request: CompileRequest) -> ModuleInfo:
-        artifact, cached = await self.build(owner, code_of(request), request.device)
-        await self.compiler.flush(owner, artifact.module)
-        return describe(artifact, cached)
+        info = await self.describe(owner, code_of(request), request.device)
+        await self.compiler.flush(owner, info.module)
+        return info
+
+    async def describe(self, owner: str, code: Code | str, device: str | None = None) -> ModuleInfo:
+        arch = self.scheduler.choose(device).pool.info.arch
+        entries = self.launchers.describe(owner, await self.compiler.code(owner, code), arch)
+        (artifact, cached), signatures = await side_by_side([self.build(owner, code, device), entries])
+        return describe(artifact, cached, signatures)
+
+    async def record(self, owner: str, request: RecordRequest) -> RecordResult:
+        """What a launcher would do. No device is used."""
+        fields = {name: getattr(request, name) for name in request.model_fields_set}
+        launch = await self.prepare(owner, LaunchRequest.model_construct(**fields, outputs=[]))
+        assert launch.entry is not None  # with no geometry, nothing else can have been bound
+        (call,) = launch.launcher_calls
+        return RecordResult(
+            launch.entry, call.launches, call.returns, call.returned, call.written, bool(call.read_back_at)
+        )
 
     def _preparer(self, owner: str, request: LaunchRequest | TuneRequest, uploads: Uploads) -> Preparer:
         if request.timeout > (limit := self.settings.max_timeout):
@@ -82,7 +100,7 @@ class Engine:
                 raise InvalidRequest(detail, fields=["timeout"])
             request.timeout = limit
         device = self.scheduler.choose(request.device).pool.info
-        return Preparer(self.compiler, self.store, device, owner, request, uploads)
+        return Preparer(self.compiler, self.launchers, self.store, device, owner, request, uploads)
 
     def _staged(self, owner: str, stream: ByteStream | None) -> StagedArrays:
         return StagedArrays(self.scheduler.staging, self.store.buffers, owner, stream)

@@ -9,6 +9,7 @@ import msgspec
 from launchbay.binding.binder import PreparedLaunch
 from launchbay.engine.staged_arrays import StagedArrays
 from launchbay.engine.timings import summarise
+from launchbay.launchers.messages import LISTED_LAUNCHES
 from launchbay.protocol.errors import KernelFault, OutOfBounds, VerificationFailed
 from launchbay.protocol.requests import LaunchRequest
 from launchbay.protocol.results import LaunchResult, Output, Timing, Verification
@@ -58,14 +59,19 @@ async def run_launch(
     if request.strict and done.verification is not None and not done.verification.passed:
         raise _refuse(done.verification, seeds)
     buffers = {array.name: await arrays.keep(array, place) for array, place in launch.keep}
+    made = (done.launches.get(call.step.number or 0, call.launches) for call in launch.launcher_calls)
+    launches = [each for some in made for each in some][:LISTED_LAUNCHES]
+    first = launch.first_kernel
+    if launches and not any(first.grid):
+        first = first._replace(name=launches[0].kernel, grid=launches[0].grid, block=launches[0].block)
     result = LaunchResult(
-        module=launch.first_kernel.module,
-        kernel=launch.first_kernel.name,
+        module=first.module,
+        kernel=first.name,
         device=device.id,
-        grid=launch.first_kernel.grid,
-        block=launch.first_kernel.block,
+        grid=first.grid,
+        block=first.block,
         outputs={array.name: Output(array.dtype, array.shape) for array, _ in launch.outputs},
-        stdout=done.stdout,
+        stdout="".join(call.printed for call in launch.launcher_calls) + done.stdout,
         warnings=launch.warnings + done.warnings,
         timing=Timing(
             queue_ms=round(1000 * (job.started_at - job.queued_at), 3),
@@ -79,6 +85,8 @@ async def run_launch(
         buffers=buffers or None,
         omitted=launch.omitted or None,
         profile=profile,
+        entry=launch.entry,
+        launches=launches if launch.entry else None,
     )
     contents = {array.name: arrays.view(place, array.size) for array, place in launch.outputs}
     return LaunchOutcome(result, contents, request.encoding, arrays.close)

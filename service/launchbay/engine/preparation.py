@@ -4,27 +4,29 @@ import asyncio
 import time
 from collections.abc import Awaitable, Sequence
 from functools import partial
-from typing import TypeVar, cast
+from typing import Any, cast
 
 import msgspec
 
 from launchbay.binding.binder import Built, PreparedLaunch, bind
-from launchbay.binding.calls import CallTree, NeededModule, reference_of
+from launchbay.binding.calls import Call, CallTree, NeededModule, reference_of
 from launchbay.binding.inputs import Inputs, Uploads, needs_pointees
 from launchbay.compiler.architectures import cubin_runs_on, ptx_builds_for
 from launchbay.compiler.service import Compiler
+from launchbay.launchers.binding import BindableLauncher, NeedsRecording
+from launchbay.launchers.messages import BuiltLauncher
+from launchbay.launchers.service import Launchers
 from launchbay.protocol.code import Code
-from launchbay.protocol.errors import LaunchbayError, Unsupported, blame, from_problem
+from launchbay.protocol.errors import InvalidRequest, LaunchbayError, Unsupported, blame, from_problem
 from launchbay.protocol.requests import VerifiedRequest
 from launchbay.protocol.results import DeviceInfo
 from launchbay.protocol.signatures import Artifact
 from launchbay.store import Store
 
-T = TypeVar("T")
 _MOST_INLINE_CALLS = 16
 
 
-async def _all(work: Sequence[Awaitable[T]]) -> list[T]:
+async def side_by_side(work: Sequence[Awaitable[Any]]) -> list[Any]:
     """The results of coroutines that run side by side. Of several errors, the first in order is raised."""
     if len(work) == 1:
         return [await work[0]]
@@ -32,7 +34,7 @@ async def _all(work: Sequence[Awaitable[T]]) -> list[T]:
     for result in results:
         if isinstance(result, BaseException):
             raise result
-    return cast(list[T], results)
+    return results
 
 
 class Preparer:
@@ -41,6 +43,7 @@ class Preparer:
     def __init__(
         self,
         compiler: Compiler,
+        launchers: Launchers,
         store: Store,
         device: DeviceInfo,
         owner: str,
@@ -49,6 +52,7 @@ class Preparer:
     ) -> None:
         self.inputs = Inputs(request, uploads, partial(store.buffers.stat, owner))
         self._compiler = compiler
+        self._launchers = launchers
         self._device = device
         self._owner = owner
         self._request = request
@@ -71,16 +75,47 @@ class Preparer:
             return msgspec.structs.replace(artifact, id=assembled.id, image=assembled.image)
         return artifact
 
+    async def _with_launchers(self, module: NeededModule, calls: list[Call], tree: CallTree) -> Artifact:
+        """Builds the launchers that these calls need, and the module with the template instances that they name."""
+        code = await self._compiler.code(self._owner, module.code)
+        entries = list(dict.fromkeys(call.step.entry for call in calls if call.step.entry or code.may_launch))
+        if entries and code.source is None:
+            raise InvalidRequest('"entry" names a host function, which only "source" can have.', fields=["entry"])
+        building = side_by_side(
+            [self._launchers.build(self._owner, code, self._device.arch, entry) for entry in entries]
+        )
+        built: list[BuiltLauncher | None]
+        if any("template" in text for text in (code.source or "", *code.headers.values())):
+            try:
+                built = await building
+            except LaunchbayError:
+                await self._artifact(module)  # a fault in the kernels is the one to report
+                raise
+            names = [name for launcher in built if launcher for name in launcher.instances.values()]
+            module.instances = list(dict.fromkeys([*module.instances, *names]))
+            artifact = await self._artifact(module)
+        else:
+            artifact, built = await side_by_side([self._artifact(module), building])
+        found = {
+            entry: BindableLauncher(launcher, artifact, self._device, tree.origin)
+            for entry, launcher in zip(entries, built, strict=True)
+            if launcher
+        }
+        for call in calls:
+            call.launcher = found.get(call.step.entry)
+        return artifact
+
     async def _blamed_artifact(self, module: NeededModule, tree: CallTree) -> Artifact:
+        calls = [call for call in tree.launcher_calls if tree.needs[call.module or 0] is module]
         try:
-            return await self._artifact(module)
+            return await (self._with_launchers(module, calls, tree) if calls else self._artifact(module))
         except LaunchbayError as error:
             problem = error.problem()  # every request that waits for this build gets the same exception
             error.__traceback__ = None  # which must not keep their frames, and with those their arrays
         raise blame(from_problem(problem), tree.origin, module.step)
 
     async def _build(self, tree: CallTree) -> Built:
-        return tree, await _all([self._blamed_artifact(module, tree) for module in tree.needs])
+        return tree, await side_by_side([self._blamed_artifact(module, tree) for module in tree.needs])
 
     async def build(self, request: VerifiedRequest) -> Built:
         """Compile the request's code, and beside it the reference's."""
@@ -88,16 +123,29 @@ class Preparer:
         trees = [CallTree(request, "kernel")]
         if self._reference is None and (reference := reference_of(self._request)):
             trees.insert(0, CallTree(reference, "reference"))
-        *others, built = await _all([self._build(tree) for tree in trees])
+        *others, built = await side_by_side([self._build(tree) for tree in trees])
         self._reference = others[0] if others else self._reference
         self._compile_seconds += time.monotonic() - started
-        return built
+        return cast(Built, built)
 
     async def bind(self, request: VerifiedRequest, built: Built) -> PreparedLaunch:
         """One call at a time, and each launch is staged before the next is bound."""
         arguments = request, self._request, self.inputs, self._device, built, self._reference
         calls = sum(len(each[0].calls) for each in (built, self._reference) if each)
         slow = self._heavy or calls > _MOST_INLINE_CALLS
-        launch = await asyncio.to_thread(bind, *arguments) if slow else bind(*arguments)
-        launch.compile_seconds = self._compile_seconds
-        return launch
+        while True:
+            try:
+                launch = await asyncio.to_thread(bind, *arguments) if slow else bind(*arguments)
+            except NeedsRecording as needed:
+                await self._record(needed)
+            else:
+                launch.compile_seconds = self._compile_seconds
+                return launch
+
+    async def _record(self, needed: NeedsRecording) -> None:
+        started = time.monotonic()
+        try:
+            needed.keep(await self._launchers.record(self._owner, needed.job))
+        except LaunchbayError as error:
+            raise blame(error, needed.origin, needed.job.number) from None
+        self._compile_seconds += time.monotonic() - started

@@ -22,6 +22,12 @@ class Code(msgspec.Struct, frozen=True, omit_defaults=True):
         """The module id: the same on every node and in every release."""
         return hashlib.sha256(_encode(self)).hexdigest()[:32]
 
+    @property
+    def may_launch(self) -> bool:
+        """False where it is plain, without parsing, that the code has no launcher."""
+        texts = () if self.source is None else (self.source, *self.headers.values(), *self.defines.values())
+        return any("<<<" in text or "cudaLaunch" in text for text in texts)
+
 
 _encode = msgspec.msgpack.Encoder(order="sorted").encode
 

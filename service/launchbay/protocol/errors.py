@@ -86,6 +86,10 @@ class SanitizerError(LaunchbayError, code="sanitizer_error"):
     """The checks that `sanitize` asked for found errors. Has `findings`."""
 
 
+class LauncherFailed(LaunchbayError, code="launcher_failed"):
+    """A launcher failed a check, exited, threw or passed a limit. Has `file`, `line` and `stdout`."""
+
+
 class Timeout(LaunchbayError, code="timeout"):
     """The launch ran past its `timeout`."""
 

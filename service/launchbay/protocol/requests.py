@@ -60,7 +60,7 @@ Arguments = Annotated[
 class CodeFields(Model):
     """Exactly one of `source`, `ptx`, `binary` and `module`."""
 
-    source: str | None = Field(default=None, description="CUDA C++. Host code is ignored.")
+    source: str | None = Field(default=None, description="CUDA C++. Of its host code, only an `entry` is used.")
     ptx: str | None = Field(default=None, description="PTX text.")
     binary: Annotated[Base64, BeforeValidator(_decoded)] = Field(default=None, description="A cubin or fatbin.")
     module: Name | None = Field(default=None, description="An id from an earlier reply.")
@@ -81,6 +81,11 @@ class Step(CodeFields):
     """One kernel, or with `steps` a sequence of them."""
 
     kernel: Name | None = Field(default=None, description="Optional where the module has one kernel.")
+    entry: Name | None = Field(
+        default=None,
+        description="A host function that launches the kernels, in place of `kernel` and the geometry. "
+        "With none of those, the source's only launcher.",
+    )
     grid: Extents | None = Field(default=None, description="In blocks.")
     block: Extents | None = Field(default=None, description="In threads. With `threads`, the service can pick one.")
     threads: Extents | None = Field(default=None, description="In place of `grid`, which is rounded up to cover them.")
@@ -108,6 +113,14 @@ class Program(Step):
     globals: Annotated[dict[Name, Argument], Field(max_length=MAX_ARRAYS)] | None = Field(
         default=None, description="Values for __constant__ and __device__ variables."
     )
+
+
+class RecordRequest(CompileRequest):
+    """Of the arrays, only the dtypes and shapes matter."""
+
+    entry: Name | None = Field(default=None, description="Default: the source's only launcher.")
+    args: Arguments | None = Field(default=None, description="By parameter name, or by position.")
+    arrays: Arrays | None = Field(default=None, description="Named arrays, for `args` to take views of.")
 
 
 class Tolerance(Model):
@@ -195,6 +208,7 @@ class LaunchesRequest(Model):
     )
 
 
+RECORD_REQUEST = TypeAdapter(RecordRequest)
 COMPILE_REQUEST = TypeAdapter(CompileRequest)
 LAUNCH_REQUEST = TypeAdapter(LaunchRequest)
 LAUNCHES_REQUEST = TypeAdapter(LaunchesRequest)

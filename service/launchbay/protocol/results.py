@@ -88,11 +88,12 @@ class ParamInfo(ReplyModel):
     type: Annotated[str, _is("As the code spells it.")]
     size: Annotated[int, _is("In bytes.")]
     kind: Annotated[
-        Literal["pointer", "scalar", "vector", "struct", "tensor_map", "untyped", "unsupported"],
+        Literal["pointer", "scalar", "vector", "struct", "tensor_map", "tensor", "list", "untyped", "unsupported"],
         _is("Which values suit it."),
     ]
     dtype: Annotated[str | None, _is("A scalar's own, or what a pointer or vector holds.")] = None
     const: Annotated[bool | None, _is("Whether a pointer is known only to read.")] = None
+    optional: Annotated[bool, _is("Whether it is a launcher's std::optional, which takes null.")] = False
 
 
 class KernelInfo(ReplyModel):
@@ -102,6 +103,26 @@ class KernelInfo(ReplyModel):
     registers: Annotated[int, _is("For each thread.")]
     shared_bytes: Annotated[int, _is("Static shared memory.")]
     local_bytes: Annotated[int, _is("Local memory for each thread.")]
+
+
+Returns = Literal["nothing", "number", "tensor", "tensors"]
+
+
+class EntryInfo(ReplyModel):
+    name: Annotated[str, _is("For a launch's `entry`.")]
+    params: Annotated[list[ParamInfo], _is("In order.")]
+    returns: Annotated[Returns, _is("What kind of result it has.")]
+    default: Annotated[bool, _is("Whether it is what a launch with no kernel, entry or geometry calls.")]
+
+
+class MainLaunch(ReplyModel):
+    """A `<<<>>>` in main, which is not run."""
+
+    kernel: Annotated[str, _is("As it is written there.")]
+    line: Annotated[int, _is("Counted from 1.")]
+    grid: Annotated[Dim3 | None, _is("Where constants alone give it.")] = None
+    block: Annotated[Dim3 | None, _is("Where constants alone give it.")] = None
+    shared_bytes: Annotated[int | None, _is("Where constants alone give it.")] = None
 
 
 class GlobalInfo(ReplyModel):
@@ -121,6 +142,8 @@ class ModuleInfo(ReplyModel):
     kernels: Annotated[list[KernelInfo], _is("Those that can be launched.")]
     templates: Annotated[list[str], _is("Kernel templates, whose instances can be named.")]
     globals: Annotated[list[GlobalInfo], _is("Its variables.")]
+    entries: Annotated[list[EntryInfo], _is("The host functions that launch kernels, other than main.")]
+    main_launches: Annotated[list[MainLaunch], _is("The launches that are written in main.")]
 
 
 class BufferInfo(ReplyModel):
@@ -192,6 +215,34 @@ class Timing(ReplyModel):
     total_ms: Annotated[float, _is("The whole request.")]
 
 
+class RecordedLaunch(ReplyModel):
+    """A launch that a launcher made."""
+
+    kernel: Annotated[str, _is("Qualified, with template arguments.")]
+    grid: Annotated[Dim3, _is("In blocks.")]
+    block: Annotated[Dim3, _is("In threads.")]
+    shared_bytes: Annotated[int, _is("Dynamic shared memory.")]
+
+
+class ReturnedTensor(ReplyModel):
+    dtype: Annotated[str, _is("Of its elements.")]
+    shape: Annotated[tuple[int, ...], _is("Empty for a number.")]
+    strides: Annotated[tuple[int, ...], _is("In elements. Those of C order, unless it has an `argument`.")]
+    offset: Annotated[int, _is("In elements, from the start of the argument's array.")]
+    argument: Annotated[int | None, _is("The position of the argument that it is a view of.")] = None
+
+
+class RecordResult(ReplyModel):
+    """What a launcher would do with these arguments."""
+
+    entry: Annotated[str, _is("The launcher.")]
+    launches: Annotated[list[RecordedLaunch], _is("The first 64. None are known of one that reads device memory.")]
+    returns: Annotated[Returns, _is("What kind of result it has.")]
+    results: Annotated[list[ReturnedTensor], _is("In order.")]
+    written: Annotated[list[int], _is("The positions of the arguments that it may write to.")]
+    reads_back: Annotated[bool, _is("Whether it reads device memory, so that it cannot be timed.")]
+
+
 class LaunchResult(ReplyModel):
     """With `steps`, the fields `module`, `kernel`, `grid` and `block` describe the first kernel.
 
@@ -213,6 +264,8 @@ class LaunchResult(ReplyModel):
     buffers: Annotated[dict[str, str] | None, _is("The ids of the arrays in `keep`.")] = None
     omitted: Annotated[list[str] | None, _is("Large default outputs that were left out.")] = None
     profile: Annotated[dict[str, Any] | None, _is("Nsight Compute's metrics.")] = None
+    entry: Annotated[str | None, _is("The launcher that was called, or the first of them.")] = None
+    launches: Annotated[list[RecordedLaunch] | None, _is("The first 64 launches that launchers made.")] = None
 
 
 class LaunchesResult(ReplyModel):

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from launchbay.protocol.results import DeviceInfo, Diagnostic, Dim3
+from launchbay.protocol.results import DeviceInfo, Diagnostic, Dim3, Returns
 
 
 class BaseType(Struct, frozen=True, tag=True):
@@ -69,7 +69,33 @@ class Handle(BaseType, frozen=True):
     """A texture or surface object, which no request can supply."""
 
 
-Type = Scalar | Integer | Untyped | Pointer | Repeated | Record | TensorMapType | Handle
+class TensorType(BaseType, frozen=True):
+    """A launcher's torch::Tensor."""
+
+
+class ListType(BaseType, frozen=True):
+    """A launcher's std::vector or ArrayRef."""
+
+    element: "Type"
+
+
+class OptionalType(BaseType, frozen=True):
+    inner: "Type"
+
+
+Type = (
+    Scalar
+    | Integer
+    | Untyped
+    | Pointer
+    | Repeated
+    | Record
+    | TensorMapType
+    | Handle
+    | TensorType
+    | ListType
+    | OptionalType
+)
 
 
 class Param(Struct, frozen=True):
@@ -97,11 +123,41 @@ class KernelSignature(Struct, frozen=True):
         return f"{self.name}({', '.join(f'{param.type.spelling} {param.name}' for param in self.params)})"
 
 
+class EntrySignature(Struct, frozen=True):
+    """A launcher. The symbol of `function` is that of a kernel that calls it."""
+
+    function: KernelSignature
+    returns: Returns
+    number_dtype: str | None = None
+    default: bool = False
+
+    @property
+    def returns_tensors(self) -> bool:
+        return self.returns in ("tensor", "tensors")
+
+
 class VariableSignature(Struct, frozen=True):
     name: str
     symbol: str
     space: Literal["constant", "device"]
     type: Type
+
+
+class LaunchSite(Struct, frozen=True):
+    """A `<<<>>>` of the source. Its sizes are integer expressions, in which `_2` is the kernel's third argument.
+
+    One that is not known is "".
+    """
+
+    kernel: str
+    function: str
+    line: int
+    grid: tuple[str, str, str]
+    block: tuple[str, str, str]
+    shared_bytes: str
+
+    def launches(self, kernel: KernelSignature) -> bool:
+        return f"::{kernel.name.partition('<')[0]}".endswith(f"::{self.kernel}")
 
 
 class Artifact(Struct, frozen=True):
@@ -121,6 +177,7 @@ class Artifact(Struct, frozen=True):
     allocates: bool  # calls device malloc or new, whose leaks outlive a launch
     ptx: str | None
     image: bytes | None  # the cubin for `arch`; None where a binary holds no code that suits it
+    sites: tuple[LaunchSite, ...] = ()
 
     def image_for(self, device: DeviceInfo) -> bytes:
         """What the device loads."""

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import cast
 
 from launchbay.binding import plan
-from launchbay.devices.base import Access, Device, Gpu
+from launchbay.devices.base import Access, Device, Gpu, LoadedModule
 from launchbay.worker.host import address_of
 from launchbay.worker.messages import Timings
 from launchbay.worker.resources import Resources
@@ -90,18 +90,30 @@ class Contents:
                 raise AssertionError("content that holds addresses is written by its run")
 
 
-def encode(value: plan.Parameter, device: Device, arrays: Sequence[plan.Array], addresses: Sequence[int]) -> bytes:
+def encode(
+    value: plan.Parameter | plan.Patch,
+    device: Device,
+    arrays: Sequence[plan.Array],
+    addresses: Sequence[int],
+    modules: Sequence[LoadedModule],
+) -> bytes:
     """A parameter's bytes, now that its arrays have addresses."""
     if isinstance(value, plan.Address):
         return (addresses[value.array] + value.offset).to_bytes(8, "little")
     if isinstance(value, bytes):
         return value
+    if isinstance(value, plan.VariableAddress):
+        return (modules[value.module].variable(value.symbol) + value.offset).to_bytes(8, "little")
     if isinstance(value, plan.TensorMapPlan):
         array = arrays[value.array]
         return cast(Gpu, device).tensor_map(addresses[value.array], array.dtype, array.shape, value.box, value.swizzle)
+    if isinstance(value, plan.TiledMap):
+        address = addresses[value.base.array] + value.base.offset
+        return cast(Gpu, device).encode_tiled(address, value.data_type, value.axes, value.modes)
     data = bytearray(value.data)
     for offset, pointer in value.pointers:
-        data[offset : offset + 8] = encode(pointer, device, arrays, addresses)
+        patch = encode(pointer, device, arrays, addresses, modules)
+        data[offset : offset + len(patch)] = patch
     return bytes(data)
 
 

@@ -29,6 +29,7 @@ def perform(rounds: Rounds, protected: ProtectedArrays | None) -> Done:
         if verification and not verification.passed:
             break
     done = Done(stdout, [], 1000 * rounds.time_limits["kernel"].used / (trial + 1), trial, verification, None, None)
+    done.launches = rounds.runs["kernel"].live_launches()
     if cut:
         message = f"only the first {MAX_PRINTED_BYTES} bytes of printed output are returned."
         done.warnings.append(Notice("stdout_truncated", message))

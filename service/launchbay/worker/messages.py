@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from launchbay.binding.plan import Origin, Plan
 from launchbay.protocol.errors import LaunchbayError, Timeout, blame
-from launchbay.protocol.results import DeviceInfo, Notice, Verification
+from launchbay.protocol.results import DeviceInfo, Notice, RecordedLaunch, Verification
 
 # The status file, which the scheduler reads when a worker is silent. Its first page has the job in hand, whose
 # kernels are running and when their time is up (0 while none are). The device writes the running step's number to
@@ -19,7 +19,7 @@ PAGE_BYTES = 1 << 16
 STATUS_BYTES = 2 * PAGE_BYTES
 NO_STEP = 0xFFFFFFFF
 # The service's own modules, which a worker asks for by name, and their files in the folder `kernels`.
-TOOLS = {"arrays": ("generate.cu", "compare.cu"), "timing": ("timing.cu",), "heap": ("heap.cu",)}
+TOOLS = {"arrays": ("generate.cu", "compare.cu"), "timing": ("timing.cu",), "heap": ("heap.cu",), "copy": ("copy.cu",)}
 TOOL_PREFIX = "__launchbay_tool_"  # of those kernels' symbols, which the sanitizer and the profiler skip
 
 
@@ -131,6 +131,7 @@ class Done(Message):
     verification: Verification | None
     timings: Timings | None
     reference_timings: Timings | None
+    launches: dict[int, list[RecordedLaunch]] = {}  # of launchers that ran live, by step
 
 
 class Failed(Message):

@@ -61,6 +61,10 @@ class Resources:
     def timing_tools(self) -> Tools:
         return self.load_tools("timing")
 
+    @cached_property
+    def copy_tools(self) -> Tools:
+        return self.load_tools("copy")
+
     @property
     def clock(self) -> Clock:
         if self._clock is None:

@@ -2,15 +2,18 @@
 
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import filterfalse
 
 from launchbay.binding import plan
-from launchbay.devices.base import Fault, Launch, LoadedModule
+from launchbay.devices.base import Fault, LoadedModule
 from launchbay.protocol.dtypes import SIZES
 from launchbay.protocol.errors import LaunchbayError, OutOfBounds, blame
+from launchbay.protocol.results import RecordedLaunch
 from launchbay.worker.arena import GUARD_BYTES, Arena
 from launchbay.worker.clock import Clock
-from launchbay.worker.contents import Contents, encode, upload_bytes
+from launchbay.worker.contents import Contents, upload_bytes
+from launchbay.worker.launcher_steps import LiveLauncher, Start, WorkPreparer
 from launchbay.worker.messages import timed_out
 from launchbay.worker.operator_steps import RunOperators
 from launchbay.worker.resources import Resources
@@ -41,7 +44,7 @@ class TimeLimit:
             raise timed_out(self._seconds, self._origin, self._resources.step)
 
 
-def _steps(loop: plan.Loop, *, repeated: bool) -> Iterator[plan.KernelLaunch | plan.OperatorCall]:
+def _steps(loop: plan.Loop, *, repeated: bool) -> Iterator[plan.BoundStep]:
     for _ in range(loop.repeat if repeated else 1):
         for item in loop.body:
             if isinstance(item, plan.Loop):
@@ -57,10 +60,12 @@ class DeviceRun:
         self.spec = spec
         self._resources = resources
         self._device = resources.device
+        live = any(isinstance(step, plan.LauncherCall) and step.live for step in _steps(spec.program, repeated=False))
         self.borrowed = {
             index: resources.buffers.address(array.source.buffer)
             for index, array in enumerate(spec.arrays)
             if borrow
+            and not live  # what such a launcher copies to is not known
             and isinstance(array.source, plan.Stored)
             and array.size >= _SMALLEST_BORROWED
             and index not in spec.writable
@@ -73,17 +78,18 @@ class DeviceRun:
         self.addresses = [self.borrowed.get(index, address) for index, address in enumerate(self._arena.addresses)]
         self._repeating = False
         self.modules: list[LoadedModule] = []
-        self.launches: dict[int | None, Launch] = {}
-        self._starts: dict[int | None, Callable[[], None]] = {}
+        self._starts: dict[int | None, list[Start]] = {}
+        self._untimed: list[Start] = []
+        self._live: dict[int, LiveLauncher] = {}
         self._operators: RunOperators | None = None
 
-    def steps(self, *, repeated: bool = True) -> Iterator[plan.KernelLaunch | plan.OperatorCall]:
+    def steps(self, *, repeated: bool = True) -> Iterator[plan.BoundStep]:
         """With `repeated`, those that are timed, as they run. Without, every step once."""
         steps = _steps(self.spec.program, repeated=repeated)
         return filterfalse(plan.is_untimed, steps) if repeated and self._operators else steps
 
     def starts(self) -> Iterator[Callable[[], None]]:
-        return (self._starts[step.number] for step in self.steps())
+        return (start for step in self.steps() for start in self._starts[step.number])
 
     def reset(self, time_limit: TimeLimit) -> None:
         """Bring arrays and module variables to the request's values."""
@@ -94,7 +100,7 @@ class DeviceRun:
             self._arena.arm()
         for index, array in enumerate(self.spec.arrays):
             if isinstance(array.source, plan.Packed | plan.TensorMapPlan):
-                upload_bytes(self._device, self.addresses[index], self._encode(array.source))
+                upload_bytes(self._device, self.addresses[index], self._work.encode(array.source))
             elif index not in self.borrowed:
                 self.contents.restore(array, self.addresses[index])
         for variable in self.spec.variables:
@@ -104,9 +110,6 @@ class DeviceRun:
             with time_limit:
                 self._operators.make_inputs()
                 self._device.synchronize()
-
-    def _encode(self, value: plan.Parameter) -> bytes:
-        return encode(value, self._device, self.spec.arrays, self.addresses)
 
     def _home(self, variable: plan.VariableCopy) -> int:
         return self.modules[variable.module].variable(variable.symbol)
@@ -118,27 +121,37 @@ class DeviceRun:
         self._unload()
         for module in self.spec.modules:
             self.modules.append(self._resources.modules.load(module))
-        extents = [(address, array.size) for address, array in zip(self.addresses, self.spec.arrays, strict=True)]
+        self._work = WorkPreparer(self._resources, list(self.spec.arrays), self.addresses, self.modules)
         for step in self.steps(repeated=False):
             if isinstance(step, plan.OperatorCall):
                 self._operators = self._operators or RunOperators(self._resources, self.spec, self.addresses)
-                self._starts[step.number] = self._operators.prepare(step)
+                self._starts[step.number] = [self._operators.prepare(step)]
                 continue
             try:
-                params = [self._encode(param) for param in step.params]
-                launch = Launch(
-                    step.grid, step.block, params, step.shared_bytes, step.cluster, step.cooperative, extents
-                )
-                self.launches[step.number] = launch
-                self._starts[step.number] = self.modules[step.module].prepare(step.symbol, launch)
+                self._starts[step.number] = self._prepare(step)
             except LaunchbayError as error:
                 raise blame(error, self.spec.origin, step.number) from None
 
+    def _prepare(self, step: plan.KernelLaunch | plan.LauncherCall) -> list[Start]:
+        if isinstance(step, plan.KernelLaunch):
+            return [self._work.prepare(step)]
+        if step.live is not None:
+            outside = partial(self._outside, step=step.number)
+            live = self._live[step.number or 0] = LiveLauncher(self._resources, self._work, step.live, outside)
+            return [live.start]
+        self._untimed += map(self._work.prepare, step.untimed)
+        return list(map(self._work.prepare, step.work))
+
+    def live_launches(self) -> dict[int, list[RecordedLaunch]]:
+        return {number: live.launches for number, live in self._live.items()}
+
     def _unload(self) -> None:
+        while self._live:
+            self._live.popitem()[1].close()
         for spec, module in zip(self.spec.modules, self.modules, strict=False):
             if spec.fresh:
                 module.unload()
-        self.modules, self._starts, self._operators = [], {}, None
+        self.modules, self._starts, self._untimed, self._operators = [], {}, [], None
 
     def execute(self, time_limit: TimeLimit, clock: Clock | None = None) -> None:
         """Run the program, after `reset`, and check the guard bands."""
@@ -154,11 +167,14 @@ class DeviceRun:
                         for step in self.steps():
                             if (number := step.number) is not None:
                                 self._device.mark(self._resources.step_marker, number)
-                            self._starts[number]()
+                            for start in self._starts[number]:
+                                start()
                 finally:
                     self.settle()
         except Fault as fault:
-            if fault.address is not None and (error := self._outside(fault.address, self._resources.step, fault)):
+            if fault.address is not None and (
+                error := self._outside(fault.address, self._work, fault, self._resources.step)
+            ):
                 raise error from None
             raise
         except LaunchbayError as error:
@@ -169,6 +185,8 @@ class DeviceRun:
         """Wait for the launches, and fetch the module variables and the guard bands."""
         if self._operators:
             self._operators.finish()
+        for start in self._untimed:
+            start()
         for variable in reversed(self.spec.variables):
             self._device.copy(self.addresses[variable.array], self._home(variable), self._size(variable))
         if self._watched:
@@ -180,7 +198,7 @@ class DeviceRun:
             self._repeating = False
             step, hit = self._find_culprit(time_limit) or (None, hit)
             unplaced = OutOfBounds(f"the {self.spec.origin} wrote outside its arrays.", argument=None, index=None)
-            raise self._outside(hit, step, None) or blame(unplaced, self.spec.origin, step)
+            raise self._outside(hit, self._work, None, step) or blame(unplaced, self.spec.origin, step)
 
     def _find_culprit(self, time_limit: TimeLimit) -> tuple[int | None, int] | None:
         """Run the steps again one by one, for as long as a second allows, to see which first touches a band."""
@@ -191,7 +209,8 @@ class DeviceRun:
         give_up = time.monotonic() + 1
         with time_limit:
             for step in self.steps():
-                self._starts[step.number]()
+                for start in self._starts[step.number]:
+                    start()
                 self.settle()
                 if (hit := self._arena.first_hit()) is not None:
                     return step.number, hit
@@ -199,11 +218,13 @@ class DeviceRun:
                     break
         return None
 
-    def _outside(self, address: int, step: int | None, fault: Fault | None) -> LaunchbayError | None:
+    def _outside(
+        self, address: int, work: WorkPreparer, fault: Fault | None, step: int | None
+    ) -> LaunchbayError | None:
         """The error for an access at this address, if it is near an array."""
         near = [
             (max(start - address, address - (start + array.size) + 1), start, array)
-            for start, array in zip(self.addresses, self.spec.arrays, strict=True)
+            for start, array in zip(work.addresses, work.arrays, strict=True)
         ]
         distance, start, array = min(near, key=lambda each: each[0], default=(0, 0, None))
         if array is None or not 0 < distance <= 2 * GUARD_BYTES:
@@ -238,21 +259,18 @@ class DeviceRun:
     def _watched(self) -> bool:
         return not self._repeating or self.spec.origin == "kernel"
 
-    def _kernels(self) -> Iterator[tuple[LoadedModule, str, Launch]]:
-        for step in self.steps(repeated=False):
-            if isinstance(step, plan.KernelLaunch):
-                yield self.modules[step.module], step.symbol, self.launches[step.number]
-
     def occupancy(self) -> float:
         """The lowest of any kernel's."""
-        return min((self._resources.gpu.occupancy(*kernel) for kernel in self._kernels()), default=0.0)
+        return min((self._resources.gpu.occupancy(*kernel) for kernel in self._work.kernels), default=0.0)
 
     def local_bytes(self) -> int:
         """The most that any kernel declares for each thread."""
-        return max((self._resources.gpu.local_bytes(*kernel) for kernel in self._kernels()), default=0)
+        return max((self._resources.gpu.local_bytes(*kernel) for kernel in self._work.kernels), default=0)
 
     def scrub(self) -> None:
         self._arena.scrub()
+        for live in self._live.values():
+            live.close()
 
     def close(self) -> None:
         self._arena.close()

@@ -4,10 +4,9 @@ from launchbay.api.bodies import FORM
 from launchbay.api.dependencies import Authorized, Reader, TheEngine
 from launchbay.api.openapi import gives, router_for, takes
 from launchbay.api.replies import JSON, Reply, json_reply
-from launchbay.compiler.service import describe
 from launchbay.protocol.errors import InvalidRequest, Unsupported
-from launchbay.protocol.requests import COMPILE_REQUEST, CompileRequest
-from launchbay.protocol.results import ModuleInfo
+from launchbay.protocol.requests import COMPILE_REQUEST, RECORD_REQUEST, CompileRequest, RecordRequest
+from launchbay.protocol.results import ModuleInfo, RecordResult
 from launchbay.protocol.wording import brief
 
 router = router_for("Modules", "/kernels")
@@ -24,10 +23,19 @@ async def compile_module(exchange: Authorized, engine: TheEngine, reader: Reader
     return json_reply(await engine.compile(exchange.owner, request))
 
 
+@router.post("/record", openapi_extra=takes(RecordRequest, JSON), responses=gives(RecordResult, JSON))
+async def record_launcher(exchange: Authorized, engine: TheEngine, reader: Reader) -> Reply:
+    """Say what a launcher would launch and return, given its arguments' dtypes and shapes. No GPU is used."""
+    request, uploads = await reader.request(exchange, RECORD_REQUEST)
+    if uploads.parts:
+        raise InvalidRequest(f"the part {brief(min(uploads.parts))} is an array. Give only its dtype and shape.")
+    return json_reply(await engine.record(exchange.owner, request))
+
+
 @router.get("/{module}", responses=gives(ModuleInfo, JSON))
 async def describe_module(module: str, exchange: Authorized, engine: TheEngine) -> Reply:
     """Describe a module again."""
-    return json_reply(describe(*await engine.build(exchange.owner, module)))
+    return json_reply(await engine.describe(exchange.owner, module))
 
 
 @router.delete("/{module}", status_code=204)

@@ -95,7 +95,7 @@ class Space:
     def _overrides(self, name: str, value: Any) -> Mapping[str, Any]:
         if name == VARIANTS:
             return dict(value)
-        if name == "kernel" or name in GEOMETRY:
+        if name in ("kernel", "entry") or name in GEOMETRY:
             return {name: value}
         return {"args" if name in self._arguments else "defines": {name: value}}
 

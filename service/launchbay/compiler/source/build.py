@@ -13,6 +13,7 @@ from launchbay.compiler.cubin import inspect_cubin
 from launchbay.compiler.source.explanations import ONLY_DECLARED, UNANNOTATED, UNDEFINED_FUNCTION, Explainer
 from launchbay.compiler.source.headers import precompiled, standins
 from launchbay.compiler.source.interface import signatures
+from launchbay.compiler.source.interface.launch_sites import find_sites
 from launchbay.compiler.source.parsing.declarations import Declaration
 from launchbay.compiler.source.parsing.parsed_source import ParsedSource
 from launchbay.compiler.source.parsing.text import words
@@ -59,6 +60,7 @@ def build_source(
         templates=tuple(signatures.templates(build.parsed)),
         variables=tuple(variables),
         instances={name: output.symbols.get(probe.symbol, "") for name, probe in build.instances.items()},
+        sites=find_sites(build.parsed),
     )
     symbols = {kernel.symbol for kernel in kernels}
     for name in wanted:

@@ -99,8 +99,8 @@ class CpuDevice:
 
 
 class CpuModule:
-    def __init__(self, image: bytes, memory: GlobalMemory) -> None:
-        self._image = image
+    def __init__(self, image: bytes, memory: GlobalMemory, link: Callable[[bytes], Linker] = linker_of) -> None:
+        self._image, self._link = image, link
         linker = self.linker
         self._memory = memory
         self.heap = Heap(memory)
@@ -118,7 +118,7 @@ class CpuModule:
 
     @property
     def linker(self) -> Linker:
-        return linker_of(self._image)
+        return self._link(self._image)
 
     def _resolve(self, pointer: InitialAddress) -> int:
         source = self.linker.source

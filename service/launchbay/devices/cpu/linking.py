@@ -6,7 +6,9 @@ from launchbay.devices.base import ALIGNMENT
 from launchbay.devices.cpu.checks.bounds import MAX_ARRAYS, OFFSET_BITS, SharedArray
 from launchbay.devices.cpu.contraction import contract
 from launchbay.devices.cpu.grid import KernelLayout
+from launchbay.devices.cpu.instructions import build
 from launchbay.devices.cpu.instructions.builtins import BUILTINS
+from launchbay.devices.cpu.instructions.table import Builder
 from launchbay.devices.cpu.lowering import lower
 from launchbay.devices.cpu.ptx.parser import parse
 from launchbay.devices.cpu.ptx.syntax import Function, PtxVariable, align_up
@@ -24,7 +26,8 @@ _CLUSTER_DIRECTIVES = (".explicitcluster", ".reqnctapercluster")
 
 
 class Linker:
-    def __init__(self, image: bytes) -> None:
+    def __init__(self, image: bytes, build: Builder = build) -> None:
+        self._build = build
         self.source = parse(image.decode(errors="replace"))
         self._routines: dict[Function, Routine] = {}
         self._kernels: dict[str, LinkedKernel] = {}
@@ -54,7 +57,7 @@ class Linker:
             if function.body is None:
                 raise Unsupported(f"the CPU device does not have the external function {function.name}. Use a GPU.")
             body = function.body if self.source.debug else contract(function.body)
-            self._routines[function] = lower(function, body)
+            self._routines[function] = lower(function, body, self._build)
         return self._routines[function]
 
     def _reachable(self, entry: Function) -> list[Routine]:
@@ -90,11 +93,11 @@ class Linker:
             shared.insert(0, PtxVariable("reserved", "shared", _RESERVED_SHARED_BYTES, 16))
 
         offsets: dict[PtxVariable, int] = {}
-        param_bytes = _lay_out(params, offsets)
+        param_bytes = lay_out(params, offsets)
         if param_bytes > _MAX_PARAMETER_BYTES:
             raise InvalidLaunch(f"the parameters take {param_bytes} bytes, and the limit is {_MAX_PARAMETER_BYTES}")
         static = [variable for variable in shared if not variable.extern]
-        static_bytes = _lay_out(static, offsets)
+        static_bytes = lay_out(static, offsets)
         dynamic_offset = align_up(static_bytes, max([16, *(variable.alignment for variable in dynamic)]))
         if len(static) >= MAX_ARRAYS:
             raise Unsupported(f"the CPU device runs kernels with fewer than {MAX_ARRAYS} shared variables. Use a GPU.")
@@ -123,7 +126,7 @@ class Linker:
         return LinkedKernel(routines[0], by_address, layout, self.source.files)
 
 
-def _lay_out(variables: list[PtxVariable], offsets: dict[PtxVariable, int]) -> int:
+def lay_out(variables: list[PtxVariable], offsets: dict[PtxVariable, int]) -> int:
     end = 0
     for variable in variables:
         offsets[variable] = align_up(end, variable.alignment)

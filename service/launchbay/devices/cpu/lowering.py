@@ -6,7 +6,8 @@ from itertools import pairwise
 from launchbay.devices.cpu.checks.idioms import guesses_for_atomics, may_signal
 from launchbay.devices.cpu.checks.speculation import with_guarded_copies
 from launchbay.devices.cpu.flow import order_blocks
-from launchbay.devices.cpu.instructions import build, matrices
+from launchbay.devices.cpu.instructions import matrices
+from launchbay.devices.cpu.instructions.table import Builder
 from launchbay.devices.cpu.ptx.syntax import Function, Instruction, Label, Negated, Register
 from launchbay.devices.cpu.site import Site
 from launchbay.devices.cpu.state import BasicBlock, Group, InstructionStep, Routine
@@ -16,7 +17,7 @@ _RELEASE_AT = 4  # dead values that may pile up in a block
 Built = list[tuple[Site, InstructionStep]]
 
 
-def lower(function: Function, body: list[Instruction | Label]) -> Routine:
+def lower(function: Function, body: list[Instruction | Label], build: Builder) -> Routine:
     routine = Routine(function)
     body, routine.speculative = with_guarded_copies(body)
     statements = _with_whole_warps(_without_guards([*body, Instruction("ret", [], None, 0, None)]))

@@ -24,6 +24,12 @@ _PRINTF_BYTES = 16 << 20
 _HALF_RATE_CAPABILITIES = ((6, 0), (7, 0), (7, 2), (7, 5), (8, 0))  # 64 float32 lanes a multiprocessor, not 128
 _MAP_TYPES = {"float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "FLOAT32", "float64": "FLOAT64"}
 _MAP_TYPES |= {"int32": "INT32", "int64": "INT64"}
+_MAP_MODES = (
+    driver.CUtensorMapInterleave,
+    driver.CUtensorMapSwizzle,
+    driver.CUtensorMapL2promotion,
+    driver.CUtensorMapFloatOOBfill,
+)
 
 
 def _version(number: int) -> str:
@@ -176,21 +182,29 @@ class CudaDevice:
 
     def tensor_map(self, address: int, dtype: str, shape: Sequence[int], box: Sequence[int], swizzle: int) -> bytes:
         size = SIZES[dtype]
-        strides = [prod(shape[axis:]) * size for axis in range(len(shape) - 1, 0, -1)] or [0]
+        strides = [prod(shape[axis:]) * size for axis in range(len(shape) - 1, 0, -1)]
         type_name = _MAP_TYPES.get(dtype, f"UINT{size * 8}")
         swizzle_name = f"{swizzle}B" if swizzle else "NONE"
+        data_type = getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{type_name}")
+        modes = 0, getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle_name}"), 0, 0
+        return self.encode_tiled(address, data_type, (shape[::-1], strides, box[::-1], [1] * len(box)), modes)
+
+    def encode_tiled(self, address: int, data_type: int, axes: Sequence[Sequence[int]], modes: Sequence[int]) -> bytes:
+        sizes, strides, box, steps = axes
+        try:
+            kind = driver.CUtensorMapDataType(data_type)
+            settings = [enum(mode) for enum, mode in zip(_MAP_MODES, modes, strict=True)]
+        except ValueError as error:
+            raise InvalidLaunch(f"a tensor map has a setting that the driver lacks: {error}.") from None
         reply = driver.cuTensorMapEncodeTiled(
-            getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{type_name}"),
-            len(shape),
+            kind,
+            len(sizes),
             address,
-            [driver.cuuint64_t(extent) for extent in reversed(shape)],
-            [driver.cuuint64_t(stride) for stride in strides],
-            [driver.cuuint32_t(extent) for extent in reversed(box)],
-            [driver.cuuint32_t(1) for _ in box],
-            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle_name}"),
-            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_NONE,
-            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            [driver.cuuint64_t(extent) for extent in sizes],
+            [driver.cuuint64_t(stride) for stride in strides or [0]],
+            [driver.cuuint32_t(extent) for extent in box],
+            [driver.cuuint32_t(step) for step in steps],
+            *settings,
         )
         encoded: Any = call(reply, InvalidLaunch)
         return ctypes.string_at(encoded.getPtr(), 128)

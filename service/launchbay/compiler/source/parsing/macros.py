@@ -82,6 +82,10 @@ class Macros:
         """Whether it is a macro, and each of its bodies is one statement that starts so."""
         return name in self and all(pattern.match(body) and ";" not in body[:-1] for body in self._bodies[name])
 
+    def body_of(self, name: str) -> str | None:
+        """Of a macro without parameters that is defined once."""
+        return self._bodies[name][0] if self.is_defined_once(name) and name not in self.function_like else None
+
     def is_defined_once(self, name: str) -> bool:
         return len(self._bodies.get(name, ())) == 1
 

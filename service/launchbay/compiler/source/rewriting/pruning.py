@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from functools import cached_property
+from typing import Protocol
 
 from launchbay.compiler.source.parsing import syntax
 from launchbay.compiler.source.parsing.declarations import Declaration, Role
@@ -39,8 +40,22 @@ class Action(Enum):
     BLOCK = auto()  # it is dropped, and its names are made unusable
 
 
+class Selection(Protocol):
+    """The part of a program that one build compiles."""
+
+    keeps_launchers: bool
+    words: set[str]  # that it may mention
+    declared: set[str]
+
+    def is_compiled(self, declaration: Declaration) -> bool: ...
+
+    def edits(self, declaration: Declaration) -> Iterator[Edit]: ...
+
+
 class Pruning:
     """`actions` has every declaration that is compiled, and those dropped for not compiling."""
+
+    keeps_launchers = False
 
     def __init__(self, parsed: ParsedSource, roots: Iterable[str], *, default_device: bool = False) -> None:
         self._parsed = parsed

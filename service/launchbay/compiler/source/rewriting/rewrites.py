@@ -11,7 +11,7 @@ from launchbay.compiler.source.parsing.parsed_source import ParsedSource
 from launchbay.compiler.source.parsing.spans import SpanFinder
 from launchbay.compiler.source.parsing.text import WORD, Directive, Edit, Text, words
 from launchbay.compiler.source.rewriting.attributes import Attributes
-from launchbay.compiler.source.rewriting.pruning import Pruning
+from launchbay.compiler.source.rewriting.pruning import Selection
 
 DOUBT = f"{standins.PREFIX}doubt_"
 _SYSTEM_MACRO = re.compile(rf"\b(?:{'|'.join(standins.SYSTEM_MACROS)})\b")
@@ -20,7 +20,7 @@ _SAVED = re.compile(r'\b(push|pop)_macro\s*+\(\s*+"(\w++)"')
 _MACRO_HEAD = re.compile(r"\s*+\w++(?:\([^()]*+\))?")
 
 
-def rewrites(parsed: ParsedSource, pruning: Pruning, used: set[str]) -> dict[Text, list[Edit]]:
+def rewrites(parsed: ParsedSource, pruning: Selection, used: set[str]) -> dict[Text, list[Edit]]:
     edits: dict[Text, list[Edit]] = defaultdict(list)
     attributes = Attributes(parsed.macros)
     renamed = used - parsed.macros.words.keys() - parsed.kernel_names
@@ -28,7 +28,7 @@ def rewrites(parsed: ParsedSource, pruning: Pruning, used: set[str]) -> dict[Tex
         for directive in file.directives:
             if directive.keyword == "line" or directive.keyword.isdigit():
                 edits[file].append(Edit(directive.start, directive.end, ""))
-            elif directive.keyword == "define" and LAUNCHES in directive.rest and "__global__" in directive.rest:
+            elif not pruning.keeps_launchers and directive.keyword == "define" and _makes_both(directive):
                 edits[file] += _without_launchers(file, directive, parsed.macros)
         edits[file] += attributes.edits(file)
         edits[file] += _restored_macros(file, parsed.macros, used)
@@ -42,6 +42,10 @@ def rewrites(parsed: ParsedSource, pruning: Pruning, used: set[str]) -> dict[Tex
             bounds = [offset for span in compiled for offset in (span.start, span.end)]
             edits[file] += _refusals(file, doubtful, bounds, used)
     return edits
+
+
+def _makes_both(macro: Directive) -> bool:
+    return LAUNCHES in macro.rest and "__global__" in macro.rest
 
 
 def _without_launchers(file: Text, directive: Directive, macros: Macros) -> Iterator[Edit]:

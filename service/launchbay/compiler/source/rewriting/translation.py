@@ -1,13 +1,14 @@
 """Writes out what NVRTC is given for a program: its device code, on the same lines, after a prelude."""
 
 import re
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from launchbay.compiler.source.headers import libraries, standins
 from launchbay.compiler.source.parsing.declarations import Declaration
 from launchbay.compiler.source.parsing.parsed_source import Include, ParsedSource
-from launchbay.compiler.source.parsing.text import Edit
-from launchbay.compiler.source.rewriting.pruning import Pruning
+from launchbay.compiler.source.parsing.text import Edit, Text
+from launchbay.compiler.source.rewriting.pruning import Selection
 from launchbay.compiler.source.rewriting.rewrites import rewrites
 
 TYPE_PROBE = f"{standins.PREFIX}type"  # the symbol of an instance of this template spells out a type
@@ -28,7 +29,11 @@ class TranslatedSource(NamedTuple):
 class Translation:
     """Starts lean, with only the headers and built-ins that the device code seems to use."""
 
-    def __init__(self, parsed: ParsedSource, pruning: Pruning) -> None:
+    def __init__(
+        self, parsed: ParsedSource, pruning: Selection, more_headers: Sequence[str] = (), more_lines: Sequence[str] = ()
+    ) -> None:
+        """The prelude is to have these further headers of the toolkit's, and to end with these lines."""
+        self._more_headers, self._more_lines = more_headers, more_lines
         self._parsed = parsed
         self._pruning = pruning
         self._used = pruning.words | parsed.tested
@@ -50,9 +55,11 @@ class Translation:
             self._cub = libraries.cub_headers(None)
         return self.unit() != before
 
-    def unit(self) -> TranslatedSource:
+    def unit(self, more_edits: Mapping[Text, list[Edit]] | None = None) -> TranslatedSource:
         parsed = self._parsed
         edits = rewrites(parsed, self._pruning, self._used)
+        for file, more in (more_edits or {}).items():
+            edits[file] += more
         for declaration in parsed.declarations:
             edits[declaration.file] += self._pruning.edits(declaration)
         for include in parsed.includes:
@@ -106,7 +113,11 @@ class Translation:
         for more_headers, more_lines in additions:
             headers += more_headers
             lines += more_lines
-        return headers, [*lines, f"template <class> __global__ void {TYPE_PROBE}();"]
+        return [*headers, *self._more_headers], [
+            *lines,
+            f"template <class> __global__ void {TYPE_PROBE}();",
+            *self._more_lines,
+        ]
 
     def _is_compiled(self, include: Include) -> bool:
         """Whether it includes a header of the toolkit's that is in use."""

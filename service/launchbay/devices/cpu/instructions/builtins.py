@@ -10,13 +10,13 @@ from launchbay.devices.cpu.ptx.syntax import Array
 from launchbay.devices.cpu.state import Group, Violation
 
 
-class _ThreadMemory:
+class ThreadMemory:
     """Generic memory as one thread sees it."""
 
     def __init__(self, group: Group, member: int) -> None:
         self._group, self._member = group, member
 
-    def _from(self, address: int) -> Array:
+    def bytes_from(self, address: int) -> Array:
         """The bytes from an address to the end of what it is in."""
         batch = self._group.batch
         region = batch.grid.addresses.at_or_below(address)
@@ -33,13 +33,13 @@ class _ThreadMemory:
         return Violation(f"printf or assert read the illegal address {address:#x}", self._member)
 
     def read(self, address: int, size: int) -> bytes:
-        data = self._from(address)[:size]
+        data = self.bytes_from(address)[:size]
         if data.size < size:
             raise self._illegal(address)
         return data.tobytes()
 
     def string(self, address: int, limit: int = 1 << 20) -> bytes:
-        data = self._from(address)
+        data = self.bytes_from(address)
         for size in (min(256, limit), limit):
             text, end, _ = data[:size].tobytes().partition(b"\0")
             if end or len(text) == limit:
@@ -51,7 +51,7 @@ def _print(group: Group, formats: Array, arguments: Array) -> Array:
     grid = group.batch.grid
     counts = np.zeros(group.size, np.int64)
     for member, (format, address) in enumerate(zip(formats.tolist(), arguments.tolist(), strict=True)):
-        memory = _ThreadMemory(group, member)
+        memory = ThreadMemory(group, member)
         if not format:
             counts[member] = -1
         elif grid.output_left:
@@ -60,7 +60,7 @@ def _print(group: Group, formats: Array, arguments: Array) -> Array:
 
 
 def _fail_assertion(group: Group, message: Array, file: Array, line: Array, function: Array, _: Array) -> Array:
-    memory = _ThreadMemory(group, 0)
+    memory = ThreadMemory(group, 0)
     condition, name, inside = (
         memory.string(text.item(0)).decode(errors="replace") for text in (message, file, function)
     )

@@ -96,7 +96,7 @@ def _return(site: Site) -> InstructionStep:
         outer = caller.frame.group(caller.lanes[group.lanes])
         outer.written |= caller.block.writes
         for target, result in zip(caller.results, results, strict=True):
-            _put(outer, target, _get(group, result))
+            write_argument(outer, target, read_argument(group, result))
         group.batch.suspend(outer, caller.block.exits[0])
         frame.leave(group.size)
 
@@ -120,7 +120,7 @@ def _allocate_on_stack(site: Site) -> InstructionStep:
     return allocate
 
 
-def _get(group: Group, item: Operand) -> Array:
+def read_argument(group: Group, item: Operand) -> Array:
     """The bytes of an argument or a result, with a row for each thread."""
     if isinstance(item, PtxVariable):
         start = group.frame.base + (item.frame_offset or 0)
@@ -133,7 +133,7 @@ def _get(group: Group, item: Operand) -> Array:
     return group.spread(value).view(np.uint8).reshape(group.size, -1)
 
 
-def _put(group: Group, item: Operand, data: Array) -> None:
+def write_argument(group: Group, item: Operand, data: Array) -> None:
     if isinstance(item, PtxVariable):
         start = group.frame.base + (item.frame_offset or 0)
         size = min(item.size, data.shape[1])
@@ -142,11 +142,11 @@ def _put(group: Group, item: Operand, data: Array) -> None:
         group[item] = _words(data, item.dtype.itemsize).view(item.dtype)
 
 
-def _put_extras(group: Group, item: Operand, data: Array) -> None:
+def _write_extras(group: Group, item: Operand, data: Array) -> None:
     assert isinstance(item, PtxVariable)
     group.frame.top += data.shape[1]
     group.batch.grow_stack(group.frame)
-    _put(group, replace(item, size=data.shape[1]), data)
+    write_argument(group, replace(item, size=data.shape[1]), data)
 
 
 def _words(data: Array, size: int) -> Array:
@@ -156,7 +156,7 @@ def _words(data: Array, size: int) -> Array:
     return padded.reshape(-1).view(BITS[size])
 
 
-def _call_operands(site: Site) -> tuple[Sequence[Operand], Operand, Sequence[Operand]]:
+def call_operands(site: Site) -> tuple[Sequence[Operand], Operand, Sequence[Operand]]:
     """The results, the function and the arguments."""
     operands = list(site.expect(1, 2, 3, 4))
     first = operands[0]
@@ -176,7 +176,7 @@ def _call_operands(site: Site) -> tuple[Sequence[Operand], Operand, Sequence[Ope
 @builds("call")
 def _call(site: Site) -> InstructionStep:
     site.allow({"uni"})
-    results, callee, arguments = _call_operands(site)
+    results, callee, arguments = call_operands(site)
     if isinstance(callee, Function) and callee.body is None and callee.name in BUILTINS:
         return _call_builtin(site, callee.name, results, arguments)
     if not isinstance(callee, Function):
@@ -190,7 +190,7 @@ def _call(site: Site) -> InstructionStep:
 
     def call(group: Group) -> None:
         addresses = read(group)
-        values = [_get(group, argument) for argument in arguments]
+        values = [read_argument(group, argument) for argument in arguments]
         group.save()
         for address in addresses if addresses.size == 1 else np.unique(addresses):
             members = np.flatnonzero(group.spread(addresses == address))
@@ -204,7 +204,7 @@ def _call(site: Site) -> InstructionStep:
             caller = Caller(group.frame, group.lanes[members], instruction, results, block)
             inner = group.batch.call(routine, group.threads[members], caller)
             for param, value in zip(function.params, values, strict=False):
-                put = _put_extras if param is function.extras else _put
+                put = _write_extras if param is function.extras else write_argument
                 put(inner, param, value[members])
 
     return call
@@ -218,8 +218,8 @@ def _call_builtin(site: Site, name: str, results: Sequence[Operand], arguments: 
         site.routine.features.add("heap")
 
     def call(group: Group) -> None:
-        values = builtin(group, *(_words(_get(group, argument), 8) for argument in arguments))
+        values = builtin(group, *(_words(read_argument(group, argument), 8) for argument in arguments))
         for result in results:
-            _put(group, result, values.view(np.uint8).reshape(group.size, -1))
+            write_argument(group, result, values.view(np.uint8).reshape(group.size, -1))
 
     return call

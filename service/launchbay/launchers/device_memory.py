@@ -1,0 +1,165 @@
+"""Device memory as a launcher sees it.
+
+Each array and module variable has a range of addresses of its own, far from all that a number is likely to be. So a
+pointer can be told in any bytes that the launcher hands over, and read back as an array and an offset.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from launchbay.binding import plan
+from launchbay.protocol.dtypes import SIZES
+from launchbay.protocol.errors import LauncherFailed, OutOfBounds, OutOfMemory
+from launchbay.protocol.requests import MAX_ARRAYS
+from launchbay.protocol.results import DeviceInfo
+from launchbay.protocol.signatures import VariableSignature
+
+MAX_ALLOCATIONS = 256
+_FIRST, _SPACING = 0x5A9C_0000_0000_0000, 1 << 44
+_NEAR = 1 << 32  # how far outside its array a pointer may be, where it is not known to be a pointer
+_MAX_RANGES = 1 << 14
+_TENSOR_MAP_BYTES = 128
+
+
+class Executor(Protocol):
+    """Where a launcher's device work goes: into a recording, or straight to a device."""
+
+    def allocate(self, array: plan.Array) -> int:
+        """The new array's place in the run."""
+
+    def run(self, work: plan.KernelLaunch | plan.Copy) -> None: ...
+
+    def read(self, start: plan.Address | plan.VariableAddress, size: int) -> bytes: ...
+
+
+@dataclass(eq=False)
+class AddressRange:
+    name: str
+    dtype: str
+    size: int
+    target: int | VariableSignature | plan.TiledMap  # an int is an array's place in the run
+    freeable: bool = False
+    freed: bool = False
+    managed: bool = False
+
+
+class DeviceMemory:
+    def __init__(
+        self, arrays: Sequence[tuple[str, str, int]], module: int, device: DeviceInfo, executor: Executor
+    ) -> None:
+        self._module = module
+        self._device = device
+        self._executor = executor
+        self._ranges = [AddressRange(*array, index) for index, array in enumerate(arrays)]
+        self._most_allocations = min(MAX_ALLOCATIONS, MAX_ARRAYS - len(arrays) - 16)
+        self.scratch: list[AddressRange] = []
+        self.written: set[int] = set()
+        self.sets_variables = False
+
+    def _start(self, number: int) -> int:
+        return _FIRST + number * _SPACING + _SPACING // 2
+
+    def _add(self, found: AddressRange) -> int:
+        if len(self._ranges) == _MAX_RANGES:
+            raise LauncherFailed(f"the launcher makes more than {_MAX_RANGES:,} tensor maps and allocations.")
+        self._ranges.append(found)
+        return self._start(len(self._ranges) - 1)
+
+    def address_of(self, address: plan.Address) -> int:
+        return self._start(address.array) + address.offset
+
+    def find(self, address: int) -> tuple[AddressRange, int] | None:
+        """The range that an address is in, and its offset there."""
+        number = (address - _FIRST) // _SPACING
+        return (self._ranges[number], address - self._start(number)) if 0 <= number < len(self._ranges) else None
+
+    def allocate(self, name: str, dtype: str, size: int) -> int:
+        """Near the limits, freed memory of the same size is handed out again with what it holds."""
+        total = size + sum(each.size for each in self.scratch)
+        if len(self.scratch) >= self._most_allocations // 2 or total > self._device.memory_bytes // 2:
+            for each in self.scratch:
+                if each.freed and each.size == size:
+                    each.freed = False
+                    return self._start(self._ranges.index(each))
+        if len(self.scratch) >= self._most_allocations:
+            raise LauncherFailed(f"the launcher allocates device memory more than {self._most_allocations} times.")
+        if total > self._device.memory_bytes:
+            raise OutOfMemory(
+                f"the launcher allocates {total:,} bytes, and the device has {self._device.memory_bytes:,}."
+            )
+        dtype = dtype if size % SIZES[dtype] == 0 else "uint8"
+        index = self._executor.allocate(plan.Array(name, dtype, (size // SIZES[dtype],), size, plan.Empty()))
+        self.scratch.append(AddressRange(name, dtype, size, index))
+        return self._add(self.scratch[-1])
+
+    def variable(self, variable: VariableSignature) -> int:
+        self.sets_variables = True
+        known = next((number for number, each in enumerate(self._ranges) if each.target is variable), None)
+        if known is not None:
+            return self._start(known)
+        return self._add(AddressRange(variable.name, "uint8", variable.type.size, variable))
+
+    def tensor_map(self, described: plan.TiledMap) -> bytes:
+        """Bytes that stand for it until they reach the device."""
+        address = self._add(AddressRange("a tensor map", "uint8", 0, described))
+        return address.to_bytes(_TENSOR_MAP_BYTES, "little")
+
+    def _planned(self, found: AddressRange, offset: int, writes: bool) -> plan.Address | plan.VariableAddress:
+        if isinstance(found.target, plan.TiledMap):
+            raise LauncherFailed("the launcher uses the bytes of a tensor map as a pointer.")
+        if isinstance(found.target, VariableSignature):
+            return plan.VariableAddress(self._module, found.target.symbol, offset)
+        if writes:
+            self.written.add(found.target)
+        return plan.Address(found.target, offset)
+
+    def locate(self, address: int, size: int, *, writes: bool) -> plan.Address | plan.VariableAddress:
+        """Where these bytes are, all of which must be allocated."""
+        if (located := self.find(address)) is None:
+            raise LauncherFailed(f"the launcher uses {address:#x} as a device pointer, which it is not.")
+        found, offset = located
+        if found.freed:
+            raise LauncherFailed(f'the launcher uses "{found.name}" after cudaFree.')
+        if offset < 0 or offset + size > found.size:
+            index = (offset if offset < 0 else max(offset, found.size)) // SIZES[found.dtype]
+            raise OutOfBounds(
+                f"the launcher {'writes' if writes else 'reads'} {size:,} bytes at offset {offset:,} of "
+                f'"{found.name}", which has {found.size:,}.',
+                argument=found.name,
+                index=index,
+            )
+        return self._planned(found, offset, writes)
+
+    def pointer(self, address: int, *, writes: bool) -> plan.Packed | None:
+        """A kernel's pointer parameter, if it points to device memory."""
+        if (located := self.find(address)) is None:
+            return None
+        if located[0].freed:
+            raise LauncherFailed(f'the launcher passes "{located[0].name}" to a kernel after cudaFree.')
+        return plan.Packed(bytes(8), ((0, self._planned(*located, writes)),))
+
+    def pack(self, data: bytes) -> plan.Packed:
+        """The bytes, with the pointers and tensor maps that are among them."""
+        words = np.frombuffer(data, np.uint64, len(data) // 8)
+        pointers: list[tuple[int, plan.Patch]] = []
+        for position in np.flatnonzero(words - np.uint64(_FIRST) < len(self._ranges) * _SPACING).tolist():
+            located = self.find(int(words[position]))
+            assert located is not None
+            found, offset = located
+            if isinstance(found.target, plan.TiledMap):
+                if not offset and len(data) - 8 * position >= _TENSOR_MAP_BYTES:
+                    pointers.append((8 * position, found.target))
+            elif -_NEAR < offset < found.size + _NEAR:
+                pointers.append((8 * position, self._planned(found, offset, True)))
+        return plan.Packed(data, tuple(pointers))
+
+    def unpack(self, packed: plan.Packed) -> bytes:
+        """An argument's bytes, with the launcher's addresses in them."""
+        data = bytearray(packed.data)
+        for offset, pointer in packed.pointers:
+            assert isinstance(pointer, plan.Address)
+            data[offset : offset + 8] = self.address_of(pointer).to_bytes(8, "little")
+        return bytes(data)

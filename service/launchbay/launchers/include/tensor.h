@@ -1,0 +1,386 @@
+// PyTorch's C++ interface, as far as launchers use it. A Tensor is a handle: the recorder has its shape and memory.
+namespace c10 {
+using std::nullopt;
+using std::optional;
+struct Half;
+struct BFloat16;
+
+// The values are PyTorch's.
+enum class ScalarType : signed char {
+    Byte, Char, Short, Int, Long, Half, Float, Double, Bool = 11, BFloat16 = 15, Undefined = -1
+};
+template <class> struct CppTypeToScalarType;
+template <ScalarType> struct __cpp_type;
+#define __LAUNCHBAY_DTYPE(T, name, alias) \
+    constexpr ScalarType k##name = ScalarType::name, alias = k##name; \
+    template <> struct CppTypeToScalarType<T> { static constexpr ScalarType value = k##name; }; \
+    template <> struct __cpp_type<k##name> { typedef T type; };
+__LAUNCHBAY_DTYPE(unsigned char, Byte, kUInt8) __LAUNCHBAY_DTYPE(signed char, Char, kInt8)
+__LAUNCHBAY_DTYPE(short, Short, kInt16) __LAUNCHBAY_DTYPE(int, Int, kInt32) __LAUNCHBAY_DTYPE(long, Long, kInt64)
+__LAUNCHBAY_DTYPE(Half, Half, kFloat16) __LAUNCHBAY_DTYPE(float, Float, kFloat32)
+__LAUNCHBAY_DTYPE(double, Double, kFloat64) __LAUNCHBAY_DTYPE(bool, Bool, __kBool)
+__LAUNCHBAY_DTYPE(BFloat16, BFloat16, __kBFloat16)
+template <class _T> struct CppTypeToScalarType<const _T> : CppTypeToScalarType<_T> {};
+constexpr ScalarType kU8 = kByte, kI8 = kChar, kI16 = kShort, kI32 = kInt, kI64 = kLong;
+constexpr ScalarType kF16 = kHalf, kF32 = kFloat, kF64 = kDouble;
+const char* toString(ScalarType);
+size_t elementSize(ScalarType);
+inline __launchbay::Text text(ScalarType __type) { return __launchbay::text(toString(__type)); }
+
+enum class DeviceType : signed char { CPU, CUDA };
+constexpr DeviceType kCPU = DeviceType::CPU, kCUDA = DeviceType::CUDA;
+struct Device {
+    DeviceType __type;
+    Device(DeviceType __given, int = 0) : __type(__given) {}
+    Device(const char* __name) : __type(__name[1] == 'u' ? kCUDA : kCPU) {}
+    DeviceType type() const { return __type; }
+    bool is_cuda() const { return __type == kCUDA; }
+    bool is_cpu() const { return __type == kCPU; }
+    int index() const { return is_cuda() - 1; }
+    friend bool operator==(Device __a, Device __b) { return __a.__type == __b.__type; }
+    friend bool operator!=(Device __a, Device __b) { return __a.__type != __b.__type; }
+};
+inline __launchbay::Text text(Device __device) { return __launchbay::text(__device.is_cuda() ? "cuda:0" : "cpu"); }
+enum class Layout { Strided };
+constexpr Layout kStrided = Layout::Strided;
+enum class MemoryFormat { Contiguous, Preserve, ChannelsLast, ChannelsLast3d };
+
+// -1 leaves a setting to the function that takes the options.
+struct TensorOptions {
+    signed char __dtype = -1, __device = -1;
+    TensorOptions() {}
+    TensorOptions(ScalarType __type) : __dtype((signed char)__type) {}
+    TensorOptions(Device __where) : __device(__where.is_cuda()) {}
+    TensorOptions(DeviceType __where) : TensorOptions(Device(__where)) {}
+    TensorOptions(signed char __type, signed char __where) : __dtype(__type), __device(__where) {}
+    TensorOptions dtype(ScalarType __type) const { return {(signed char)__type, __device}; }
+    template <class _T> TensorOptions dtype() const { return dtype(CppTypeToScalarType<_T>::value); }
+    TensorOptions device(Device __where, int = 0) const { return {__dtype, __where.is_cuda()}; }
+    TensorOptions layout(Layout) const { return *this; }
+    TensorOptions requires_grad(bool) const { return *this; }
+    ScalarType dtype() const { return __dtype < 0 ? kFloat : ScalarType(__dtype); }
+    Device device() const { return __device > 0 ? kCUDA : kCPU; }
+};
+inline __launchbay::Text text(TensorOptions __options) {
+    return __launchbay::concatenate("TensorOptions(dtype=", __options.dtype(), ", device=", __options.device(), ")");
+}
+inline TensorOptions dtype(ScalarType __type) { return __type; }
+template <class _T> TensorOptions dtype() { return CppTypeToScalarType<_T>::value; }
+inline TensorOptions device(Device __where) { return __where; }
+
+struct Scalar {
+    double __real;
+    long __integer, __dtype;
+    Scalar() : Scalar(0) {}
+    Scalar(double __value) : __real(__value), __integer(__value), __dtype(long(kDouble)) {}
+    Scalar(float __value) : Scalar(double(__value)) {}
+    Scalar(bool __value) : __real(__value), __integer(__value), __dtype(long(kBool)) {}
+    template <class _T, __launchbay::if_number<_T> = 0>
+    Scalar(_T __value) : __real(__value), __integer(__value), __dtype(long(kLong)) {}
+    template <class _T> _T to() const { return __dtype == long(kDouble) ? _T(__real) : _T(__integer); }
+    double toDouble() const { return to<double>(); }
+    float toFloat() const { return to<float>(); }
+    long toLong() const { return to<long>(); }
+    int toInt() const { return to<int>(); }
+    bool toBool() const { return to<bool>(); }
+};
+
+template <class _T> struct ArrayRef {
+    const _T* __items = nullptr;
+    size_t __size = 0;
+    ArrayRef() {}
+    ArrayRef(const _T& __only) : __items(&__only), __size(1) {}
+    ArrayRef(const _T* __first, size_t __count) : __items(__first), __size(__count) {}
+    ArrayRef(const std::initializer_list<_T>& __list) : __items(__list.begin()), __size(__list.size()) {}
+    ArrayRef(const std::vector<_T>& __list) : __items(__list.data()), __size(__list.size()) {}
+    template <size_t _N> ArrayRef(const _T (&__list)[_N]) : __items(__list), __size(_N) {}
+    const _T* data() const { return __items; }
+    const _T* begin() const { return __items; }
+    const _T* end() const { return __items + __size; }
+    size_t size() const { return __size; }
+    bool empty() const { return !__size; }
+    const _T& operator[](size_t __index) const { return __items[__index]; }
+    const _T& at(size_t __index) const { return __items[__index]; }
+    const _T& front() const { return __items[0]; }
+    const _T& back() const { return __items[__size - 1]; }
+    ArrayRef slice(size_t __first, size_t __count) const { return ArrayRef(__items + __first, __count); }
+    ArrayRef slice(size_t __first) const { return slice(__first, __size - __first); }
+    std::vector<_T> vec() const { return std::vector<_T>(begin(), end()); }
+    bool equals(ArrayRef __other) const { return same_integers(*this, __other); }
+    friend bool operator==(ArrayRef __a, ArrayRef __b) { return __a.equals(__b); }
+    friend bool operator!=(ArrayRef __a, ArrayRef __b) { return !__a.equals(__b); }
+};
+typedef ArrayRef<long> IntArrayRef;
+bool same_integers(IntArrayRef, IntArrayRef);
+__launchbay::Text text(IntArrayRef);
+
+// There is one device and one stream, so guards have nothing to do.
+struct DeviceGuard { template <class... _A> DeviceGuard(const _A&...) {} };
+typedef DeviceGuard OptionalDeviceGuard, NoGradGuard;
+namespace cuda {
+typedef DeviceGuard CUDAGuard, OptionalCUDAGuard, CUDAStreamGuard;
+struct CUDAStream {
+    operator cudaStream_t() const { return nullptr; }
+    cudaStream_t stream() const { return nullptr; }
+    void synchronize() const {}
+};
+inline CUDAStream getCurrentCUDAStream(int = -1) { return {}; }
+inline CUDAStream getDefaultCUDAStream(int = -1) { return {}; }
+inline int current_device() { return 0; }
+}
+}
+
+namespace at {
+using namespace c10;
+namespace cuda {
+using namespace c10::cuda;
+inline bool is_available() { return true; }
+inline void synchronize(int = -1) {}
+inline cudaDeviceProp* getCurrentDeviceProperties() {
+    static cudaDeviceProp __properties;
+    return cudaGetDeviceProperties(&__properties, 0), &__properties;
+}
+}
+
+struct DeprecatedTypeProperties : TensorOptions {
+    bool is_cuda() const { return device().is_cuda(); }
+    ScalarType scalarType() const { return dtype(); }
+    operator ScalarType() const { return dtype(); }
+};
+
+struct Tensor {
+    long __handle = 0;
+    bool defined() const { return __handle; }
+
+    long dim() const;
+    long numel() const;
+    long size(long) const;
+    long stride(long) const;
+    long storage_offset() const;
+    IntArrayRef sizes() const;
+    IntArrayRef strides() const;
+    TensorOptions options() const;
+    bool is_contiguous(MemoryFormat = MemoryFormat::Contiguous) const;
+    bool is_floating_point() const;
+    long ndimension() const { return dim(); }
+    ScalarType scalar_type() const { return options().dtype(); }
+    ScalarType dtype() const { return scalar_type(); }
+    DeprecatedTypeProperties type() const { return {options()}; }
+    Device device() const { return options().device(); }
+    Layout layout() const { return kStrided; }
+    int get_device() const { return device().index(); }
+    bool is_cuda() const { return device().is_cuda(); }
+    bool is_cpu() const { return device().is_cpu(); }
+    bool requires_grad() const { return false; }
+    bool is_same_size(const Tensor& __other) const { return sizes() == __other.sizes(); }
+    long element_size() const { return elementSize(scalar_type()); }
+    size_t itemsize() const { return element_size(); }
+    size_t nbytes() const { return numel() * element_size(); }
+
+    void* __data(ScalarType __expected, long __rank) const;
+    void* data_ptr() const { return __data(ScalarType::Undefined, -1); }
+    void* mutable_data_ptr() const { return data_ptr(); }
+    const void* const_data_ptr() const { return data_ptr(); }
+    template <class _T> _T* data_ptr() const { return (_T*)__data(CppTypeToScalarType<_T>::value, -1); }
+    template <class _T> _T* data() const { return data_ptr<_T>(); }
+    template <class _T> _T* mutable_data_ptr() const { return data_ptr<_T>(); }
+    template <class _T> const _T* const_data_ptr() const { return data_ptr<_T>(); }
+    Scalar item() const;
+    template <class _T> _T item() const { return item().to<_T>(); }
+#ifdef __LAUNCHBAY_ACCESSORS
+    template <class _T, size_t _N> TensorAccessor<_T, _N> accessor() const {
+        return {(_T*)__data(CppTypeToScalarType<_T>::value, _N), sizes().data(), strides().data()};
+    }
+    template <class _T, size_t _N, template <class> class _Traits = DefaultPtrTraits, class _Index = long>
+    GenericPackedTensorAccessor<_T, _N, _Traits, _Index> packed_accessor() const {
+        GenericPackedTensorAccessor<_T, _N, _Traits, _Index> __packed{(_T*)__data(CppTypeToScalarType<_T>::value, _N)};
+        for (size_t __i = 0; __i < _N; ++__i) __packed.sizes_[__i] = size(__i), __packed.strides_[__i] = stride(__i);
+        return __packed;
+    }
+    template <class _T, size_t _N, template <class> class _Traits = DefaultPtrTraits>
+    PackedTensorAccessor32<_T, _N, _Traits> packed_accessor32() const {
+        if (numel() > 0x7fffffff) fail(__launchbay::text("numel needs to be smaller than int32_t max"));
+        return packed_accessor<_T, _N, _Traits, int>();
+    }
+    template <class _T, size_t _N, template <class> class _Traits = DefaultPtrTraits>
+    PackedTensorAccessor64<_T, _N, _Traits> packed_accessor64() const { return packed_accessor<_T, _N, _Traits>(); }
+#endif
+
+    Tensor view(IntArrayRef) const;
+    Tensor reshape(IntArrayRef) const;
+    Tensor flatten(long = 0, long = -1) const;
+    Tensor squeeze() const;
+    Tensor squeeze(long) const;
+    Tensor unsqueeze(long) const;
+    Tensor permute(IntArrayRef) const;
+    Tensor transpose(long, long) const;
+    Tensor t() const;
+    Tensor expand(IntArrayRef) const;
+    Tensor select(long, long) const;
+    Tensor narrow(long, long, long) const;
+    Tensor __slice(long, long, long, long) const;
+    Tensor slice(long __axis = 0, optional<long> __start = {}, optional<long> __end = {}, long __step = 1) const {
+        return __slice(__axis, __start.value_or(0), __end.value_or(0x7fffffffffffffff), __step);
+    }
+    Tensor operator[](long __index) const { return select(0, __index); }
+    Tensor view_as(const Tensor& __other) const { return view(__other.sizes()); }
+    Tensor reshape_as(const Tensor& __other) const { return reshape(__other.sizes()); }
+    Tensor expand_as(const Tensor& __other) const { return expand(__other.sizes()); }
+    Tensor detach() const { return *this; }
+
+    Tensor contiguous(MemoryFormat = MemoryFormat::Contiguous) const;
+    Tensor clone(MemoryFormat = MemoryFormat::Preserve) const;
+    Tensor to(TensorOptions, bool __non_blocking = false, bool __copy = false) const;
+    Tensor to(Device __where, ScalarType __type, bool = false, bool __copy = false) const {
+        return to(TensorOptions(__type).device(__where), false, __copy);
+    }
+    Tensor to(const Tensor& __other) const { return to(__other.options()); }
+    Tensor type_as(const Tensor& __other) const { return to(__other); }
+    Tensor toType(ScalarType __type) const { return to(__type); }
+    Tensor cuda() const { return to(kCUDA); }
+    Tensor cpu() const { return to(kCPU); }
+    Tensor copy_(Tensor, bool __non_blocking = false) const;
+    Tensor fill_(Scalar) const;
+    Tensor zero_() const { return fill_(0); }
+
+    Tensor new_empty(IntArrayRef, TensorOptions = {}) const;
+    Tensor new_full(IntArrayRef __sizes, Scalar __value, TensorOptions __options = {}) const {
+        return new_empty(__sizes, __options).fill_(__value);
+    }
+    Tensor new_zeros(IntArrayRef __sizes, TensorOptions __options = {}) const { return new_full(__sizes, 0, __options); }
+    Tensor new_ones(IntArrayRef __sizes, TensorOptions __options = {}) const { return new_full(__sizes, 1, __options); }
+};
+typedef ArrayRef<Tensor> TensorList;
+inline Device device_of(const Tensor& __tensor) { return __tensor.device(); }
+inline long numel(const Tensor& __tensor) { return __tensor.numel(); }
+inline Tensor clone(const Tensor& __tensor) { return __tensor.clone(); }
+inline Tensor transpose(const Tensor& __tensor, long __a, long __b) { return __tensor.transpose(__a, __b); }
+inline Tensor reshape(const Tensor& __tensor, IntArrayRef __sizes) { return __tensor.reshape(__sizes); }
+
+Tensor empty(IntArrayRef, TensorOptions = {});
+Tensor empty_strided(IntArrayRef, IntArrayRef, TensorOptions = {});
+Tensor full(IntArrayRef, Scalar, TensorOptions = {});
+inline Tensor zeros(IntArrayRef __sizes, TensorOptions __options = {}) { return full(__sizes, 0.0, __options); }
+inline Tensor ones(IntArrayRef __sizes, TensorOptions __options = {}) { return full(__sizes, 1.0, __options); }
+Tensor empty_like(Tensor, TensorOptions = {}, MemoryFormat = MemoryFormat::Preserve);
+inline Tensor full_like(Tensor __model, Scalar __value, TensorOptions __options = {},
+                        MemoryFormat __format = MemoryFormat::Preserve) {
+    return empty_like(__model, __options, __format).fill_(__value);
+}
+inline Tensor zeros_like(Tensor __model, TensorOptions __options = {}, MemoryFormat __format = MemoryFormat::Preserve) {
+    return full_like(__model, 0, __options, __format);
+}
+inline Tensor ones_like(Tensor __model, TensorOptions __options = {}, MemoryFormat __format = MemoryFormat::Preserve) {
+    return full_like(__model, 1, __options, __format);
+}
+Tensor arange(Scalar, Scalar, Scalar, TensorOptions = {});
+inline Tensor arange(Scalar __start, Scalar __end, TensorOptions __options = {}) { return arange(__start, __end, 1, __options); }
+inline Tensor arange(Scalar __end, TensorOptions __options = {}) { return arange(0, __end, 1, __options); }
+Tensor from_blob(void*, IntArrayRef, TensorOptions = {});
+
+Tensor __from_scalars(const Scalar*, long __count, TensorOptions);
+template <class _T> Tensor tensor(const std::vector<_T>& __values, TensorOptions __options = {}) {
+    std::vector<Scalar> __scalars(__values.begin(), __values.end());
+    return __from_scalars(__scalars.data(), __scalars.size(), __options);
+}
+template <class _T> Tensor tensor(std::initializer_list<_T> __values, TensorOptions __options = {}) {
+    return tensor(std::vector<_T>(__values), __options);
+}
+inline Tensor tensor(Scalar __value, TensorOptions __options = {}) { return full({}, __value, __options); }
+}
+
+namespace torch {
+using namespace at;
+typedef ScalarType Dtype;
+}
+
+namespace __launchbay {
+void return_tensor(at::Tensor);
+template <> struct Result<at::Tensor> {
+    typedef at::Tensor described;
+    static void give(at::Tensor __tensor) { return_tensor(__tensor); }
+};
+template <> struct Result<std::vector<at::Tensor>> {
+    typedef Tensors described;
+    static void give(const std::vector<at::Tensor>& __all) { for (at::Tensor __one : __all) return_tensor(__one); }
+};
+#ifdef __LAUNCHBAY_TUPLES
+template <class... _T> struct Result<::cuda::std::tuple<_T...>> {
+    typedef Tensors described;
+    static void give(const ::cuda::std::tuple<_T...>& __all) {
+        ::cuda::std::apply([](const _T&... __each) { (return_tensor(__each), ...); }, __all);
+    }
+};
+template <class _A, class _B> struct Result<::cuda::std::pair<_A, _B>> : Result<::cuda::std::tuple<_A, _B>> {};
+#endif
+template <> struct Parameter<c10::Scalar> : Parameter<double> {};
+template <class _T> struct Parameter<c10::ArrayRef<_T>, false> {
+    typedef typename Parameter<std::vector<_T>>::described described;
+    static c10::ArrayRef<_T> read() { return *new std::vector<_T>(Parameter<std::vector<_T>>::read()); }
+};
+[[noreturn]] void check_failed(const char* __condition, Text);
+}
+
+#define TORCH_CHECK(condition, ...) \
+    if (!(condition)) { ::__launchbay::check_failed(#condition, ::__launchbay::concatenate(__VA_ARGS__)); }
+#define TORCH_CHECK_VALUE TORCH_CHECK
+#define TORCH_CHECK_INDEX TORCH_CHECK
+#define TORCH_CHECK_TYPE TORCH_CHECK
+#define TORCH_INTERNAL_ASSERT TORCH_CHECK
+#define AT_ASSERT TORCH_CHECK
+#define AT_ASSERTM TORCH_CHECK
+#define TORCH_CHECK_EQ(a, b) TORCH_CHECK((a) == (b))
+#define TORCH_CHECK_NE(a, b) TORCH_CHECK((a) != (b))
+#define TORCH_CHECK_LT(a, b) TORCH_CHECK((a) < (b))
+#define TORCH_CHECK_LE(a, b) TORCH_CHECK((a) <= (b))
+#define TORCH_CHECK_GT(a, b) TORCH_CHECK((a) > (b))
+#define TORCH_CHECK_GE(a, b) TORCH_CHECK((a) >= (b))
+#define AT_ERROR(...) ::__launchbay::fail(::__launchbay::concatenate(__VA_ARGS__))
+#define TORCH_WARN(...) ::__launchbay::print(::__launchbay::concatenate(__VA_ARGS__, "\n"))
+#define C10_CUDA_CHECK(call) do { TORCH_CHECK((call) == cudaSuccess) } while (0)
+#define AT_CUDA_CHECK C10_CUDA_CHECK
+#define C10_CUDA_KERNEL_LAUNCH_CHECK() ((void)0)
+
+#define AT_DISPATCH_SWITCH(type, name, ...) \
+    [&] { \
+        const ::c10::ScalarType __dispatched = type; \
+        switch (__dispatched) { \
+            __VA_ARGS__ \
+            default: AT_ERROR("\"", name, "\" not implemented for '", __dispatched, "'"); \
+        } \
+    }()
+#define __LAUNCHBAY_CASE(value, name, ...) \
+    case value: { using name = typename ::c10::__cpp_type<value>::type; return __VA_ARGS__(); }
+#define AT_DISPATCH_CASE(value, ...) __LAUNCHBAY_CASE(value, scalar_t, __VA_ARGS__)
+#define AT_DISPATCH_CASE_FLOATING_TYPES(...) \
+    AT_DISPATCH_CASE(::c10::kDouble, __VA_ARGS__) AT_DISPATCH_CASE(::c10::kFloat, __VA_ARGS__)
+#define AT_DISPATCH_CASE_INTEGRAL_TYPES(...) \
+    AT_DISPATCH_CASE(::c10::kByte, __VA_ARGS__) AT_DISPATCH_CASE(::c10::kChar, __VA_ARGS__) \
+    AT_DISPATCH_CASE(::c10::kInt, __VA_ARGS__) AT_DISPATCH_CASE(::c10::kLong, __VA_ARGS__) \
+    AT_DISPATCH_CASE(::c10::kShort, __VA_ARGS__)
+#define AT_DISPATCH_CASE_ALL_TYPES(...) \
+    AT_DISPATCH_CASE_INTEGRAL_TYPES(__VA_ARGS__) AT_DISPATCH_CASE_FLOATING_TYPES(__VA_ARGS__)
+#define AT_DISPATCH_CASE_REDUCED_FLOATING_TYPES(...) \
+    AT_DISPATCH_CASE(::c10::kHalf, __VA_ARGS__) AT_DISPATCH_CASE(::c10::kBFloat16, __VA_ARGS__)
+#define __LAUNCHBAY_AND0(cases, type, name, ...) AT_DISPATCH_SWITCH(type, name, cases(__VA_ARGS__))
+#define __LAUNCHBAY_AND1(cases, a, type, name, ...) \
+    AT_DISPATCH_SWITCH(type, name, cases(__VA_ARGS__) AT_DISPATCH_CASE(a, __VA_ARGS__))
+#define __LAUNCHBAY_AND2(cases, a, b, type, name, ...) \
+    AT_DISPATCH_SWITCH(type, name, cases(__VA_ARGS__) AT_DISPATCH_CASE(a, __VA_ARGS__) AT_DISPATCH_CASE(b, __VA_ARGS__))
+#define __LAUNCHBAY_AND3(cases, a, b, c, type, name, ...) \
+    AT_DISPATCH_SWITCH(type, name, cases(__VA_ARGS__) AT_DISPATCH_CASE(a, __VA_ARGS__) \
+                       AT_DISPATCH_CASE(b, __VA_ARGS__) AT_DISPATCH_CASE(c, __VA_ARGS__))
+#define AT_DISPATCH_FLOATING_TYPES(...) __LAUNCHBAY_AND0(AT_DISPATCH_CASE_FLOATING_TYPES, __VA_ARGS__)
+#define AT_DISPATCH_FLOATING_TYPES_AND(...) __LAUNCHBAY_AND1(AT_DISPATCH_CASE_FLOATING_TYPES, __VA_ARGS__)
+#define AT_DISPATCH_FLOATING_TYPES_AND2(...) __LAUNCHBAY_AND2(AT_DISPATCH_CASE_FLOATING_TYPES, __VA_ARGS__)
+#define AT_DISPATCH_FLOATING_TYPES_AND3(...) __LAUNCHBAY_AND3(AT_DISPATCH_CASE_FLOATING_TYPES, __VA_ARGS__)
+#define AT_DISPATCH_FLOATING_TYPES_AND_HALF(...) AT_DISPATCH_FLOATING_TYPES_AND(::c10::kHalf, __VA_ARGS__)
+#define AT_DISPATCH_REDUCED_FLOATING_TYPES(...) __LAUNCHBAY_AND0(AT_DISPATCH_CASE_REDUCED_FLOATING_TYPES, __VA_ARGS__)
+#define AT_DISPATCH_INTEGRAL_TYPES(...) __LAUNCHBAY_AND0(AT_DISPATCH_CASE_INTEGRAL_TYPES, __VA_ARGS__)
+#define AT_DISPATCH_INTEGRAL_TYPES_AND(...) __LAUNCHBAY_AND1(AT_DISPATCH_CASE_INTEGRAL_TYPES, __VA_ARGS__)
+#define AT_DISPATCH_ALL_TYPES(...) __LAUNCHBAY_AND0(AT_DISPATCH_CASE_ALL_TYPES, __VA_ARGS__)
+#define AT_DISPATCH_ALL_TYPES_AND(...) __LAUNCHBAY_AND1(AT_DISPATCH_CASE_ALL_TYPES, __VA_ARGS__)
+#define AT_DISPATCH_ALL_TYPES_AND2(...) __LAUNCHBAY_AND2(AT_DISPATCH_CASE_ALL_TYPES, __VA_ARGS__)
+#define AT_DISPATCH_ALL_TYPES_AND3(...) __LAUNCHBAY_AND3(AT_DISPATCH_CASE_ALL_TYPES, __VA_ARGS__)
+#define AT_DISPATCH_INDEX_TYPES(type, name, ...) AT_DISPATCH_SWITCH(type, name, \
+    __LAUNCHBAY_CASE(::c10::kInt, index_t, __VA_ARGS__) __LAUNCHBAY_CASE(::c10::kLong, index_t, __VA_ARGS__))

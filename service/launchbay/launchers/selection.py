@@ -1,0 +1,169 @@
+"""Finds a source's launchers, and decides which of its declarations their build needs."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from launchbay.compiler.source.headers.standins import PREFIX
+from launchbay.compiler.source.parsing import syntax
+from launchbay.compiler.source.parsing.declarations import Declaration, Role
+from launchbay.compiler.source.parsing.macros import LAUNCHES, PASTES
+from launchbay.compiler.source.parsing.parsed_source import ParsedSource
+from launchbay.compiler.source.parsing.text import WORD, Edit, Text, words
+
+_LAUNCHING = (LAUNCHES, "cudaLaunchKernel", "cudaLaunchKernelEx", "cudaLaunchKernelExC", "cudaLaunchCooperativeKernel")
+_CALLED_UNNAMED = (syntax.OPERATOR, syntax.DESTRUCTOR, "begin", "end", "get", "swap")
+_THROW = re.compile(r"\bthrow\b(?!\s*+\(\s*+\))(\s*+;)?")
+_TRY = re.compile(r"\btry(?=\s*+\{)")
+_CATCH = re.compile(r"\bcatch\s*+(\()")
+_BRACE = re.compile(r"\s*+(\{)")
+_ARCH = re.compile(r"\b__CUDA_ARCH__\b")
+
+
+def text_of(declaration: Declaration) -> str:
+    return declaration.file.code[declaration.span.start : declaration.span.end]
+
+
+def _mentions(declaration: Declaration) -> set[str]:
+    text = text_of(declaration)
+    return words(text) | ({LAUNCHES} if LAUNCHES in text else set())
+
+
+def _runs_on_host(declaration: Declaration) -> bool:
+    return declaration.role is Role.HOST_FUNCTION or bool(declaration.members)
+
+
+def name_of(function: Declaration) -> str:
+    return function.qualified(min(function.names))
+
+
+def host_functions(parsed: ParsedSource) -> list[Declaration]:
+    """The definitions that a request can name as its entry. A template takes its arguments in that name."""
+    found = [one for one in parsed.declarations if one.role is Role.HOST_FUNCTION and one.span.function]
+    return [one for one in found if one.names.isdisjoint(("main", *_CALLED_UNNAMED)) and not one.specialisation]
+
+
+def find_launchers(parsed: ParsedSource) -> tuple[list[Declaration], list[Declaration]]:
+    """The functions other than templates and main that lead to a launch, and those of them that no other leads to."""
+    mentions = {
+        one: parsed.macros.reached_from(_mentions(one) - one.names)
+        for one in parsed.declarations
+        if _runs_on_host(one) and "main" not in one.names
+    }
+    users: dict[str, list[Declaration]] = defaultdict(list)
+    for declaration, used in mentions.items():
+        for word in used:
+            users[word].append(declaration)
+    launching: set[Declaration] = set()
+    pending = list(_LAUNCHING)
+    while pending:
+        for declaration in users.pop(pending.pop(), ()):
+            launching.add(declaration)
+            pending += declaration.names
+    called = {word for one in launching for word in mentions[one]}
+    launchers = [one for one in host_functions(parsed) if one in launching and not one.template]
+    launchers = [one for one in launchers if not (one.declarator and one.declarator.qualified)]
+    return launchers, [one for one in launchers if called.isdisjoint(one.names)] or launchers
+
+
+class HostSelection:
+    """All that the `roots` mention, directly or not. Kernels keep only their signatures.
+
+    Without `bodies`, host functions do so too.
+    """
+
+    keeps_launchers = True
+
+    def __init__(self, parsed: ParsedSource, roots: Iterable[str], *, bodies: bool) -> None:
+        self._parsed = parsed
+        self._bodies = bodies
+        self.mentioned: set[str] = set()
+        self.words: set[str] = set()  # those of them that the compiler's stand-in headers are to supply
+        self.declared = {name for one in parsed.declarations if not one.specialisation for name in one.names}
+        self.kept: dict[Declaration, set[str]] = {}  # with the words that each one mentions
+        self.refused: dict[Declaration, int] = {}  # functions whose body only reports the reason of this number
+        self.dropped: set[Declaration] = set()
+        self._waiting: dict[str, list[Declaration]] = defaultdict(list)
+        self._pending = [*roots, *_CALLED_UNNAMED, *(word for file in parsed.fragments for word in words(file.code))]
+        self._pending += (word for file in parsed.files for each in file.hidden for word in words(_hidden(file, each)))
+        for declaration in parsed.declarations:
+            if self._has_unknown_names(declaration):
+                self._keep(declaration)
+            for name in declaration.names - {"main"}:
+                self._waiting[name].append(declaration)
+        self._spread()
+        if PASTES in self.mentioned:
+            self._pending += self._waiting
+            self._spread()
+
+    def _has_unknown_names(self, declaration: Declaration) -> bool:
+        macros = self._parsed.macros
+        if declaration.role is Role.HOST_ONLY:
+            first = WORD.search(text_of(declaration))
+            return first is not None and first[0] in macros
+        unnamed = not declaration.names or any(name in macros for name in declaration.names)
+        foreign = declaration.specialisation and declaration.names.isdisjoint(self.declared)
+        return unnamed or foreign or declaration.role in (Role.MACRO, Role.OPAQUE)
+
+    def _keep(self, declaration: Declaration) -> None:
+        if declaration not in self.kept:
+            end = declaration.signature_end if self._loses_body(declaration) else declaration.span.end
+            self.kept[declaration] = words(declaration.file.code[declaration.span.start : end])
+            self._pending += self.kept[declaration]
+
+    def _spread(self) -> None:
+        while self._pending:
+            word = self._pending.pop()
+            if word not in self.mentioned:
+                self.mentioned.add(word)
+                self._pending += self._parsed.macros.words.get(word, ())
+                for declaration in self._waiting.pop(word, ()):
+                    self._keep(declaration)
+
+    def _loses_body(self, declaration: Declaration) -> bool:
+        unwanted = not self._bodies and declaration.role is Role.HOST_FUNCTION and not declaration.constexpr
+        return declaration.span.function and (declaration.role is Role.KERNEL or unwanted)
+
+    def is_compiled(self, declaration: Declaration) -> bool:
+        return declaration in self.kept and declaration not in self.dropped
+
+    def at(self, file: str | None, line: int | None) -> list[Declaration]:
+        """The compiled declarations on a line, and in a class its functions there."""
+        found = [one for one in self._parsed.by_file.get(file or "", ()) if self.is_compiled(one)]
+        return list(self._innermost(found, line))
+
+    def _innermost(self, siblings: list[Declaration], line: int | None) -> Iterator[Declaration]:
+        for declaration in siblings:
+            if line in declaration.lines and declaration not in self.dropped:
+                inner = self._innermost(declaration.members, line)
+                yield from [member for member in inner if member.declarator] or [declaration]
+
+    def edits(self, declaration: Declaration) -> Iterator[Edit]:
+        file, span = declaration.file, declaration.span
+        if declaration in self.dropped or not (declaration.member or declaration in self.kept):
+            yield from file.erase(span.start, span.end)
+        elif declaration in self.refused or self._loses_body(declaration):
+            refusal = f"::__launchbay::refuse({self.refused.get(declaration, 0)});"
+            yield from file.erase(declaration.signature_end, span.end - 1)
+            yield Edit(span.end - 1, span.end, "{}" if declaration.role is Role.KERNEL else f"{{ {refusal} }}")
+        for member in declaration.members:
+            yield from self.edits(member)
+
+
+def _hidden(file: Text, branch: tuple[int, int, int]) -> str:
+    return file.code[branch[0] : branch[1]]
+
+
+def host_rewrites(file: Text) -> Iterator[Edit]:
+    """Device code has no exceptions, and on a host __CUDA_ARCH__ is not defined."""
+    for found in _ARCH.finditer(file.masked):
+        yield Edit(*found.span(), PREFIX + found[0])
+    for found in _THROW.finditer(file.masked):
+        yield Edit(*found.span(), "::__launchbay::Throw() = " + ("0;" if found[1] else ""))
+    for found in _TRY.finditer(file.view):
+        yield Edit(*found.span(), "if (::__launchbay::TryBlock __launchbay_try{})")
+    for found in _CATCH.finditer(file.view):
+        brace = _BRACE.match(file.view, file.closing.get(found.start(1), found.end()))
+        if brace and brace.start(1) in file.closing:
+            yield from file.erase(found.start(), file.closing[brace.start(1)] - 1)
+            yield Edit(file.closing[brace.start(1)] - 1, file.closing[brace.start(1)], "")
