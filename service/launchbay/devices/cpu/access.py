@@ -7,6 +7,7 @@ import numpy as np
 from launchbay.devices.cpu.checking import before_global_write, before_read
 from launchbay.devices.cpu.checks.bounds import OFFSET_MASK
 from launchbay.devices.cpu.checks.stamps import Accessor, SharedAccess, Strength
+from launchbay.devices.cpu.displacement import Displaced
 from launchbay.devices.cpu.memory import Region
 from launchbay.devices.cpu.ptx.syntax import BITS, Array
 from launchbay.devices.cpu.state import Group, Violation
@@ -26,7 +27,7 @@ class Piece(NamedTuple):
     checked: SharedAccess | None = None
 
 
-def load(group: Group, space: str, address: Array, width: int, by: Accessor | None = None) -> Array:
+def load(group: Group, space: str, address: Array | Displaced, width: int, by: Accessor | None = None) -> Array:
     pieces = locate(group, space, address, width, "read", by)
     for piece in pieces:
         if piece.checked:
@@ -39,7 +40,7 @@ def load(group: Group, space: str, address: Array, width: int, by: Accessor | No
     return values
 
 
-def store(group: Group, space: str, address: Array, values: Array, by: Accessor | None = None) -> None:
+def store(group: Group, space: str, address: Array | Displaced, values: Array, by: Accessor | None = None) -> None:
     checker = group.batch.checker
     for members, cells, index, found, checked in locate(group, space, address, values.itemsize, "write", by):
         part = (values if members is None or values.size == 1 else values[members]).view(cells.dtype)
@@ -51,9 +52,15 @@ def store(group: Group, space: str, address: Array, values: Array, by: Accessor 
 
 
 def locate(
-    group: Group, space: str, address: Array, width: int, action: str, by: Accessor | None = None
+    group: Group, space: str, address: Array | Displaced, width: int, action: str, by: Accessor | None = None
 ) -> list[Piece]:
     """Where each thread's `width` bytes are. `space` is "generic", "global", "const", "shared" or "local"."""
+    if isinstance(address, Displaced):
+        base, start = address.base, address.base.lowest + address.offset
+        end = base.highest + address.offset + width
+        if base.is_aligned and start % width == 0 and group.batch.grid.shared_arrays.holds(start, end):
+            return [_in_shared(group, None, base.positions, (start & OFFSET_MASK) // width, width, start, end, by)]
+        address = address.addresses()
     try:
         return _pieces(group, space, address, width, action, by)
     except Violation as violation:
@@ -142,19 +149,24 @@ def _on_chip(
 
     arrays, starts = batch.grid.shared_arrays, group.shared_starts
     lowest = highest if address.size == 1 else int(_smallest(address))
-    if (outside := arrays.first_outside(address, width, lowest, highest)) is not None:
+    if not arrays.holds(lowest, highest + width) and (outside := arrays.first_outside(address, width)) is not None:
         where = arrays.describe_outside(address.item(outside))
         raise _illegal(f"{action} of {width} bytes at {where}", members, outside)
     offsets = address & OFFSET_MASK if highest > OFFSET_MASK else address
     index = _positions(offsets, starts if members is None or starts.size == 1 else starts[members], width)
+    return _in_shared(group, members, index, 0, width, lowest, highest + width, by)
+
+
+def _in_shared(
+    group: Group, members: Array | None, index: Array, first: int, width: int, start: int, end: int, by: Accessor | None
+) -> Piece:
+    """`index` counts from the element `first`, and all of the access is between the addresses `start` and `end`."""
     checked = None
-    if by and batch.checker:
+    if by and group.batch.checker:
         threads, path = _threads(group, members), (by.instruction, *group.frame.calls)
         positions = index if index.size == threads.size else index.repeat(threads.size)
-        checked = SharedAccess(
-            path, by, threads, positions, width, lowest & OFFSET_MASK, (highest & OFFSET_MASK) + width
-        )
-    return Piece(members, batch.shared.view(BITS[width]), index, space, checked)
+        checked = SharedAccess(path, by, threads, positions, first, width, start & OFFSET_MASK, end & OFFSET_MASK)
+    return Piece(members, group.batch.shared.view(BITS[width])[first:], index, "shared", checked)
 
 
 def _positions(offsets: Array, starts: Array, width: int) -> Array:

@@ -1,5 +1,6 @@
 """One instruction while it is being turned into a step: its modifiers, and how to read and write its operands."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from launchbay.devices.cpu.checks.idioms import strength_of
 from launchbay.devices.cpu.checks.stamps import Accessor, Strength
+from launchbay.devices.cpu.displacement import Displaced
 from launchbay.devices.cpu.memory import WINDOWS
 from launchbay.devices.cpu.ptx.syntax import (
     BITS,
@@ -195,6 +197,14 @@ class Site:
         read = self._address_value(operand)
         if space in ("const", "param"):
             return "const", lambda group: read(group) + window(group, space)
+        return space, read
+
+    def data_address(self, operand: Operand, width: int) -> tuple[str, Callable[[Group], Array | Displaced]]:
+        """As `address`, for a load or a store."""
+        space, read = self.address(operand, self.opcode.space)
+        if space == "shared" and isinstance(operand, AddressOperand) and isinstance(operand.base, Register):
+            register, offset = operand.base, operand.offset
+            return space, lambda group: Displaced(group.base_address(register, width), offset)
         return space, read
 
     def _address_value(self, operand: Operand) -> Reader:

@@ -13,12 +13,14 @@ from weakref import WeakSet
 import numpy as np
 
 from launchbay.devices.cpu.checks.races import RaceChecker
+from launchbay.devices.cpu.displacement import BaseAddress
 from launchbay.devices.cpu.grid import Feature, Grid, KernelLayout
 from launchbay.devices.cpu.ptx.syntax import Array, Function, Instruction, Operand, PtxVariable, Register, align_up
 from launchbay.devices.cpu.shape import BatchShape, lane_sets, shape_of
 
 BARRIERS = 16
 _MAX_CALL_DEPTH = 1024
+_MOST_BASES = 32
 
 Reader = Callable[["Group"], Array]
 Writer = Callable[["Group", Array], None]
@@ -120,6 +122,7 @@ class Group(dict[Register, Array]):
         self.threads = threads  # positions in the batch, ascending
         self.size = lanes.size
         self.written: set[Register] = set()
+        self._bases: dict[Register, BaseAddress] = {}
 
     def __missing__(self, register: Register) -> Array:
         value = self.frame.whole.get(register)
@@ -154,6 +157,15 @@ class Group(dict[Register, Array]):
     def select(self, per_thread: Array) -> Array:
         """This group's part of a value of the whole batch."""
         return per_thread if per_thread.size in (1, self.size) else per_thread.take(self.threads)
+
+    def base_address(self, register: Register, width: int) -> BaseAddress:
+        """For accesses of shared memory."""
+        value, base = self[register], self._bases.get(register)
+        if base is None or base.value is not value or base.width != width:
+            if len(self._bases) == _MOST_BASES:
+                self._bases.clear()
+            base = self._bases[register] = BaseAddress(value, self.shared_starts, width)
+        return base
 
     @cached_property
     def blocks(self) -> Array:

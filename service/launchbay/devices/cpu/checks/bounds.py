@@ -36,11 +36,13 @@ class SharedArrays:
     def __init__(self, arrays: list[SharedArray]) -> None:
         self._arrays = arrays
 
-    def first_outside(self, address: Array, width: int, lowest: int, highest: int) -> int | None:
-        """The position of the first access that is not within one array."""
-        array = self._nearest(lowest)
-        if array.start <= lowest and highest + width <= array.start + array.size:
-            return None
+    def holds(self, start: int, end: int) -> bool:
+        """Whether one array has all of these addresses."""
+        array = self._nearest(start)
+        return array.start <= start and end <= array.start + array.size
+
+    def first_outside(self, address: Array, width: int) -> int | None:
+        """The position of the first access that is not within an array."""
         starts, sizes = np.array([(array.start, array.size) for array in self._arrays]).T
         numbers = np.minimum(address >> OFFSET_BITS, len(starts) - 1).astype(np.int64)
         offsets = address.astype(np.int64) - starts[numbers]

@@ -13,6 +13,9 @@ class PendingCopies:
         self._committed = np.zeros(threads, np.int32)  # how many groups, by thread
         self._copies: list[tuple[SharedAccess, Array]] = []  # with each thread's group
 
+    def __len__(self) -> int:
+        return len(self._copies)
+
     def start(self, access: SharedAccess) -> list[SharedAccess]:
         """Returns those that count as finished because there are too many to follow."""
         self._copies.append((access, self._committed[access.threads]))

@@ -60,21 +60,25 @@ class RaceChecker:
         self._stride = memory.size // shape.count
         self._thread_bits = thread_bits(shape.ranks)
         self._paths: dict[CallPath, int] = {}
-        self._cell = _WIDEST_CELL
         self._age = 1
-        self._ages = np.zeros(memory.size // self._cell, np.uint8)
-        self._writers = np.zeros(self._ages.size, np.int64)
+        self._has_changed = False  # since the batch's last barrier
+        self._all_written = False
+        self._make_tables(0)
         self._agreeing: Array | None = None  # the mask of the warps that stored the same value as the writer
-        self._readers = np.zeros((2, self._ages.size), np.int64)  # the second has its thread's bits inverted
         self._read_start, self._read_end = self._stride, 0  # the offsets outside of which `_readers` is empty
         self._reads: list[tuple[SharedAccess, int, Array | None]] = []  # with their shared bits, and which cells count
 
     def read(self, access: SharedAccess) -> Array | None:
         """Returns the cells that were never written, if there are any."""
         count = self._cells_in(access.width)
-        ages = self._ages.view(BITS[count]).take(access.positions).view(np.uint8)
-        if self._reports and not access.by.is_speculative:
+        may_race = self._reports and not access.by.is_speculative
+        if may_race:
             self._list_read(access, None)
+        may_race &= self._has_changed or bool(self.copies)
+        if self._all_written and not may_race:
+            return None
+        ages = self._ages.view(BITS[count])[access.first :].take(access.positions).view(np.uint8)
+        if may_race:
             recent = (ages == self._age) | (ages == _COPYING)
             if recent.any():
                 cells, threads = (values[recent] for values in self._expand(access))
@@ -94,6 +98,7 @@ class RaceChecker:
     def write(self, access: SharedAccess, before: Array, values: Array) -> None:
         """For a store that has just been made. `before` is what each thread would have read."""
         self._cells_in(access.width)
+        self._has_changed = True
         cells, threads = self._expand(access)
         if not self._reports:
             self._ages[cells] = self._age
@@ -122,6 +127,7 @@ class RaceChecker:
     def finish(self, copies: list[SharedAccess]) -> None:
         """Asynchronous copies become writes that their threads make now."""
         for access in copies:
+            self._has_changed = True
             cells, threads = self._expand(access)
             stamps = self._writers.take(cells)
             own = stamps == self._thread_bits.take(threads) | self._bits(access, IN_FLIGHT)
@@ -133,6 +139,8 @@ class RaceChecker:
         if blocks is None:
             self._reads.clear()
             self._age = self._age % (_COPYING - 1) + 1
+            self._all_written = self._all_written or (self._has_changed and bool(self._ages.all()))
+            self._has_changed = False
         else:
             self._enter_reads(0, self._stride)
         chosen = slice(None) if blocks is None else blocks
@@ -143,8 +151,17 @@ class RaceChecker:
         if blocks is None:
             self._read_start, self._read_end = self._stride, 0
 
+    def _make_tables(self, cell: int) -> None:
+        """They are empty until the first access gives the cells a width."""
+        self._cell = cell
+        self._ages: Array = np.zeros(cell and self._memory.size // cell, np.uint8)
+        self._writers: Array = np.zeros(self._ages.size, np.int64)
+        self._readers: Array = np.zeros((2, self._ages.size), np.int64)  # the second has its thread's bits inverted
+
     def _cells_in(self, width: int) -> int:
-        if width < self._cell:
+        if not self._cell:
+            self._make_tables(min(width, _WIDEST_CELL))
+        elif width < self._cell:
             parts, self._cell = self._cell // width, width
             self._ages, self._writers = self._ages.repeat(parts), self._writers.repeat(parts)
             self._readers = self._readers.repeat(parts, axis=1)
@@ -154,10 +171,11 @@ class RaceChecker:
     def _expand(self, access: SharedAccess) -> tuple[Array, Array]:
         """Every cell of an access, and the thread that accesses it."""
         count = access.width // self._cell
+        positions = access.positions + access.first if access.first else access.positions
         if count == 1:
-            return access.positions, access.threads
-        cells = (access.positions * count).repeat(count)
-        cells += np.tile(np.arange(count), access.positions.size)
+            return positions, access.threads
+        cells = (positions * count).repeat(count)
+        cells += np.tile(np.arange(count), positions.size)
         return cells, access.threads.repeat(count)
 
     def _bits(self, access: SharedAccess, time: int) -> int:

@@ -35,7 +35,8 @@ class SharedAccess(NamedTuple):
     path: CallPath
     by: Accessor
     threads: Array  # positions in the batch
-    positions: Array  # for each thread, in the batch's shared memory, in units of `width`
+    positions: Array  # for each thread, in the batch's shared memory, in units of `width` from `first`
+    first: int
     width: int
     start: int  # with `end`, a range of offsets that holds every thread's bytes in its own block
     end: int

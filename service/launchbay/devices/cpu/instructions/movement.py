@@ -101,7 +101,7 @@ def _load(site: Site) -> InstructionStep:
     if isinstance(source, AddressOperand) and (param := _parameter(site, source, width)):
         start, end, bits = source.offset, source.offset + width, BITS[width]
         return lambda group: write(group, group.batch.grid.arguments[param][start:end].view(bits))
-    space, address = site.address(source, site.opcode.space)
+    space, address = site.data_address(source, width)
     by = site.accessor()
     return signalling(lambda group: write(group, load(group, space, address(group), width, by)), by, receives=True)
 
@@ -118,8 +118,8 @@ def _parameter(site: Site, source: AddressOperand, width: int) -> PtxVariable | 
 
 @builds("st")
 def _store(site: Site) -> InstructionStep:
-    count, _ = _memory_access(site)
-    space, address = site.address(site.operands[0], site.opcode.space)
+    count, width = _memory_access(site)
+    space, address = site.data_address(site.operands[0], width)
     read = _packed_reader(site, site.operands[1], site.opcode.type, count)
     by = site.accessor()
     return signalling(lambda group: store(group, space, address(group), read(group), by), by, sends=True)
