@@ -5,7 +5,7 @@ import numpy as np
 from launchbay.devices.cpu.checks.stamps import SharedAccess
 from launchbay.devices.cpu.ptx.syntax import Array
 
-_MOST_COPIES = 1024
+_MOST_COPIES = 512
 
 
 class PendingCopies:
