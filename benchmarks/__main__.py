@@ -24,6 +24,7 @@ _SUITES = (
     "judging",
     "tune",
     "search",
+    "steps",
     "accuracy",
     "roundtrip",
     "throughput",

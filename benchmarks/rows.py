@@ -66,7 +66,7 @@ class Row:
 
     def beat(self, peer: str, factor: float) -> Self:
         ratio = self.ratio(peer)
-        return self.require(f"{factor:g}x {peer}", None if ratio is None else ratio >= factor)
+        return self.require(f"{factor:.3g}x {peer}", None if ratio is None else ratio >= factor)
 
     def reach(self, limit: float) -> Self:
         value = self.launchbay.value

@@ -143,6 +143,9 @@ class Gpu(Device, Protocol):
     def local_bytes(self, module: LoadedModule, symbol: str, launch: Launch) -> int:
         """The local memory that each thread of this launch declares."""
 
+    def graph(self, kernels: Sequence[tuple[LoadedModule, str, Launch]]) -> Callable[[], None]:
+        """A function that starts all of these launches, in order, with one call of the driver."""
+
     def start_clock(self) -> None: ...
 
     def stop_clock(self) -> None: ...

@@ -108,21 +108,26 @@ class DeviceScheduler:
         again = job.attempts < _MOST_ATTEMPTS and not job.result.done() and job not in self._own_workers
         if (worker.state is State.ENDING or job.plan.spoils_context) and job not in self._own_workers:
             self._lose(worker, job.owner)
+        if isinstance(outcome, Done) and job.fault is not None:
+            return self._release(job, error=from_problem(job.fault))  # a fault that does not come again was still one
         if isinstance(outcome, Done):
             if not job.result.done():
                 job.result.set_result(outcome)
             return self._release(job)
         if outcome == "unstarted":
             return self._release(job, retry=again, error=Unavailable("the worker died. Send the request again."))
-        error = from_problem(outcome.problem)
+        error = from_problem(job.fault if job.fault and outcome.problem["code"] != "kernel_fault" else outcome.problem)
         if outcome.running:
             job.fail(error)
             self.pool.background(self._release_after(worker.gone.wait(), job))
         elif error.code == "out_of_memory" and job.attempts == 1 and again:
             self.pool.background(self._release_after(self.pool.trim_all(), job, retry=True))
         else:
-            job.borrow = job.borrow and not outcome.borrowed
-            self._release(job, retry=again and outcome.borrowed, error=error)
+            if outcome.in_graph and not outcome.borrowed:
+                job.fault = outcome.problem
+            rerun = outcome.borrowed or outcome.in_graph
+            job.borrow = job.borrow and not rerun
+            self._release(job, retry=again and rerun, error=error)
 
     async def _release_after(self, event: Awaitable[object], job: QueuedJob, *, retry: bool = False) -> None:
         await asyncio.wait([asyncio.ensure_future(event)], timeout=_KILL_SECONDS)

@@ -24,6 +24,7 @@ class QueuedJob:
     open_buffer: Callable[[str, str], StoredBuffer]  # blocks
     session: int | None = None
     borrow: bool = True
+    fault: Problem | None = None  # of a run with graphs, while one without them looks for its step
     attempts: int = 0
     queued_at: float = field(default_factory=time.monotonic)
     started_at: float = 0.0

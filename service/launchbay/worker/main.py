@@ -107,6 +107,7 @@ class Worker:
             answer = perform(rounds, protected)
         except Fault as fault:
             answer = messages.Failed(self._explain(fault, rounds).problem(), fault.fatal, rounds.borrowed)
+            answer.in_graph = messages.marker(resources.status.bytes) == messages.IN_GRAPH
         except LaunchbayError as error:
             answer = messages.Failed(error.problem(), False, rounds.borrowed and error.code == "out_of_bounds")
             if isinstance(error, OutOfMemory) and protected is not None:

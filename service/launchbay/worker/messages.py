@@ -17,15 +17,18 @@ from launchbay.protocol.results import DeviceInfo, Notice, RecordedLaunch, Verif
 STATUS = struct.Struct("<Q?d")
 PAGE_BYTES = 1 << 16
 STATUS_BYTES = 2 * PAGE_BYTES
-NO_STEP = 0xFFFFFFFF
+NO_STEP, IN_GRAPH = 0xFFFFFFFF, 0xFFFFFFFE
 # The service's own modules, which a worker asks for by name, and their files in the folder `kernels`.
 TOOLS = {"arrays": ("generate.cu", "compare.cu"), "timing": ("timing.cu",), "heap": ("heap.cu",), "copy": ("copy.cu",)}
 TOOL_PREFIX = "__launchbay_tool_"  # of those kernels' symbols, which the sanitizer and the profiler skip
 
 
+def marker(status: mmap.mmap) -> int:
+    return int.from_bytes(status[PAGE_BYTES : PAGE_BYTES + 4], "little")
+
+
 def marked_step(status: mmap.mmap) -> int | None:
-    number = int.from_bytes(status[PAGE_BYTES : PAGE_BYTES + 4], "little")
-    return None if number == NO_STEP else number
+    return None if (number := marker(status)) in (NO_STEP, IN_GRAPH) else number
 
 
 def timed_out(seconds: float, origin: Origin, step: int | None) -> LaunchbayError:
@@ -55,7 +58,7 @@ class Job(Message):
     plan: Plan
     segments: list[int]  # by the numbers that the plan gives them
     session: int | None  # a tuning request, whose jobs share inputs and the reference's results
-    borrow: bool  # large stored buffers may be passed read-only in place of a copy
+    borrow: bool  # large stored buffers may be passed read-only in place of a copy, and long loops run as graphs
     hurried: bool  # other jobs wait for the device
     images: dict[str, bytes]  # of modules that are new to the worker, which would else have to ask for them
 
@@ -140,6 +143,7 @@ class Failed(Message):
     problem: dict[str, Any]
     fatal: bool  # the worker can run nothing more
     borrowed: bool = False  # perhaps only because a kernel wrote to a borrowed buffer
+    in_graph: bool = False  # only a run without graphs can tell which step it was
     running: bool = False  # its kernel holds the device until the process has ended
 
 

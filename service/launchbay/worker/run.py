@@ -1,20 +1,22 @@
 """One program on the device: its arrays, its modules and its launches."""
 
+import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import filterfalse
 
 from launchbay.binding import plan
-from launchbay.devices.base import Fault, LoadedModule
+from launchbay.devices.base import Fault, Launch, LoadedModule
 from launchbay.protocol.dtypes import SIZES
-from launchbay.protocol.errors import LaunchbayError, OutOfBounds, blame
+from launchbay.protocol.errors import InvalidLaunch, LaunchbayError, OutOfBounds, blame
 from launchbay.protocol.results import RecordedLaunch
 from launchbay.worker.arena import GUARD_BYTES, Arena
 from launchbay.worker.clock import Clock
 from launchbay.worker.contents import Contents, upload_bytes
+from launchbay.worker.graphs import Graph, steps_of, with_graphs
 from launchbay.worker.launcher_steps import LiveLauncher, Start, WorkPreparer
-from launchbay.worker.messages import timed_out
+from launchbay.worker.messages import IN_GRAPH, timed_out
 from launchbay.worker.operator_steps import RunOperators
 from launchbay.worker.resources import Resources
 from launchbay.worker.tools import Tools
@@ -44,15 +46,6 @@ class TimeLimit:
             raise timed_out(self._seconds, self._origin, self._resources.step)
 
 
-def _steps(loop: plan.Loop, *, repeated: bool) -> Iterator[plan.BoundStep]:
-    for _ in range(loop.repeat if repeated else 1):
-        for item in loop.body:
-            if isinstance(item, plan.Loop):
-                yield from _steps(item, repeated=repeated)
-            else:
-                yield item
-
-
 class DeviceRun:
     contents: Contents  # set for each execution
 
@@ -60,7 +53,7 @@ class DeviceRun:
         self.spec = spec
         self._resources = resources
         self._device = resources.device
-        live = any(isinstance(step, plan.LauncherCall) and step.live for step in _steps(spec.program, repeated=False))
+        live = any(isinstance(step, plan.LauncherCall) and step.live for step in steps_of(spec.program, repeated=False))
         self.borrowed = {
             index: resources.buffers.address(array.source.buffer)
             for index, array in enumerate(spec.arrays)
@@ -82,14 +75,22 @@ class DeviceRun:
         self._untimed: list[Start] = []
         self._live: dict[int, LiveLauncher] = {}
         self._operators: RunOperators | None = None
+        self._may_capture = borrow and resources.info.backend == "cuda"
+        self._program = spec.program  # with graphs in the place of its long loops, once it is loaded
+        self._kernels: dict[int | None, tuple[LoadedModule, str, Launch]] = {}  # of the steps that are one kernel
 
     def steps(self, *, repeated: bool = True) -> Iterator[plan.BoundStep]:
         """With `repeated`, those that are timed, as they run. Without, every step once."""
-        steps = _steps(self.spec.program, repeated=repeated)
+        steps = steps_of(self.spec.program, repeated=repeated)
         return filterfalse(plan.is_untimed, steps) if repeated and self._operators else steps
 
-    def starts(self) -> Iterator[Callable[[], None]]:
-        return (start for step in self.steps() for start in self._starts[step.number])
+    def _numbered_starts(self) -> Iterator[tuple[int | None, Start]]:
+        for step in steps_of(self._program, repeated=True):
+            if isinstance(step, Graph):
+                yield IN_GRAPH if step.number is None else step.number, step.start
+            elif not plan.is_untimed(step):
+                for start in self._starts[step.number]:
+                    yield step.number, start
 
     def reset(self, time_limit: TimeLimit) -> None:
         """Bring arrays and module variables to the request's values."""
@@ -131,10 +132,18 @@ class DeviceRun:
                 self._starts[step.number] = self._prepare(step)
             except LaunchbayError as error:
                 raise blame(error, self.spec.origin, step.number) from None
+        if self._may_capture:
+            with contextlib.suppress(InvalidLaunch):  # launching them one by one will name the step
+                self._program = with_graphs(self.spec.program, self._capture)
+
+    def _capture(self, steps: Sequence[plan.KernelLaunch]) -> Start:
+        return self._resources.gpu.graph([self._kernels[step.number] for step in steps])
 
     def _prepare(self, step: plan.KernelLaunch | plan.LauncherCall) -> list[Start]:
         if isinstance(step, plan.KernelLaunch):
-            return [self._work.prepare(step)]
+            start = self._work.prepare(step)
+            self._kernels[step.number] = self._work.kernels[-1]
+            return [start]
         if step.live is not None:
             outside = partial(self._outside, step=step.number)
             live = self._live[step.number or 0] = LiveLauncher(self._resources, self._work, step.live, outside)
@@ -146,6 +155,7 @@ class DeviceRun:
         return {number: live.launches for number, live in self._live.items()}
 
     def _unload(self) -> None:
+        self._program = self.spec.program
         while self._live:
             self._live.popitem()[1].close()
         for spec, module in zip(self.spec.modules, self.modules, strict=False):
@@ -162,13 +172,12 @@ class DeviceRun:
             with time_limit:
                 try:
                     if clock is not None:
-                        clock.time(self.starts())
+                        clock.time(start for _, start in self._numbered_starts())
                     else:
-                        for step in self.steps():
-                            if (number := step.number) is not None:
-                                self._device.mark(self._resources.step_marker, number)
-                            for start in self._starts[number]:
-                                start()
+                        for reached, start in self._numbered_starts():
+                            if reached is not None and reached != number:
+                                self._device.mark(self._resources.step_marker, number := reached)
+                            start()
                 finally:
                     self.settle()
         except Fault as fault:
@@ -178,7 +187,7 @@ class DeviceRun:
                 raise error from None
             raise
         except LaunchbayError as error:
-            raise blame(error, self.spec.origin, number) from None
+            raise blame(error, self.spec.origin, None if number == IN_GRAPH else number) from None
         self.check_bands(time_limit)
 
     def settle(self) -> None:

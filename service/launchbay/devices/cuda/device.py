@@ -1,16 +1,17 @@
 """One GPU's context. All work goes to its default stream."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import cupy
 from cuda.bindings import driver
 from msgspec.structs import replace
 
 from launchbay.devices.base import Access, Launch, LoadedModule
+from launchbay.devices.cuda.graph import capture
 from launchbay.devices.cuda.memory import Memory
 from launchbay.devices.cuda.module import STREAM, CudaModule
 from launchbay.devices.cuda.status import call
@@ -208,6 +209,9 @@ class CudaDevice:
         )
         encoded: Any = call(reply, InvalidLaunch)
         return ctypes.string_at(encoded.getPtr(), 128)
+
+    def graph(self, kernels: Sequence[tuple[LoadedModule, str, Launch]]) -> Callable[[], None]:
+        return capture(cast(Sequence[tuple[CudaModule, str, Launch]], kernels))
 
     def start_clock(self) -> None:
         call(driver.cuEventRecord(self._events[0], STREAM))

@@ -18,12 +18,12 @@ _LAUNCH_ATTRIBUTE = driver.CUlaunchAttributeID
 _PORTABLE_CLUSTER = 8
 
 
-def _extended_config(launch: Launch) -> Any:
+def _extended_config(launch: Launch, stream: Any) -> Any:
     config = driver.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
     config.blockDimX, config.blockDimY, config.blockDimZ = launch.block
     config.sharedMemBytes = launch.shared_bytes
-    config.hStream = STREAM
+    config.hStream = stream
     attributes = []
     if launch.cluster is not None:
         attributes.append(cluster := driver.CUlaunchAttribute())
@@ -68,7 +68,7 @@ class CudaModule:
         size = _ATTRIBUTE.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
         return int(call(driver.cuFuncGetAttribute(size, self._function(symbol, launch))))
 
-    def prepare(self, symbol: str, launch: Launch) -> Callable[[], None]:
+    def prepare(self, symbol: str, launch: Launch, stream: Any = STREAM) -> Callable[[], None]:
         function = self._function(symbol, launch)
         if launch.cooperative and prod(launch.grid) > (
             most := self.resident_blocks(symbol, launch) * self._multiprocessors
@@ -87,10 +87,10 @@ class CudaModule:
         arguments: tuple[Any, ...]
         if launch.cluster is None and not launch.cooperative:
             start = driver.cuLaunchKernel
-            arguments = function, *launch.grid, *launch.block, launch.shared_bytes, STREAM, params, 0
+            arguments = function, *launch.grid, *launch.block, launch.shared_bytes, stream, params, 0
         else:
             start = driver.cuLaunchKernelEx
-            arguments = _extended_config(launch), function, params, 0
+            arguments = _extended_config(launch, stream), function, params, 0
 
         def run(_alive: object = (values, table, launch)) -> None:
             call(start(*arguments), InvalidLaunch)
