@@ -9,7 +9,7 @@ from harness import Server, wait_for
 from launchbay.compiler import toolkit
 from machines.machine_kit import refusal, stand_in
 from safety.safety_kit import TENSORS, tensors
-from samples import UNTOUCHED
+from samples import UNTOUCHED, npy
 
 CRASH = {"source": "__global__ void crash() {}", "threads": 1}
 CUDA_12 = toolkit.nvrtc_version().startswith("12.")
@@ -46,7 +46,7 @@ def test_a_card_that_another_process_holds_names_the_causes(tmp_path):
 def awkward(tmp_path_factory):
     """Freshly booted, with little memory to pin and no virtual memory, and as old as the stack allows."""
     folder = tmp_path_factory.mktemp("driver")
-    macros = {"DEVICE_FILE": f'"{folder}/nvidia-uvm"', "MOST_PINNED": 8 << 20, "VIRTUAL_MEMORY": 1}
+    macros = {"DEVICE_FILE": f'"{folder}/nvidia-uvm"', "MOST_PINNED": 8 << 20, "VIRTUAL_MEMORY": 0}
     env = card(folder, CAPABILITY=60 if CUDA_12 else 75, **macros) | {"LAUNCHBAY_STAGING_BYTES": "32MiB"}
     with Server(env=env) as server:
         yield server
@@ -63,6 +63,20 @@ def test_arrays_that_cannot_be_pinned_are_copied_all_the_same(awkward):
             "/launch", content=tensors({"source": UNTOUCHED, "threads": 1}, x=values), headers=TENSORS
         )
         assert reply.content.endswith(values.tobytes())
+
+
+def test_without_virtual_memory_no_kernel_can_change_a_stored_array(awkward):
+    buffer = awkward.http.post("/buffers", content=npy(np.full(4 << 20, 7, "int8"))).json()["id"]
+    source = "__global__ void scribble(const signed char* x, signed char* y) {}"
+    for _ in range(2):
+        assert awkward.output("y", source=source, threads=1, args=[{"buffer": buffer}, [0]]) == [7]
+
+
+def test_without_virtual_memory_repeated_runs_carry_a_warning(awkward):
+    source = "__global__ void scribble(const signed char* x, signed char* y) {}"
+    args = [{"shape": 1, "random": {"low": 1, "high": 9}}, [0]]
+    fields = {"source": source, "threads": 1, "args": args}
+    assert "unprotected" in [each["code"] for each in awkward.launch(**fields, benchmark={"seconds": 0.01})["warnings"]]
 
 
 def test_the_peak_of_a_card_with_64_lanes(awkward):

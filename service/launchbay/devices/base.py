@@ -70,6 +70,8 @@ class LoadedModule(Protocol):
 
 
 class Device(Protocol):
+    protects: bool  # whether `protect` has any effect
+
     def describe(self) -> DeviceInfo: ...
 
     def load(self, image: bytes) -> LoadedModule:

@@ -11,6 +11,7 @@ from launchbay.devices.base import Device, Fault
 from launchbay.log import log
 from launchbay.operators.installation import torch_version
 from launchbay.protocol.errors import Busy, KernelFault, LaunchbayError, OutOfMemory, Unavailable, blame
+from launchbay.protocol.results import Notice
 from launchbay.worker import messages
 from launchbay.worker.confinement import confine_tool, confine_worker
 from launchbay.worker.contents import ProtectedArrays
@@ -23,6 +24,11 @@ from launchbay.worker.run import locate, whereabouts
 from launchbay.worker.run_cache import RunCache
 
 _TORCH = {backend: torch_version(backend) for backend in ("cpu", "cuda")}
+_UNPROTECTED = Notice(
+    "unprotected",
+    "this card cannot protect memory, so a kernel that strays far from its arrays could read or change the copies of "
+    "inputs and expected values that later runs of this request use.",
+)
 
 
 def _open_device(id: str, *, pooled: bool) -> tuple[Device, messages.Opened]:
@@ -101,10 +107,13 @@ class Worker:
             protected = self._sessions.setdefault(job.session, ProtectedArrays(resources.device))
         elif job.plan.measurement is not None or job.plan.trials > 1:
             protected = ProtectedArrays(resources.device)
+        job.borrow &= resources.device.protects
         rounds = Rounds(resources, self._run_cache, job)
         answer: messages.Done | messages.Failed
         try:
             answer = perform(rounds, protected)
+            if protected is not None and not resources.device.protects:
+                answer.warnings.append(_UNPROTECTED)
         except Fault as fault:
             answer = messages.Failed(self._explain(fault, rounds).problem(), fault.fatal, rounds.borrowed)
             answer.in_graph = messages.marker(resources.status.bytes) == messages.IN_GRAPH
@@ -124,7 +133,7 @@ class Worker:
         if isinstance(answer, messages.Failed) or resources.modules.overfull:
             self._run_cache.clear()
             resources.modules.shrink()
-        resources.buffers.shrink()
+        resources.buffers.shrink(empty=not resources.device.protects)
 
     def _await_end(self) -> NoReturn:
         """Tearing down a context delays other processes' launches, so the scheduler chooses the moment."""

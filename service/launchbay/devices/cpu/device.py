@@ -29,6 +29,8 @@ _MACHINE_CODE = (b"\x7fELF", b"\x50\xed\x55\xba")
 class CpuDevice:
     """Everything happens at once, so there is nothing to wait for or to pin."""
 
+    protects = True
+
     def __init__(self, id: str) -> None:
         self._id = id
         self._memory = GlobalMemory()

@@ -57,6 +57,7 @@ class CudaDevice:
         call(driver.cuCtxSetCurrent(call(driver.cuDevicePrimaryCtxRetain(self._handle))))
         call(driver.cuCtxSetLimit(driver.CUlimit.CU_LIMIT_PRINTF_FIFO_SIZE, _PRINTF_BYTES))
         self._memory = Memory(ordinal, pooled=pooled)
+        self.protects = self._memory.protects
         self._multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
         self._unpinned: set[int] = set()
         self._keeps_hints = self._attribute("MAX_PERSISTING_L2_CACHE_SIZE") > 0

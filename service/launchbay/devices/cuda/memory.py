@@ -11,6 +11,7 @@ from launchbay.devices.cuda.status import call
 from launchbay.protocol.errors import OutOfMemory
 
 _FLAGS = driver.CUmemAccess_flags
+_USUAL_GRANULE = 2 << 20
 _ACCESS = {
     "none": _FLAGS.CU_MEM_ACCESS_FLAGS_PROT_NONE,
     "read": _FLAGS.CU_MEM_ACCESS_FLAGS_PROT_READ,
@@ -36,7 +37,9 @@ class Memory:
             location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
             location.id = ordinal
         minimum = driver.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
-        self._granule = call(driver.cuMemGetAllocationGranularity(self._properties, minimum))
+        granule = driver.cuMemGetAllocationGranularity(self._properties, minimum)
+        self.protects: bool = granule[0] != driver.CUresult.CUDA_ERROR_NOT_SUPPORTED  # a fractional vGPU does not
+        self._granule = call(granule) if self.protects else _USUAL_GRANULE
 
     def _take_pages(self, size: int) -> Any:
         """The pool takes whole pages, so that all that lies around an array is known, and can be cleared."""
@@ -56,9 +59,10 @@ class Memory:
 
     def allocate(self, size: int, protectable: bool) -> int:
         try:
-            if protectable:
-                return self._map(size + -size % self._granule or self._granule)
-            block = self._allocate(max(size, 1))
+            in_pages = size + -size % self._granule or self._granule
+            if protectable and self.protects:
+                return self._map(in_pages)
+            block = cupy.cuda.Memory(in_pages) if protectable else self._allocate(max(size, 1))
         except (MemoryError, OutOfMemory, cupy.cuda.runtime.CUDARuntimeError):
             free = call(driver.cuMemGetInfo()[:2])
             raise OutOfMemory(f"{size} bytes of device memory are needed, and {free} are free.") from None
@@ -80,7 +84,8 @@ class Memory:
 
     def protect(self, address: int, access: Access) -> None:
         call(driver.cuCtxSynchronize())  # page tables change at once, not in stream order
-        self._set_access(address, access)
+        if self.protects:
+            self._set_access(address, access)
 
     def free(self, address: int) -> None:
         if self._blocks.pop(address, None) is None:
