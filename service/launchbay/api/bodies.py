@@ -1,6 +1,7 @@
 """Reads a request in any of its three forms: JSON, safetensors or multipart."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -63,6 +64,10 @@ def _array_part(name: str, content: bytearray) -> Part:
     return Part(NAMES[values.dtype], values.shape, values, validate(_LAYOUT, layout))
 
 
+async def _aside_if_large(size: int, work: Callable[..., T], *arguments: Any) -> T:
+    return await asyncio.to_thread(work, *arguments) if size > _LARGEST_INLINE_BYTES else work(*arguments)
+
+
 class BodyReader:
     def __init__(self, settings: Settings) -> None:
         self.budget = MemoryBudget("its body", settings.staging_bytes // _BODY_SHARE, settings)
@@ -112,7 +117,7 @@ class BodyReader:
         if body.length is not None and size > body.length - safetensors.PREFIX_BYTES:
             raise InvalidRequest(f"the body is not safetensors: its first 8 bytes give a header of {size} bytes.")
         await self.reservation(exchange).admit(size, limit, "the safetensors header")
-        tensors, metadata = safetensors.decode_header(await body.read(size))
+        tensors, metadata = await _aside_if_large(size, safetensors.decode_header, await body.read(size))
         total = safetensors.PREFIX_BYTES + size + (tensors[-1].end if tensors else 0)
         if body.length not in (None, total):
             raise InvalidRequest(f"the safetensors header describes {total} bytes, but the body has {body.length}.")
@@ -127,8 +132,8 @@ class BodyReader:
         limit = self._settings.max_code_bytes + _LARGEST_INLINE_BYTES
         if whole:
             body = memoryview(await self.read_whole(exchange, self.budget.share, "the body"))
-            check_size("the safetensors header", min(safetensors.header_length(body), len(body)), limit)
-            contents, metadata, rest = safetensors.split(body)
+            check_size("the safetensors header", size := min(safetensors.header_length(body), len(body)), limit)
+            contents, metadata, rest = await _aside_if_large(size, safetensors.split, body)
             if rest:
                 raise InvalidRequest("the body goes on after the arrays that its header describes.")
             parts = {each.name: Part(each.dtype, each.shape, np.frombuffer(data, np.uint8)) for each, data in contents}
@@ -137,7 +142,8 @@ class BodyReader:
             parts = {tensor.name: Part(tensor.dtype, tensor.shape) for tensor in tensors}
         if "request" not in metadata:
             raise InvalidRequest('the safetensors body needs the JSON request as its metadata entry "request".')
-        parsed = await self.parse_json(exchange, metadata["request"].encode())
+        text = metadata.pop("request")
+        parsed = await self.parse_json(exchange, await _aside_if_large(len(text), text.encode))
         parsed.parts = parts
         return parsed
 

@@ -1,6 +1,7 @@
 """Parses JSON requests. As the main module of a parser process, it parses the large ones off the event loop."""
 
 import codecs
+import gc
 import mmap
 import os
 import resource
@@ -159,6 +160,7 @@ def main(sock: socket.socket, sandbox: bool, memory_bytes: int) -> None:
     """Parses one text, and ends."""
     if sandbox:
         confine([])
+    gc.disable()  # it would walk millions of new lists again and again, and find nothing
     channel = ChildChannel[int](sock, int)
     size = channel.receive()
     text, output = channel.fds

@@ -135,6 +135,7 @@ class Inputs:
         self._all_sealed = request.reference is not None or request.benchmark is not None
         self.parts = uploads.parts
         self._find_buffer = find_buffer
+        self._written: dict[tuple[int, str, bool], tuple[object, plan.Staged]] = {}
         self._settled: dict[int, str] = {}
         self._resolved: dict[tuple[int, str | None], tuple[InlineArray, plan.Array]] = {}
         if uploads.parts and not uploads.shared:
@@ -220,7 +221,10 @@ class Inputs:
             raise Unfit('needs a "dtype", because the code does not say what it points to: {"dtype": "float32", ...}.')
         if isinstance(value, kinds.ListArray | kinds.Base64Array):
             shape, values = content_of(value, dtype, shape)
-            return dtype, shape, self.layout.put(values, sealed=sealed)
+            written = value.data if isinstance(value, kinds.ListArray) else value.base64
+            if (key := (id(written), dtype, sealed)) not in self._written:  # variants may share it
+                self._written[key] = written, self.layout.put(values, sealed=sealed)
+            return dtype, shape, self._written[key][1]
         shape = shape if value.shape is None else tuple(value.shape)
         if shape is None:
             raise Unfit('needs a "shape", or content such as "data".')

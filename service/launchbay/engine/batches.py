@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from launchbay.binding.binder import PreparedLaunch
 from launchbay.engine.launching import LaunchOutcome
+from launchbay.engine.sharing import give_way
 from launchbay.engine.staged_arrays import StagedArrays
 from launchbay.protocol.errors import LaunchbayError, from_problem
 
@@ -30,6 +31,7 @@ async def run_in_order(
     async def launch(request: T, arrays: StagedArrays, before: asyncio.Event, staged: asyncio.Event) -> Outcome:
         try:
             try:
+                await give_way()
                 prepared = await prepare(request)
             finally:
                 await before.wait()

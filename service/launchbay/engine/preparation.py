@@ -11,14 +11,16 @@ import msgspec
 from launchbay.binding.binder import Built, PreparedLaunch, bind
 from launchbay.binding.calls import Call, CallTree, NeededModule, reference_of
 from launchbay.binding.inputs import Inputs, Uploads, needs_pointees
+from launchbay.binding.plan import Origin
 from launchbay.compiler.architectures import cubin_runs_on, ptx_builds_for
 from launchbay.compiler.service import Compiler
+from launchbay.engine.sharing import give_way, in_thread
 from launchbay.launchers.binding import BindableLauncher, NeedsRecording
 from launchbay.launchers.messages import BuiltLauncher
 from launchbay.launchers.service import Launchers
 from launchbay.protocol.code import Code
 from launchbay.protocol.errors import InvalidRequest, LaunchbayError, Unsupported, blame, from_problem
-from launchbay.protocol.requests import VerifiedRequest
+from launchbay.protocol.requests import Program, VerifiedRequest
 from launchbay.protocol.results import DeviceInfo
 from launchbay.protocol.signatures import Artifact
 from launchbay.store import Store
@@ -117,12 +119,19 @@ class Preparer:
     async def _build(self, tree: CallTree) -> Built:
         return tree, await side_by_side([self._blamed_artifact(module, tree) for module in tree.needs])
 
+    async def _call_tree(self, program: Program, origin: Origin) -> CallTree:
+        steps = program.steps or ()
+        if len(steps) > _MOST_INLINE_CALLS or any(step.steps for step in steps):
+            return await in_thread(self._owner, CallTree, program, origin)
+        return CallTree(program, origin)
+
     async def build(self, request: VerifiedRequest) -> Built:
         """Compile the request's code, and beside it the reference's."""
+        await give_way()
         started = time.monotonic()
-        trees = [CallTree(request, "kernel")]
+        trees = [await self._call_tree(request, "kernel")]
         if self._reference is None and (reference := reference_of(self._request)):
-            trees.insert(0, CallTree(reference, "reference"))
+            trees.insert(0, await self._call_tree(reference, "reference"))
         *others, built = await side_by_side([self._build(tree) for tree in trees])
         self._reference = others[0] if others else self._reference
         self._compile_seconds += time.monotonic() - started
@@ -134,8 +143,9 @@ class Preparer:
         calls = sum(len(each[0].calls) for each in (built, self._reference) if each)
         slow = self._heavy or calls > _MOST_INLINE_CALLS
         while True:
+            await give_way()
             try:
-                launch = await asyncio.to_thread(bind, *arguments) if slow else bind(*arguments)
+                launch = await in_thread(self._owner, bind, *arguments) if slow else bind(*arguments)
             except NeedsRecording as needed:
                 await self._record(needed)
             else:

@@ -56,7 +56,6 @@ class Tuner:
 
     async def _try_in_turn(self, index: int) -> Variant:
         async with self._under_way:
-            await asyncio.sleep(0)  # a variant that waits for nothing must still let other requests run
             return await self._try(index)
 
     async def _try(self, index: int) -> Variant:

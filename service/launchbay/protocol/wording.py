@@ -4,15 +4,21 @@ from bisect import bisect
 from collections.abc import Iterable
 
 _LONGEST_COMPARED = 200
-_NEIGHBOURS = 32
+_NEIGHBOURS = 16
+_MOST_COMPARED = 1 << 16  # pairs of characters
 _LEAST_SIMILARITY = 0.6
 
 
-def _similarity(name: str, other: str) -> float:
-    """The share of their characters that both have in the same order. It takes one step for each of `other`."""
+def _places(name: str) -> dict[str, int]:
+    """Where each character stands, as bits."""
     places: dict[str, int] = {}
     for index, character in enumerate(name):
         places[character] = places.get(character, 0) | 1 << index
+    return places
+
+
+def _similarity(name: str, places: dict[str, int], other: str) -> float:
+    """The share of their characters that both have in the same order. It takes one step for each of `other`."""
     unmatched = everywhere = (1 << len(name)) - 1
     for character in other:
         matches = unmatched & places.get(character, 0)
@@ -31,10 +37,11 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` is most likely a misspelling of. Of many, those that start or end like it count."""
     name, whole = name[:_LONGEST_COMPARED], {each[:_LONGEST_COMPARED]: each for each in known}
     candidates = set(whole)
-    if len(candidates) > 4 * _NEIGHBOURS:
+    if len(candidates) > 4 * _NEIGHBOURS and len(name) * sum(map(len, candidates)) > _MOST_COMPARED:
         backwards = _neighbours(name[::-1], (each[::-1] for each in whole))
         candidates = {*_neighbours(name, whole), *(each[::-1] for each in backwards)}
-    similarity, found = max(((_similarity(name, each), each) for each in candidates), default=(0, ""))
+    places = _places(name)
+    similarity, found = max(((_similarity(name, places, each), each) for each in candidates), default=(0, ""))
     return whole[found] if similarity >= _LEAST_SIMILARITY else None
 
 

@@ -1,0 +1,1 @@
+"""Small requests with extreme shapes, counts and names, and what they cost a server."""
