@@ -6,7 +6,6 @@ without pause costs another key. Both exit with 1 if their promise does not hold
 
 import argparse
 import contextlib
-import http.client
 import json
 import multiprocessing
 import os
@@ -17,7 +16,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
@@ -27,85 +26,11 @@ from typing import Any
 import numpy as np
 import psutil
 
-from launchbay.protocol import safetensors
+from benchmarks.caller import FAULT, KILLED, SCALE, SPIN, STATEFUL, Caller, attempt
 
 MIB = 1 << 20
-SCALE = """__global__ void scale(const int* a, int* b, int factor, int n) {
-    int i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i < n) b[i] = a[i] * factor + i;
-}"""
-STATEFUL = """__device__ int calls;
-__global__ void count(int* out, int tag) { out[0] = tag + calls++; printf("%d", tag); }"""
-FAULT = "__global__ void fault(long long address) { *(volatile int*)address = 1; }"
-SPIN = """__device__ long long now() { long long ns; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(ns)); return ns; }
-__global__ void spin(long long ns) { for (long long start = now(); now() - start < ns;) {} }"""
-DISRUPTIONS = {
-    "kernel_fault": {"source": FAULT, "threads": 1, "args": [8]},
-    "timeout": {"source": SPIN, "threads": 1, "args": [10**10], "timeout": 0.03},
-}
 ALLOWED_GROWTH = {"host MiB": 64, "shared MiB": 32, "device MiB": 64, "descriptors": 8}
 WARM_UP_SHARE = 10
-
-
-class Wrong(Exception):
-    """A reply that is not the one that the request called for."""
-
-
-class Caller:
-    """One connection. Unlike the Python client it never retries, so every failure shows."""
-
-    def __init__(self, address: str, key: str) -> None:
-        self._http = http.client.HTTPConnection(address, timeout=60)
-        self._key = key
-
-    def send(self, method: str, path: str, body: bytes | None = None, form: str = "application/json") -> bytes:
-        self._http.request(method, path, body, {"Authorization": f"Bearer {self._key}", "Content-Type": form})
-        reply = self._http.getresponse()
-        content = reply.read()
-        if reply.status != 200:
-            problem = json.loads(content)
-            raise Wrong(f"{problem['code']}: {problem['detail'][:200]}")
-        return content
-
-    def launch(self, **request: Any) -> Any:
-        return json.loads(self.send("POST", "/launch", json.dumps(request).encode()))
-
-    def small(self, chance: random.Random) -> bool:
-        a, factor = [chance.randrange(1000) for _ in range(chance.randint(1, 32))], chance.randrange(1000)
-        expected = [value * factor + index for index, value in enumerate(a)]
-        checks = {"expect": {"b": expected}, "strict": True} if chance.random() < 0.2 else {}
-        reply = self.launch(source=SCALE, threads=len(a), args=[a, {"shape": len(a)}, factor, len(a)], **checks)
-        return bool(reply["outputs"]["b"]["data"] == expected)
-
-    def binary(self, chance: random.Random) -> bool:
-        n, factor = chance.choice([1000] * 15 + [50_000]), chance.randrange(1000)
-        index = np.arange(n, dtype=np.int32)
-        a = index ^ chance.randrange(1 << 20)
-        request = {"source": SCALE, "threads": n, "args": {"b": {"shape": n}, "factor": factor, "n": n}}
-        header = safetensors.encode_header([("a", "int32", (n,))], {"request": json.dumps(request)})
-        reply = self.send("POST", "/launch", header + a.tobytes(), safetensors.MEDIA_TYPE)
-        return reply[safetensors.PREFIX_BYTES + safetensors.header_length(reply) :] == (a * factor + index).tobytes()
-
-    def stateful(self, chance: random.Random) -> bool:
-        tag = chance.randrange(1 << 30)
-        reply = self.launch(source=STATEFUL, threads=1, args=[{"shape": 1}, tag])
-        return (reply["outputs"]["out"]["data"], reply["stdout"]) == ([tag], str(tag))
-
-    def disrupt(self, code: str) -> str:
-        """Returns "ok" if the launch failed in the way that it should."""
-        outcome = attempt(lambda: not self.launch(**DISRUPTIONS[code]))
-        return "ok" if outcome.startswith(code) else outcome
-
-    def metric(self, name: str) -> float:
-        lines = self.send("GET", "/metrics").decode().splitlines()
-        return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(f"launchbay_{name}{{"))
-
-
-def attempt(launch: Callable[..., bool], *arguments: Any) -> str:
-    try:
-        return "ok" if launch(*arguments) else "a wrong result"
-    except Wrong as error:
-        return str(error)
 
 
 @dataclass
@@ -113,6 +38,7 @@ class Service:
     process: psutil.Process
     address: str
     keys: list[str]
+    operator_keys: int = 0  # how many of them send operator steps, for which each new worker must import PyTorch
 
     def caller(self, number: int) -> Caller:
         return Caller(self.address, self.keys[number % len(self.keys)])
@@ -125,7 +51,9 @@ class Service:
     def usage(self) -> dict[str, float]:
         """What the service holds once every key has a worker again, and the extra spares have gone."""
         for number in range(len(self.keys)):
-            self.caller(number).small(random.Random(0))
+            self.caller(number).launcher(random.Random(0))
+        for number in range(self.operator_keys):
+            self.caller(number).operator(random.Random(0))
         caller, deadline = self.caller(0), time.monotonic() + 15
         while time.monotonic() < deadline:
             if caller.metric("device_spares") == 1 and len(self.workers()) == len(self.keys) + 1:
@@ -174,13 +102,16 @@ def serving(device: str, key_count: int) -> Iterator[Service]:
                 server.terminate()
 
 
-def client(address: str, key: str, seed: str, counts: Any, number: int, running: Any, pipe: Connection) -> None:
+def client(
+    address: str, key: str, operators: bool, seed: str, counts: Any, number: int, running: Any, pipe: Connection
+) -> None:
     """For each message, launches for as long as `running` says, and answers with the outcomes."""
     chance = random.Random(seed)
     while pipe.recv():
         caller, outcomes = Caller(address, key), Counter[str]()
         while running.value:
-            (launch,) = chance.choices([caller.small, caller.binary, caller.stateful], [12, 7, 1])
+            kinds = [caller.small, caller.binary, caller.stateful, caller.batch, caller.launcher, caller.operator]
+            (launch,) = chance.choices(kinds, [12, 7, 1, 1, 1, 2 * operators])
             outcomes[attempt(launch, chance)] += 1
             counts[number] += 1
         pipe.send(outcomes)
@@ -208,7 +139,8 @@ class Soak:
         for number in range(options.clients):
             ours, theirs = context.Pipe()
             key, seed = service.keys[number % options.keys], f"{options.seed} {number}"
-            arguments = service.address, key, seed, self._counts, number, self._running, theirs
+            operators = number % options.keys < service.operator_keys
+            arguments = service.address, key, operators, seed, self._counts, number, self._running, theirs
             context.Process(target=client, args=arguments, daemon=True).start()
             theirs.close()
             self._pipes.append(ours)
@@ -261,15 +193,19 @@ class Soak:
 
 def soak(options: argparse.Namespace) -> bool:
     launches, disruptions = options.launches // WARM_UP_SHARE, options.disruptions // WARM_UP_SHARE
-    with serving(options.device, options.keys) as service, contextlib.closing(Soak(service, options)) as load:
+    with serving(options.device, options.keys) as service, contextlib.ExitStack() as stack:
+        (device,) = json.loads(service.caller(0).send("GET", "/devices"))["devices"]
+        service.operator_keys = min(options.operator_keys, options.keys) if device.get("torch") else 0
+        load = stack.enter_context(contextlib.closing(Soak(service, options)))
         load.run(launches, disruptions)
         before = service.usage()
         load.run(options.launches - launches, options.disruptions - disruptions)
         after = service.usage()
     tally = load.tally
     total, right = tally.launches.total(), tally.launches.pop("ok", 0)
-    killed = sum(tally.launches.pop(text) for text in list(tally.launches) if "killed while it ran" in text)
+    killed = sum(tally.launches.pop(text) for text in list(tally.launches) if KILLED in text)
     print(f"{total} launches from {options.clients} clients under {options.keys} keys in {tally.seconds:.1f} s")
+    print(f"They include batches and launchers, and {service.operator_keys} of the keys sent operator steps.")
     print("disruptions: " + ", ".join(f"{count} {kind}" for kind, count in sorted(tally.disruptions.items())))
     print(f"{right} right, {killed} lost with a killed worker, {tally.launches.total()} wrong or failed")
     for text, count in tally.launches.most_common(5):
@@ -325,6 +261,7 @@ def main() -> int:
     parser.add_argument("--launches", type=int, default=100_000)
     parser.add_argument("--clients", type=int, default=16)
     parser.add_argument("--keys", type=int, default=4, choices=range(2, 9))
+    parser.add_argument("--operator-keys", type=int, default=1, help="keys that send PyTorch operators, if it is there")
     parser.add_argument("--disruptions", type=int, help="faults, timeouts and kills (100; for neighbour, at most 40)")
     parser.add_argument("--seconds", type=float, help="when to stop at the latest (120; for neighbour, 10)")
     parser.add_argument("--seed", type=int, default=0)
