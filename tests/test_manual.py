@@ -19,7 +19,7 @@ ROOT = Path(__file__).parents[1]
 INTERPRETERS = {"python": [sys.executable, "-W", "error"], "sh": ["sh", "-ex"]}
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 MANUAL = [page for page in PAGES if page != "docs/architecture.md"]
-NEEDS_GPU = re.compile("benchmark|tune|sweep|variants|sanitize|profile")
+NEEDS_GPU = re.compile("benchmark|tune|sweep|variants|profile")
 
 
 def examples(page, language):
