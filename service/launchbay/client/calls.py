@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from launchbay.client import operations
@@ -75,8 +76,8 @@ def import_file(client: BaseClient, path: FilePath, device: str | None = None) -
 
 def answer(client: BaseClient, kind: str, fields: dict[str, Any]) -> Flow[dict[str, Any]]:
     """What a recording asks of the server."""
-    if kind != "tune":
-        raise Unsupported("this server cannot run load_inline extensions.")
+    if kind == "record":
+        return dict(msgspec.to_builtins((yield from operations.record(client, **fields))))
     tuning = yield from operations.run_tuning(client, fields, None, quietly=True)
     return {"variants": [{"index": each.index, "status": each.status, "error": each.error} for each in tuning.variants]}
 

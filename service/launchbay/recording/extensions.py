@@ -9,11 +9,11 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from launchbay.client.encoding import plain
-from launchbay.recording.recorder import META, ArrayUse, Recorder, unrecorded, unsupported
+from launchbay.recording.recorder import META, ArrayUse, Recorder, arrays_in, unrecorded, unsupported
 
 _BINDING = re.compile(r'\.def\(\s*"(\w+)"\s*,\s*(?:torch::wrap_pybind_function\(\s*)?&?\s*([\w:]+(?:<[^<>]*>)?)')
 _HOST_FLAGS = re.compile(r"-l.*|-L.*|-Xcompiler.*|--compiler-options.*|-fPIC|-(gencode|arch|code).*|arch=.*|sm_\d+a?|")
-_IMPLICIT = "#include <torch/extension.h>\n#include <cuda.h>\n#include <cuda_runtime.h>\n#line 1\n"
+_IMPLICIT = "#include <torch/extension.h>"
 
 
 def _joined(sources: str | Sequence[str] | None) -> str:
@@ -36,7 +36,9 @@ def load_inline(
     entries = {each: each for each in ([functions] if isinstance(functions, str) else functions or ())}
     entries |= dict(_BINDING.findall(host + device))
     # Declarations alone would only repeat the definitions, perhaps with their default arguments.
-    code: dict[str, Any] = {"source": _IMPLICIT + device + (f"\n{host}" if "{" in host else "")}
+    source = device + (f"\n{host}" if "{" in host else "")
+    # In place of the empty line that such a string mostly begins with, so that errors count lines as its author does.
+    code: dict[str, Any] = {"source": _IMPLICIT + "\n" + source.removeprefix("\n")}
     flags = [flag for flag in extra_cuda_cflags or () if not _HOST_FLAGS.fullmatch(flag.strip())]
     return Extension(name, code | ({"options": flags} if flags else {}), entries)
 
@@ -57,11 +59,13 @@ def _call(code: dict[str, Any], *args: Any) -> Any:
     with unrecorded():
         args = tree_map_only(torch.Tensor, partial(_on_device, recorder), args)
         encoded = [_encode(recorder, value) for value in args]
-        described = recorder.ask("record", code | {"args": tree_map_only(ArrayUse, _without_content, encoded)})
+        arrays = {each.name: {"dtype": each.dtype, "shape": each.shape} for each in arrays_in(encoded)}
+        named = tree_map_only(ArrayUse, lambda use: {"array": use.array.name, **use.fields}, encoded)
+        described = recorder.ask("record", code | {"args": named, "arrays": arrays})
         if described["returns"] == "number":
             raise unsupported(f"{code['entry']} returns a number, which cannot be recorded. Return a tensor.")
-        results = [_result(recorder, each, args) for each in described.get("results", ())]
-        written = tree_leaves([args[position] for position in described.get("written", ())])
+        results = [_result(recorder, each, args) for each in described["results"]]
+        written = tree_leaves([args[position] for position in described["written"]])
         step = code | {"args": encoded, "results": [name for _, name in results]}
         recorder.add_step(step, [recorder.array_of(each) for each in written if isinstance(each, torch.Tensor)])
     tensors = [tensor for tensor, _ in results]
@@ -80,14 +84,12 @@ def _encode(recorder: Recorder, value: Any) -> Any:
     return recorder.view(value) if isinstance(value, torch.Tensor) else plain(value)
 
 
-def _without_content(use: ArrayUse) -> dict[str, Any]:
-    return dict(use.fields or {})
-
-
 def _result(recorder: Recorder, result: dict[str, Any], args: Any) -> tuple[torch.Tensor, ArrayUse | None]:
     """The tensor, and the array that the step makes for it unless it is a view of an argument."""
     if result.get("argument") is not None:
-        return args[result["argument"]].as_strided(result["shape"], result["strides"], result.get("offset", 0)), None
+        if not isinstance(args[result["argument"]], torch.Tensor):
+            raise unsupported("an extension that returns a tensor of a list that it was given cannot be recorded.")
+        return args[result["argument"]].as_strided(result["shape"], result["strides"], result["offset"]), None
     tensor = torch.empty(result["shape"], dtype=getattr(torch, result["dtype"]), device=META)
     array = recorder.add(tensor, None)
     array.declared = False

@@ -1,0 +1,98 @@
+"""load_inline extensions, whose C++ functions the server runs as launchers."""
+
+import pytest
+import torch
+from torch.utils.cpp_extension import load_inline
+
+from launchbay import CompileError, LauncherFailed, empty, random
+
+SOURCE = """
+__global__ void scale(const float* x, float* y, float by, long stride) { y[threadIdx.x] = by * x[threadIdx.x * stride]; }
+
+torch::Tensor scaled(torch::Tensor x, double by) {
+    TORCH_CHECK(x.dim() == 1, "one axis");
+    auto y = torch::empty({x.numel()}, x.options());
+    scale<<<1, x.numel()>>>(x.data_ptr<float>(), y.data_ptr<float>(), by, x.stride(0));
+    return y;
+}
+torch::Tensor doubled_(torch::Tensor x) {
+    scale<<<1, x.numel()>>>(x.data_ptr<float>(), x.data_ptr<float>(), 2, 1);
+    return x;
+}
+std::vector<torch::Tensor> both(torch::Tensor x, std::vector<int64_t> by, c10::optional<torch::Tensor> unused) {
+    return {scaled(x, by[0]), scaled(x, by[1])};
+}
+void solve(const float* x, float* y, int n) { scale<<<1, n>>>(x, y, 3, 1); }
+"""
+FILE = f'''
+import torch
+from torch.utils.cpp_extension import load_inline
+
+extension = load_inline(
+    name="scaling",
+    cpp_sources="torch::Tensor scaled(torch::Tensor x, double by);",
+    cuda_sources="""{SOURCE}""",
+    functions=["scaled"],
+    extra_cuda_cflags=["-O3", "-lcublas", "-gencode", "arch=compute_80,code=sm_80"],
+)
+
+class ModelNew(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.extension, self.bias = extension, torch.nn.Parameter(torch.ones(4))
+
+    def forward(self, x):
+        return self.extension.scaled(x + self.bias, 2).view(2, 2)
+'''
+
+
+def extension(source=SOURCE):
+    return load_inline("scaling", "", source, functions=["scaled", "doubled_", "both"])
+
+
+def test_strided_arguments_results_and_operators(gpu):
+    def function(x):
+        a, b = extension().both(extension().scaled(x[1::2], 0.5) + 1, (2, 3), None)
+        return a, b.sum()
+
+    a, total = gpu.call(function, torch.arange(6.0)).value
+    assert a.tolist() == [3, 5, 7] and total == 22.5
+
+
+def test_a_returned_argument_is_that_argument(gpu):
+    def function(x):
+        extension().doubled_(x[1:]).add_(1)
+        return x
+
+    assert gpu.call(function, torch.ones(3)).value.tolist() == [1, 3, 3]
+
+
+def test_a_file_that_builds_its_extension_when_imported(gpu, tmp_path):
+    (tmp_path / "solution.py").write_text(FILE)
+    model = gpu.import_file(tmp_path / "solution.py").ModelNew().eval()
+    assert gpu.call(model, random(4), reference=lambda x: (2 * x + 2).view(2, 2))
+    assert not gpu.call(model, random(4), reference=lambda x: (2 * x).view(2, 2))
+
+
+def test_bindings_that_are_written_out(cpu):
+    host = """torch::Tensor scaled(torch::Tensor x, double by);
+    torch::Tensor halved(torch::Tensor x) { return scaled(x, 0.5); }
+    PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("forward", &halved, "Halves"); }"""
+    assert cpu.call(lambda x: load_inline("h", host, SOURCE).forward(x), torch.ones(2)).value.tolist() == [0.5, 0.5]
+
+
+def test_an_extensions_errors(cpu):
+    with pytest.raises(LauncherFailed, match="one axis"):
+        cpu.call(lambda x: extension().scaled(x, 1), torch.ones(2, 2))
+    with pytest.raises(CompileError) as failure:
+        cpu.call(lambda x: extension(SOURCE.replace("by * x", "bye * x")).scaled(x, 1), torch.ones(2))
+    assert failure.value.diagnostics[0]["line"] == 2
+    with pytest.raises(AttributeError, match="solve"):
+        cpu.call(lambda x: extension().solve(x, x, 2), torch.ones(2))
+
+
+@pytest.mark.parametrize(("entry", "args"), [("scaled", [random(8), 3]), ("solve", [random(8), empty(8), 8])])
+def test_a_launchers_reference(gpu, entry, args):
+    source = "#include <torch/extension.h>" + SOURCE
+    assert gpu.launch(source=source, entry=entry, args=args, reference=lambda x: x * 3)
+    assert not gpu.launch(source=source, entry=entry, args=args, reference=lambda x: x * 2)
