@@ -19,7 +19,7 @@ from launchbay.protocol.signatures import VariableSignature
 
 MAX_ALLOCATIONS = 256
 _FIRST, _SPACING = 0x5A9C_0000_0000_0000, 1 << 44
-_NEAR = 1 << 32  # how far outside its array a pointer may be, where it is not known to be a pointer
+_NEAR = 1 << 24  # how far outside its array a pointer may be, among bytes that could be anything
 _MAX_RANGES = 1 << 14
 _TENSOR_MAP_BYTES = 128
 

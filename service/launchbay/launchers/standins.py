@@ -38,6 +38,7 @@ class Prelude(NamedTuple):
 def prelude(parsed: ParsedSource, mentioned: set[str]) -> Prelude:
     """Only the parts that the `mentioned` words call for."""
     maths = {name: count for name, count in HOST_MATH.items() if not mentioned.isdisjoint((name, f"{name}f"))}
+    maths = {name: count for name, count in maths.items() if name not in parsed.kernel_names}
     renamed = (_RUNTIME_NAMES - _SHARED) | _BUILT_IN | {name + suffix for name in maths for suffix in ("", "f")}
     renamed -= parsed.macros.words.keys()
     lines = [f"#undef {name}\n#define {name} {PREFIX}{name}" for name in sorted(renamed)]

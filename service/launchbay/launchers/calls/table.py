@@ -153,11 +153,11 @@ def resolve(recorder: Recorder, name: str, types: list[str], count: int) -> Answ
     def answer(arguments: list[bytes], size: int) -> bytes:
         if name not in _FUNCTIONS:
             raise Unsupported(f"{name[:200]} cannot be recorded")
-        values = [convert(recorder, data) for convert, data in zip(conversions, arguments, strict=False)]
         try:
-            result = _FUNCTIONS[name](recorder, *values, **keywords)
-        except (TypeError, ValueError, OverflowError, struct.error):
+            values = [convert(recorder, data) for convert, data in zip(conversions, arguments, strict=False)]
+            return _result(recorder, _FUNCTIONS[name](recorder, *values, **keywords), size)
+        except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, struct.error):
+            # A source can declare one of these names with other parameters, or pass values that mean nothing.
             raise Unsupported(f"this call of {name} cannot be recorded") from None
-        return _result(recorder, result, size)
 
     return answer
