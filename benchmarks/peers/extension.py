@@ -19,7 +19,9 @@ def main(file: Path) -> None:
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
         declaration = "torch::Tensor forward(torch::Tensor x);"
-        module = load_inline("submission", declaration, question["source"], ["forward"], build_directory=folder)
+        module = load_inline(
+            "submission", declaration, question["source"], functions=["forward"], build_directory=folder
+        )
         right = torch.allclose(module.forward(x), 2 * x + 1)
         start.record()
         module.forward(x)
