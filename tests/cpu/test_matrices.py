@@ -1,6 +1,7 @@
 """Tensor cores: every form against the GPU, and whole products against NumPy."""
 
 import importlib.util
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,6 @@ from launchbay.devices.cpu.instructions.matrices import products
 from launchbay.protocol.errors import Unsupported
 
 WMMA = "#include <cuda_bf16.h>\n#include <mma.h>\nusing namespace nvcuda::wmma;"
-each_family = pytest.mark.parametrize("forms", [PRODUCTS, MOVES], ids=["products", "moves"])
 
 
 def test_the_forms_cover_the_table():
@@ -26,13 +26,20 @@ def test_the_forms_cover_the_table():
     assert set(map(spelling, PRODUCTS)) == products.PRODUCTS
 
 
-@each_family
-def test_the_forms_are_valid_and_run(forms):
+@pytest.mark.parametrize(
+    ("forms", "checksum"), [(PRODUCTS, 0xE64C1BF1), (MOVES, 0x302DF1ED)], ids=["products", "moves"]
+)
+def test_the_forms_are_valid_and_the_exact_ones_give_an_h100s_answers(forms, checksum):
+    found = 0
     for number, form in enumerate(forms):
         ptx, call = form.build()
         assert number % 7 or assemble(ptx, "sm_90")
         _, results, tiles = call.on_cpu(ptx)
-        assert results.any() or (tiles != call.args[2]).any(), form.name
+        changes = tiles ^ call.args[2]
+        assert results.any() or changes.any(), form.name
+        if forms is MOVES or form.types[0] == "s32":
+            found = zlib.crc32(results.tobytes() + changes.tobytes(), found)
+    assert found == checksum
 
 
 def differences(form, got, expected):
@@ -50,7 +57,7 @@ def differences(form, got, expected):
 
 
 @needs_gpu
-@each_family
+@pytest.mark.parametrize("forms", [PRODUCTS, MOVES], ids=["products", "moves"])
 def test_the_gpu_agrees(reference_gpu, forms):
     if reference_gpu.capability < 90:
         pytest.skip("needs a GPU of compute capability 9.0")
@@ -139,6 +146,20 @@ def test_faults(threads, elements, message):
     with pytest.raises(Fault) as caught:
         run(kernel("float* c", body, WMMA), np.zeros(elements, "f4"), block=threads)
     assert message in caught.value.message and caught.value.line == 6
+
+
+@pytest.mark.parametrize(
+    ("fragment", "type", "rest"), [("matrix_a", "half, row_major", "20"), ("accumulator", "float", "17, mem_row_major")]
+)
+def test_padding_that_a_gpu_cannot_load_from_is_misaligned(fragment, type, rest):
+    body = f"""__shared__ __align__(32) {type.split(",")[0]} tile[16 * 20];
+        fragment<{fragment}, 16, 16, 16, {type}> loaded;
+        tile[threadIdx.x] = 1;
+        load_matrix_sync(loaded, tile, {rest});
+        *c = loaded.x[0];"""
+    with pytest.raises(Fault) as caught:
+        run(kernel("float* c", body, WMMA), np.zeros(1, "f4"), block=32)
+    assert caught.value.kind == "misaligned" and "stride" in caught.value.message
 
 
 @pytest.mark.parametrize(

@@ -130,9 +130,10 @@ def test_the_read_that_matters_is_named_among_masked_ones():
 
 def test_further_runs_leave_no_trace(capfd):
     body = """__shared__ volatile int s[2]; s[0] = 1;
-        x[1] += 1 + s[1] * x[0]; x[(1 << 19) + 1] += ++calls; printf("once");"""
-    (x,) = run(kernel("int* x", body, "__device__ int calls;"), np.zeros(1 << 20, "i4"))
-    assert (x[1], x[(1 << 19) + 1], x.sum(), capfd.readouterr().out) == (1, 1, 2, "once")
+        x[(threadIdx.x << 19) + 1] += 1 + s[1] * x[0];
+        if (!threadIdx.x) x[2] += ++calls, printf("once");"""
+    (x,) = run(kernel("int* x", body, "__device__ int calls;"), np.zeros(3 << 19, "i4"), block=3)
+    assert (x[1 :: 1 << 19].tolist(), x[2], x.sum(), capfd.readouterr().out) == ([1, 1, 1], 1, 4, "once")
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from launchbay.devices.cpu.checks.stamps import Accessor, SharedAccess, Strength
 from launchbay.devices.cpu.locations import line_of, place_of
 from launchbay.devices.cpu.memory import Region
 from launchbay.devices.cpu.ptx.syntax import Array, Instruction
+from launchbay.devices.cpu.shape import WARP
 from launchbay.devices.cpu.state import Batch, Frame, Group, InstructionStep
 
 _FLAGS = "flags"  # the one channel of all atomics and volatile accesses
@@ -35,7 +36,7 @@ def before_global_write(
     """`offset` counts from the region's first address that is aligned to `width`."""
     trial, skipped = group.batch.grid.trial, -region.start % width
     assert trial is not None
-    trial.originals.keep(region, int(offset.min()) + skipped, int(offset.max()) + skipped + width)
+    trial.originals.keep(region, offset + skipped, width)
     if by and trial.watched and trial.watched[0] is region:
         hits = np.flatnonzero(offset == (trial.watched[1] - skipped) // width * width % (1 << 64))
         if hits.size:
@@ -104,5 +105,7 @@ def race_fault(race: Race, frame: Frame, at: Instruction) -> Fault:
     if race.other_action == "copy":
         how = f"is copied asynchronously {other.describe(place)}, and {action} before that thread has waited for it"
     else:
-        how = f"is {_ACTIONS[race.other_action]} {other.describe(place)}, and {action} with no barrier between"
+        in_one_warp = race.other_rank // WARP == race.thread % batch.shape.block_size // WARP
+        missing = "barrier or __syncwarp()" if in_one_warp else "barrier"
+        how = f"is {_ACTIONS[race.other_action]} {other.describe(place)}, and {action} with no {missing} between"
     return Fault(f"race in shared memory: {what} {how}", False, None, *place, "race", other)

@@ -139,7 +139,7 @@ class RaceChecker:
         if blocks is None:
             self._reads.clear()
             self._age = self._age % (_COPYING - 1) + 1
-            self._all_written = self._all_written or (self._has_changed and bool(self._ages.all()))
+            self._all_written = self._all_written or (self._has_changed and self._ages.min() != _UNWRITTEN)
             self._has_changed = False
         else:
             self._enter_reads(0, self._stride)

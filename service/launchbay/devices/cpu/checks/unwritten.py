@@ -58,11 +58,17 @@ class Originals:
         self._regions = set(regions)
         self._pages: dict[tuple[Region, int], Array] = {}
 
-    def keep(self, region: Region, start: int, end: int) -> None:
-        if region in self._regions:
-            for number in range(start >> _PAGE_BITS, (end - 1 >> _PAGE_BITS) + 1):
-                if (region, number) not in self._pages:
-                    self._pages[region, number] = _page(region, number).copy()
+    def keep(self, region: Region, offsets: Array, width: int) -> None:
+        if region not in self._regions:
+            return
+        first, last = int(offsets.min()) >> _PAGE_BITS, int(offsets.max()) + width - 1 >> _PAGE_BITS
+        numbers = [first, last]
+        if last - first > 1:
+            ends = np.concatenate([offsets, offsets + (width - 1)]) >> _PAGE_BITS
+            numbers = np.flatnonzero(np.bincount(ends.view(np.int64))).tolist()
+        for number in numbers:
+            if (region, number) not in self._pages:
+                self._pages[region, number] = _page(region, number).copy()
 
     def current(self) -> dict[tuple[Region, int], Array]:
         return {key: _page(*key).copy() for key in self._pages}

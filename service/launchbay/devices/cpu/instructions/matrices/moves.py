@@ -10,7 +10,7 @@ from launchbay.devices.cpu.instructions.table import spellings
 from launchbay.devices.cpu.ptx.syntax import BITS, Array, Operand
 from launchbay.devices.cpu.shape import WARP
 from launchbay.devices.cpu.site import Site
-from launchbay.devices.cpu.state import Group, InstructionStep
+from launchbay.devices.cpu.state import Group, InstructionStep, Violation
 
 _MATRICES = {"load.a": 3, "load.b": 4, "load.c": 5, "store.d": 2}  # where a product's spelling has the type of each
 _FRAGMENTS = {
@@ -39,6 +39,13 @@ class _TileInMemory:
         self.width = joined * layout.bits // 8
         self._lines, self._along, self._bits = lines.T[::joined], along.T[::joined], layout.bits
         self.space, self._start = site.address(address, site.opcode.space)
+        # The GPU reads whole rows of narrow factors from shared memory, and moves 32-bit sums in pairs.
+        self._alignment = self.width
+        if site.opcode.flags & {"a", "b"}:
+            if self.space == "shared" and (layout.bits == 16 or joined > 1):
+                self._alignment = _ROW_BYTES
+        elif layout.bits == 32 and (along[:, 1] == along[:, 0] + 1).all():
+            self._alignment = 8
         self.by = site.accessor()
         self._stride = site.reader(layout.size[order == "row"] if stride is None else stride, "s32")
 
@@ -46,6 +53,14 @@ class _TileInMemory:
         """A row for each part, with a column for each thread."""
         whole_warps(group)
         start, stride = (group.spread(read(group)).reshape(-1, WARP) for read in (self._start, self._stride))
+        line_bytes = stride * self._bits >> 3
+        if (odd := (start % self._alignment != 0) | (line_bytes % self._alignment != 0)).any():
+            member = int(odd.argmax())
+            message = (
+                f"misaligned tile at address {start.item(member):#x} with a stride of {line_bytes.item(member)} bytes: "
+                f"both must be multiples of {self._alignment}"
+            )
+            raise Violation(message, member, kind="misaligned")
         offsets = (self._lines[:, None] * stride + self._along[:, None]) * self._bits >> 3
         addresses: Array = start + offsets.astype(start.dtype)
         return addresses.reshape(-1, group.size)
