@@ -60,7 +60,8 @@ def _send(service: Service, request: Request, costs: Costs) -> None:
     costs.statuses[reply.status] += 1
     costs.reply_bytes, costs.memory_bytes = max(costs.reply_bytes, size), max(costs.memory_bytes, grown)
     costs.seconds = max(costs.seconds, time.monotonic() - started)
-    if reply.status >= 500 or size > _allowed(request, *_REPLY_BYTES) or grown > _allowed(request, *_MEMORY_BYTES):
+    memory = _allowed(request, *_MEMORY_BYTES) + 3 * request.held_bytes
+    if reply.status >= 500 or size > _allowed(request, *_REPLY_BYTES) or grown > memory:
         body = request.body or b""
         shown = f"{request.path[:40]} {body[:200]!r}...{body[-200:]!r}"
         costs.faults.append(f"status {reply.status}, {size} bytes of reply and {grown} of memory for {shown}")

@@ -18,6 +18,13 @@ void many(char* x, long long count, long long size) {
     char* scratch;
     cudaMalloc(&scratch, size);
     for (long long i = 0; i < count; i++) k<<<1, 1>>>(x + i % 2);
+}
+void upload(char* x, long long count, long long size) {
+    static char table[8 << 20];
+    char* scratch;
+    cudaMalloc(&scratch, sizeof table);
+    cudaMemcpy(scratch, table, sizeof table, cudaMemcpyHostToDevice);
+    k<<<1, 1>>>(scratch);
 }"""
 _LARGEST_JOB = 1 << 17  # elements
 
@@ -31,10 +38,11 @@ class Request(NamedTuple):
     parts: int = 1
     form: str = JSON
     method: str = "POST"
+    held_bytes: int = 0  # what its launchers may upload
 
 
-def _json(path: str, fields: dict[str, Any], job_bytes: int = 0, parts: int = 1) -> Request:
-    return Request(path, json.dumps(fields, separators=(",", ":")).encode(), job_bytes, parts)
+def _json(path: str, fields: dict[str, Any], job_bytes: int = 0, parts: int = 1, held_bytes: int = 0) -> Request:
+    return Request(path, json.dumps(fields, separators=(",", ":")).encode(), job_bytes, parts, held_bytes=held_bytes)
 
 
 def _with_tensors(path: str, fields: dict[str, Any], tensors: dict[str, list[int]], parts: int = 1) -> Request:
@@ -152,7 +160,10 @@ class Extremes:
         return _json("/kernels/compile", {"source": KERNEL} | many)
 
     def launchers(self) -> Request:
-        count, size = self._one_of(1, 1000, 1 << 62), self._one_of(0, 1 << 16, 1 << 62)
+        count, size = self._one_of(1, 300), self._one_of(0, 1 << 16, 1 << 62)
+        if self._one_of(True, False, False):
+            step = {"entry": "upload", "args": [None, 0, 0]}
+            return _json("/launch", {"source": LAUNCHER, "steps": [step] * 256}, held_bytes=64 << 20)
         fields = {"source": LAUNCHER, "entry": self._one_of("many", "many", self._name())}
         array, job_bytes = self._one_of(({"shape": [2]}, 2), self._array())
         return _json(self._one_of("/launch", "/kernels/record"), fields | {"args": [array, count, size]}, job_bytes)

@@ -73,3 +73,16 @@ def test_many_trials_do_not_hold_the_device_beyond_their_time(shared):
     held = shared.metric("launchbay_device_busy_seconds_total")
     shared.refused("timeout", **request)
     assert shared.metric("launchbay_device_busy_seconds_total") - held < 2 * 0.2 + 5 + 5  # loading, and ending a worker
+
+
+def test_the_launchers_of_all_steps_share_one_limit(shared):
+    source = """__global__ void k(char* x) {}
+    void upload() {
+        static char table[8 << 20];
+        char* x;
+        cudaMalloc(&x, sizeof table);
+        cudaMemcpy(x, table, sizeof table, cudaMemcpyHostToDevice);
+        k<<<1, 1>>>(x);
+    }"""
+    refusal = shared.refused("launcher_failed", source=source, steps=[{"entry": "upload"}] * 256)
+    assert refusal["step"] == 7 and "67,108,864" in refusal["detail"]

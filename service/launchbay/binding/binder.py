@@ -52,6 +52,7 @@ class PreparedLaunch:
     launcher_calls: list[BoundCall]
     entry: str | None
     compile_seconds: float = 0.0
+    recorded_bytes: int = 0  # the memory of its launchers' work
 
 
 def _inline_arrays(kernel: ProgramBinder, base: VerifiedRequest) -> dict[str, Value]:

@@ -19,11 +19,11 @@ from launchbay.protocol.signatures import Artifact
 from launchbay.settings import Settings
 from launchbay.store import ModuleStore
 
-__all__ = ["Compiler", "describe"]
+__all__ = ["Compiler", "describe", "id_of"]
 _LARGEST_HASHED_INLINE = 256 << 10
 
 
-async def _id_of(code: Code) -> str:
+async def id_of(code: Code) -> str:
     return code.id if code_bytes(code) <= _LARGEST_HASHED_INLINE else await asyncio.to_thread(lambda: code.id)
 
 
@@ -69,7 +69,7 @@ class Compiler:
         `pointees` asks for the layouts of the structs that pointers point to.
         """
         sent = not isinstance(code, str)
-        key = (owner, code if isinstance(code, str) else await _id_of(code))
+        key = (owner, code if isinstance(code, str) else await id_of(code))
         target = (arch, tuple(instances), pointees)
         if artifact := self._cache.get(key, target, sent=sent):
             return artifact, True

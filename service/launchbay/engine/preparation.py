@@ -19,13 +19,15 @@ from launchbay.launchers.binding import BindableLauncher, NeedsRecording
 from launchbay.launchers.messages import BuiltLauncher
 from launchbay.launchers.service import Launchers
 from launchbay.protocol.code import Code
-from launchbay.protocol.errors import InvalidRequest, LaunchbayError, Unsupported, blame, from_problem
+from launchbay.protocol.errors import InvalidRequest, LaunchbayError, LauncherFailed, Unsupported, blame, from_problem
 from launchbay.protocol.requests import Program, VerifiedRequest
 from launchbay.protocol.results import DeviceInfo
 from launchbay.protocol.signatures import Artifact
 from launchbay.store import Store
 
+MAX_RECORDED_BYTES = 64 << 20
 _MOST_INLINE_CALLS = 16
+_MOST_INLINE_RECORDED_BYTES = 1 << 20
 
 
 async def side_by_side(work: Sequence[Awaitable[Any]]) -> list[Any]:
@@ -80,7 +82,7 @@ class Preparer:
     async def _with_launchers(self, module: NeededModule, calls: list[Call], tree: CallTree) -> Artifact:
         """Builds the launchers that these calls need, and the module with the template instances that they name."""
         code = await self._compiler.code(self._owner, module.code)
-        entries = list(dict.fromkeys(call.step.entry for call in calls if call.step.entry or code.may_launch))
+        entries = [entry for entry in dict.fromkeys(call.step.entry for call in calls) if entry or code.may_launch]
         if entries and code.source is None:
             raise InvalidRequest('"entry" names a host function, which only "source" can have.', fields=["entry"])
         building = side_by_side(
@@ -142,20 +144,30 @@ class Preparer:
         arguments = request, self._request, self.inputs, self._device, built, self._reference
         calls = sum(len(each[0].calls) for each in (built, self._reference) if each)
         slow = self._heavy or calls > _MOST_INLINE_CALLS
+        recorded = 0
         while True:
             await give_way()
+            slow |= recorded > _MOST_INLINE_RECORDED_BYTES
             try:
                 launch = await in_thread(self._owner, bind, *arguments) if slow else bind(*arguments)
             except NeedsRecording as needed:
-                await self._record(needed)
+                recorded += await self._record(needed, MAX_RECORDED_BYTES - recorded)
             else:
-                launch.compile_seconds = self._compile_seconds
+                launch.compile_seconds, launch.recorded_bytes = self._compile_seconds, recorded
                 return launch
 
-    async def _record(self, needed: NeedsRecording) -> None:
+    async def _record(self, needed: NeedsRecording, room: int) -> int:
+        """Returns the memory that the recording takes."""
         started = time.monotonic()
         try:
-            needed.keep(await self._launchers.record(self._owner, needed.job))
+            recording, size = await self._launchers.record(self._owner, needed.job)
+            if size > room:
+                detail = (
+                    f"the launchers of all steps together record more than the limit of {MAX_RECORDED_BYTES:,} bytes."
+                )
+                raise LauncherFailed(detail, file=None, line=None, stdout="")
         except LaunchbayError as error:
             raise blame(error, needed.origin, needed.job.number) from None
+        needed.keep(recording)
         self._compile_seconds += time.monotonic() - started
+        return size

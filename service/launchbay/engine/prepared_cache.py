@@ -31,7 +31,7 @@ class PreparedCache:
         if (mark := hash((owner, key))) not in self._seen:
             return self._seen.add(mark)
         code_bytes = sum(len(each.image or b"") + len(each.ptx or "") for each in launch.artifacts)
-        if not launch.inputs.fresh_seeds and code_bytes <= _MOST_CODE_BYTES:
+        if not launch.inputs.fresh_seeds and code_bytes + launch.recorded_bytes <= _MOST_CODE_BYTES:
             self._launches[owner, key] = replace(launch, compile_seconds=0.0)
             if len(self._launches) > _MOST_LAUNCHES:
                 self._launches.popitem(last=False)

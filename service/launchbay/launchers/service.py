@@ -6,13 +6,14 @@ from collections.abc import Hashable
 from msgspec import msgpack
 
 from launchbay.compiler.cache import code_bytes
-from launchbay.compiler.service import Compiler
+from launchbay.compiler.service import Compiler, id_of
 from launchbay.launchers.messages import BuildLauncher, BuiltLauncher, DescribeLaunchers, Job, Record, Recording
 from launchbay.protocol.code import Code
 from launchbay.protocol.signatures import EntrySignature
 
 _CACHE_BYTES = 64 << 20
 _ENTRY_BYTES = 1024
+_WORK_BYTES = 512
 
 
 class Launchers:
@@ -33,14 +34,17 @@ class Launchers:
         payload = await self._cached(owner, DescribeLaunchers(code, code.arch or arch), None)
         return msgpack.decode(payload, type=list[EntrySignature])
 
-    async def record(self, owner: str, job: Record) -> Recording:
-        return msgpack.decode(await self._run(owner, job, len(job.launcher.ptx)), type=Recording)
+    async def record(self, owner: str, job: Record) -> tuple[Recording, int]:
+        """Also about how much memory it takes."""
+        payload = await self._run(owner, job, len(job.launcher.ptx))
+        recording = msgpack.decode(payload, type=Recording)
+        return recording, len(payload) + _WORK_BYTES * len(recording.work)
 
     async def _run(self, owner: str, job: Job, size: int) -> bytes:
         return await self._compiler.run_launcher_job(owner, msgpack.encode(job), size)
 
     async def _cached(self, owner: str, job: BuildLauncher | DescribeLaunchers, entry: str | None) -> bytes:
-        key = owner, type(job), job.code.id, job.arch, entry
+        key = owner, type(job), await id_of(job.code), job.arch, entry
         if key in self._built:
             self._built.move_to_end(key)
             return self._built[key]
