@@ -8,7 +8,7 @@ from launchbay.binding.checks import bind_checks
 from launchbay.binding.inputs import Inputs
 from launchbay.binding.launch_sites import geometry_warnings
 from launchbay.binding.layout import Area
-from launchbay.binding.plan import Array, Download, KernelLaunch, LauncherCall, Measurement, Plan, Staged
+from launchbay.binding.plan import Array, Download, KernelLaunch, LauncherCall, Measurement, Plan, Staged, has_operators
 from launchbay.binding.program_binder import ProgramBinder, assign
 from launchbay.protocol.errors import ArgumentMismatch, InvalidRequest, LaunchbayError, OutOfMemory, Unsupported, blame
 from launchbay.protocol.requests import LaunchRequest, VerifiedRequest
@@ -175,7 +175,7 @@ def bind(
         measurement = Measurement(benchmark.cache == "cold", benchmark.seconds, patient, inputs.chosen_seeds)
     artifacts = kernel.artifacts + (reference.artifacts if reference else [])
     leaks = device.backend == "cuda" and any(artifact.allocates for artifact in artifacts)
-    operators = any(call.module is None for each in (kernel, reference) if each for call in each.tree.calls)
+    operators = any(map(has_operators, kernel.steps + reference.steps if reference else kernel.steps))
     areas, streamed = inputs.layout.take()
     return PreparedLaunch(
         request=request,

@@ -34,15 +34,19 @@ def check_fields(step: Step) -> None:
         raise InvalidRequest('an operator takes its "args" by name, as in {"self": {"array": "x"}, "dim": 1}.')
 
 
+def require_torch(operator: str, device: DeviceInfo) -> None:
+    if device.torch is None:
+        build = " with its CUDA build of PyTorch" if device.backend == "cuda" else ""
+        raise Unsupported(f"{operator} is a PyTorch operator. Install the server's `torch` extra{build}.")
+
+
 def bind_operator(step: Step, number: int, table: ArrayTable, device: DeviceInfo) -> plan.OperatorCall:
     assert step.op is not None and not isinstance(step.args, list)
     if not (match := _NAME.fullmatch(step.op)):
         raise InvalidRequest(f'"op" is {brief(step.op)}. Name an operator and its overload: "aten.add.Tensor".')
     if not is_listed(match[1]):
         raise Unsupported(f"{brief(step.op)} is not among the server's operators. {suggest(match[1], OPERATORS)}")
-    if device.torch is None:
-        build = " with its CUDA build of PyTorch" if device.backend == "cuda" else ""
-        raise Unsupported(f"{step.op} is a PyTorch operator. Install the server's `torch` extra{build}.")
+    require_torch(step.op, device)
     tensors: list[plan.View] = []
 
     def encode(value: Any, written: bool) -> Any:

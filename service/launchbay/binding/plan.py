@@ -137,7 +137,7 @@ class View(Node, frozen=True):
 
 
 class OperatorCall(Node, frozen=True):
-    number: int
+    number: int | None
     name: str
     arguments: bytes  # a JSON object, in which {"tensor": i} is one of `tensors`
     tensors: tuple[View, ...]
@@ -172,6 +172,9 @@ class Copy(Node, frozen=True):
         return next((part for part in repeated if len(part) <= SIZES[self.target.dtype]), None)
 
 
+Work = KernelLaunch | Copy | OperatorCall
+
+
 class LauncherCall(Node, frozen=True):
     """The device work of a host function.
 
@@ -180,12 +183,16 @@ class LauncherCall(Node, frozen=True):
 
     number: int | None
     module: int
-    work: tuple[KernelLaunch | Copy, ...]
+    work: tuple[Work, ...]
     untimed: tuple[Copy, ...]  # they put what it returned into arrays of their own
     live: bytes | None  # a launchers.messages.LiveCall
 
 
 BoundStep = KernelLaunch | OperatorCall | LauncherCall
+
+
+def has_operators(step: object) -> bool:
+    return any(map(has_operators, step.work)) if isinstance(step, LauncherCall) else isinstance(step, OperatorCall)
 
 
 def is_untimed(step: object) -> bool:

@@ -145,6 +145,7 @@ class _CallBinder:
         if not self._live:
             self._unnamed = {table.add(array, named=False) for array in recording.scratch}
         targets = {_array_of(each.target.start) for each in work if isinstance(each, plan.Copy)}
+        targets |= {each.tensors[0].array for each in work if isinstance(each, plan.OperatorCall) and not each.results}
         self._tensors &= set(self._positions) if self._live else recording.written
         written = {array for array in self._positions if array in targets | self._tensors}
         table.writable |= written

@@ -48,7 +48,7 @@ Argument = bytes | plan.Address | plan.Packed | TensorValue
 
 
 class Recording(Struct, frozen=True):
-    work: tuple[plan.KernelLaunch | plan.Copy, ...]
+    work: tuple[plan.Work, ...]
     scratch: tuple[plan.Array, ...]  # they follow the arrays that the run had
     results: tuple[TensorValue, ...]
     written: frozenset[int]

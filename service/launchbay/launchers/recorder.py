@@ -73,7 +73,7 @@ class Recorder:
                 f"the launcher moves more than the limit of {MAX_HOST_BYTES:,} bytes between the host and the device."
             )
 
-    def _run(self, work: plan.KernelLaunch | plan.Copy) -> None:
+    def run(self, work: plan.Work) -> None:
         self._work += 1
         if self._work > MAX_WORK:
             raise LauncherFailed(f"the launcher makes more than the limit of {MAX_WORK:,} launches and copies.")
@@ -113,7 +113,7 @@ class Recorder:
         params = tuple(self._parameter(kernel, *pair) for pair in zip(kernel.params, arguments, strict=True))
         if len(self.launches) < LISTED_LAUNCHES:
             self.launches.append(RecordedLaunch(kernel.name, geometry.grid, geometry.block, geometry.shared_bytes))
-        self._run(plan.KernelLaunch(self.job.number, self.job.module, kernel.symbol, *geometry, params))
+        self.run(plan.KernelLaunch(self.job.number, self.job.module, kernel.symbol, *geometry, params))
 
     def _parameter(self, kernel: KernelSignature, param: Param, data: bytes) -> plan.Parameter:
         if isinstance(param.type, Scalar) and param.type.dtype not in ("int64", "uint64"):
@@ -167,7 +167,7 @@ class Recorder:
             self._copy(target, plan.Strided(self.memory.pack(values.tobytes()), target.dtype, strides))
 
     def _copy(self, target: Tensor, source: plan.Strided) -> None:
-        self._run(copy_between(self.elements(target, writes=True), source, target.shape))
+        self.run(copy_between(self.elements(target, writes=True), source, target.shape))
 
     def read(self, source: Tensor) -> Array:
         if source.on_host:

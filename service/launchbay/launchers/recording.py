@@ -65,14 +65,14 @@ class _ReadsBack(Exception):
 class _Collector:
     def __init__(self, job: Record) -> None:
         self._job = job
-        self.work: list[plan.KernelLaunch | plan.Copy] = []
+        self.work: list[plan.Work] = []
         self.scratch: list[plan.Array] = []
 
     def allocate(self, array: plan.Array) -> int:
         self.scratch.append(array)
         return len(self._job.arrays) + len(self.scratch) - 1
 
-    def run(self, work: plan.KernelLaunch | plan.Copy) -> None:
+    def run(self, work: plan.Work) -> None:
         self.work.append(work)
 
     def read(self, start: plan.Address | plan.VariableAddress, size: int) -> bytes:

@@ -132,7 +132,7 @@ class _PreparedOperator:
     ) -> None:
         self._runner = runner
         self._name = call.name
-        self._number = call.number
+        self._step = {} if call.number is None else {"step": call.number}
         self._operator = _find(call.name)
         self._seed = seed if torch.Tag.nondeterministic_seeded in self._operator.tags else None
         self._targets: list[Any] = [None if view is None else tensor(view) for view in call.results]
@@ -174,7 +174,7 @@ class _PreparedOperator:
             detail = allocator.failure.detail if allocator.failure else "PyTorch kept the array of its result."
             error_type = OutOfMemory if allocator.failure else Unsupported
             runner.fault = Fault(
-                self._name, fatal=True, error=error_type(f"{self._name} cannot run: {detail}", step=self._number)
+                self._name, fatal=True, error=error_type(f"{self._name} cannot run: {detail}", **self._step)
             )
             runner.check()
         if failure is not None:

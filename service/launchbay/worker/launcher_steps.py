@@ -46,9 +46,11 @@ class WorkPreparer:
         assert not isinstance(start, plan.Packed)
         return int.from_bytes(self.encode(start), "little")
 
-    def prepare(self, work: plan.KernelLaunch | plan.Copy) -> Start:
+    def prepare(self, work: plan.Work) -> Start:
         if isinstance(work, plan.Copy):
             return self.prepare_copy(work)
+        if isinstance(work, plan.OperatorCall):
+            return self._resources.operators.preparer(self.arrays, self.addresses)(work)
         params = [self.encode(param) for param in work.params]
         launch = Launch(work.grid, work.block, params, work.shared_bytes, work.cluster, work.cooperative, self.extents)
         self.kernels.append((self.modules[work.module], work.symbol, launch))
@@ -127,7 +129,7 @@ class LiveLauncher:
         self._work.extents.append((arena.addresses[0], array.size))
         return len(self._work.arrays) - 1
 
-    def run(self, work: plan.KernelLaunch | plan.Copy) -> None:
+    def run(self, work: plan.Work) -> None:
         try:
             if isinstance(work, plan.Copy) and isinstance(work.source.start, plan.Packed) and not work.pattern:
                 self._copy_from_host(work, self._work.encode(work.source.start))

@@ -22,6 +22,7 @@ class RunOperators:
         except LaunchbayError as error:
             raise blame(error, self._origin, step.number) from None
         if not step.timed:
+            assert step.number is not None
             (self._leading if step.number == len(self._leading) else self._trailing)[step.number] = start
         return start
 

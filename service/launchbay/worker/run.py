@@ -148,6 +148,8 @@ class DeviceRun:
             outside = partial(self._outside, step=step.number)
             live = self._live[step.number or 0] = LiveLauncher(self._resources, self._work, step.live, outside)
             return [live.start]
+        if any(isinstance(work, plan.OperatorCall) for work in step.work):
+            self._operators = self._operators or RunOperators(self._resources, self.spec, self.addresses)
         self._untimed += map(self._work.prepare, step.untimed)
         return list(map(self._work.prepare, step.work))
 

@@ -94,7 +94,7 @@ def _item(recorder: Recorder, tensor: Tensor) -> bytes:
 # ---- Factories
 
 
-def _new(recorder: Recorder, shape: Sizes, strides: Sizes, dtype: str, on_host: bool) -> Tensor:
+def new_tensor(recorder: Recorder, shape: Sizes, strides: Sizes, dtype: str, on_host: bool) -> Tensor:
     if min((*shape, *strides), default=0) < 0 or len(shape) != len(strides):
         raise LauncherFailed(f"Trying to create tensor with negative dimension: {list(shape)}")
     tensor = Tensor(0, dtype, shape, strides, on_host=on_host)
@@ -104,7 +104,7 @@ def _new(recorder: Recorder, shape: Sizes, strides: Sizes, dtype: str, on_host: 
 
 @answers("at::empty_strided")
 def _empty_strided(recorder: Recorder, shape: Sizes, strides: Sizes, options: Options) -> Tensor:
-    return _new(recorder, shape, strides, options.dtype or "float32", options.on_host is not False)
+    return new_tensor(recorder, shape, strides, options.dtype or "float32", options.on_host is not False)
 
 
 @answers("at::empty")

@@ -148,6 +148,25 @@ struct DeprecatedTypeProperties : TensorOptions {
     operator ScalarType() const { return dtype(); }
 };
 
+// Arithmetic and reductions, which become PyTorch's operators.
+struct Tensor;
+Tensor __unary(const char*, Tensor);
+Tensor __with_number(const char*, Tensor, Scalar);
+Tensor __with_tensor(const char*, Tensor, Tensor);
+Tensor __reduce(const char*, Tensor, IntArrayRef, bool __keep);
+#define __LAUNCHBAY_UNARY(name) \
+    Tensor name() const { return __unary(#name, *this); } \
+    Tensor name##_() const { return __unary(#name "_", *this); }
+#define __LAUNCHBAY_BINARY(name, sign) \
+    Tensor name(Tensor __other) const { return __with_tensor(#name, *this, __other); } \
+    Tensor name(Scalar __other) const { return __with_number(#name, *this, __other); } \
+    Tensor name##_(Tensor __other) const { return __with_tensor(#name "_", *this, __other); } \
+    Tensor name##_(Scalar __other) const { return __with_number(#name "_", *this, __other); } \
+    template <class _T> Tensor operator sign(const _T& __other) const { return name(__other); } \
+    template <class _T> Tensor operator sign##=(const _T& __other) const { return name##_(__other); }
+#define __LAUNCHBAY_REDUCTION(name) \
+    Tensor name(IntArrayRef __axes = {}, bool __keep = false) const { return __reduce(#name, *this, __axes, __keep); }
+
 struct Tensor {
     long __handle = 0;
     bool defined() const { return __handle; }
@@ -243,6 +262,17 @@ struct Tensor {
     Tensor fill_(Scalar) const;
     Tensor zero_() const { return fill_(0); }
 
+    __LAUNCHBAY_UNARY(abs) __LAUNCHBAY_UNARY(exp) __LAUNCHBAY_UNARY(log) __LAUNCHBAY_UNARY(neg)
+    __LAUNCHBAY_UNARY(reciprocal) __LAUNCHBAY_UNARY(relu) __LAUNCHBAY_UNARY(rsqrt) __LAUNCHBAY_UNARY(sigmoid)
+    __LAUNCHBAY_UNARY(sqrt) __LAUNCHBAY_UNARY(tanh)
+    __LAUNCHBAY_BINARY(add, +) __LAUNCHBAY_BINARY(sub, -) __LAUNCHBAY_BINARY(mul, *) __LAUNCHBAY_BINARY(div, /)
+    __LAUNCHBAY_REDUCTION(sum) __LAUNCHBAY_REDUCTION(mean) __LAUNCHBAY_REDUCTION(amax) __LAUNCHBAY_REDUCTION(amin)
+    Tensor max() const { return amax(); }
+    Tensor min() const { return amin(); }
+    Tensor pow(Scalar __exponent) const { return __with_number("pow", *this, __exponent); }
+    Tensor square() const { return pow(2); }
+    Tensor operator-() const { return neg(); }
+
     Tensor new_empty(IntArrayRef, TensorOptions = {}) const;
     Tensor new_full(IntArrayRef __sizes, Scalar __value, TensorOptions __options = {}) const {
         return new_empty(__sizes, __options).fill_(__value);
@@ -251,6 +281,22 @@ struct Tensor {
     Tensor new_ones(IntArrayRef __sizes, TensorOptions __options = {}) const { return new_full(__sizes, 1, __options); }
 };
 typedef ArrayRef<Tensor> TensorList;
+inline Tensor operator+(Scalar __number, Tensor __tensor) { return __tensor + __number; }
+inline Tensor operator*(Scalar __number, Tensor __tensor) { return __tensor * __number; }
+inline Tensor operator-(Scalar __number, Tensor __tensor) { return __with_number("rsub", __tensor, __number); }
+inline Tensor operator/(Scalar __number, Tensor __tensor) { return __tensor.reciprocal().mul_(__number); }
+#define __LAUNCHBAY_FUNCTION(name) \
+    template <class... _A> Tensor name(Tensor __tensor, const _A&... __more) { return __tensor.name(__more...); }
+#define __LAUNCHBAY_REDUCING_FUNCTION(name) \
+    inline Tensor name(Tensor __tensor, IntArrayRef __axes = {}, bool __keep = false) { return __tensor.name(__axes, __keep); }
+__LAUNCHBAY_FUNCTION(abs) __LAUNCHBAY_FUNCTION(exp) __LAUNCHBAY_FUNCTION(log) __LAUNCHBAY_FUNCTION(neg)
+__LAUNCHBAY_FUNCTION(reciprocal) __LAUNCHBAY_FUNCTION(relu) __LAUNCHBAY_FUNCTION(rsqrt) __LAUNCHBAY_FUNCTION(sigmoid)
+__LAUNCHBAY_FUNCTION(sqrt) __LAUNCHBAY_FUNCTION(tanh) __LAUNCHBAY_FUNCTION(square) __LAUNCHBAY_FUNCTION(pow)
+__LAUNCHBAY_FUNCTION(add) __LAUNCHBAY_FUNCTION(sub) __LAUNCHBAY_FUNCTION(mul) __LAUNCHBAY_FUNCTION(div)
+inline Tensor max(Tensor __tensor) { return __tensor.max(); }
+inline Tensor min(Tensor __tensor) { return __tensor.min(); }
+__LAUNCHBAY_REDUCING_FUNCTION(sum) __LAUNCHBAY_REDUCING_FUNCTION(mean)
+__LAUNCHBAY_REDUCING_FUNCTION(amax) __LAUNCHBAY_REDUCING_FUNCTION(amin)
 inline Device device_of(const Tensor& __tensor) { return __tensor.device(); }
 inline long numel(const Tensor& __tensor) { return __tensor.numel(); }
 inline Tensor clone(const Tensor& __tensor) { return __tensor.clone(); }
