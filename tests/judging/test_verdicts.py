@@ -8,10 +8,10 @@ import os
 
 import pytest
 
-from judging.labelled import elements, sums
+from judging.labelled import elements, mixed, sums
 from launchbay import Client
 
-TASKS = sums.TASKS + elements.TASKS
+TASKS = sums.TASKS + elements.TASKS + mixed.TASKS
 CASES = [
     pytest.param(device, task, id=f"{device}-{task.name}", marks=[pytest.mark.gpu] * (device == "gpu"))
     for device in ("cpu", "gpu")
