@@ -87,6 +87,8 @@ def test_bit_patterns_go_through_npy_files(launchbay):
     np.save("x", np.array([1.5, -2], ml_dtypes.bfloat16))
     assert "1.5 -2" in launchbay("run copy.cu --threads 1 bfloat16:x.npy zeros:2:bfloat16 4 --save out")
     assert np.load("out/to.npy").view(ml_dtypes.bfloat16).tolist() == [1.5, -2]
+    again = "run copy.cu --threads 1 bfloat16:x.npy empty:2:bfloat16 {} --expect to=out/to.npy"
+    assert "passed: to" in launchbay(again.format(4)) and "MISMATCH" in launchbay(again.format(2), 1)
 
 
 def test_saving_a_folder_includes_large_verified_outputs(launchbay):
@@ -146,6 +148,7 @@ def test_compile_errors_show_their_file_and_line(launchbay, folder):
         (f"{SUM} --block 4,8", "Write 4x8"),
         (f"{SUM} --expect c=5", "write [5]"),
         (f"{SUM} --reference naive", "--reference-kernel naive"),
+        (f"{SUM} --reference-block 32", "--reference-block needs a reference"),
         (f"{SUM} --benchmark", "--benchmark needs a GPU"),
         ("run add.cu --threads 1", "NAME=VALUE, such as"),
         ("run add.cu --threads 1 0 0 0 1", "such as x.npy, zeros:2"),

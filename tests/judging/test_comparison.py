@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from launchbay.protocol.dtypes import DTYPES
-from samples import UNTOUCHED, add, packed
+from samples import UNTOUCHED, add, one, packed
 
 
 def compare(server, got, expected, **fields):
@@ -93,3 +93,34 @@ def test_tolerances_by_name(server):
 )
 def test_a_comparison_that_means_nothing_is_refused(cpu_server, fields):
     cpu_server.refused("invalid_request", **add(**fields))
+
+
+@pytest.mark.parametrize("dtype", ["float8_e5m2", "float8_e4m3fn", "float16", "bfloat16", "float32"])
+def test_correct_rounding_passes_at_every_size(server, dtype):
+    random = np.random.default_rng(2)
+    exponents = random.uniform(-160, 140, 2000) if "float32" in dtype or "bf" in dtype else random.uniform(-30, 8, 2000)
+    expected = random.choice([-1, 1], 2000) * 2**exponents
+    with np.errstate(over="ignore"):
+        assert compare(server, expected.astype(DTYPES[dtype]), expected)["passed"]
+
+
+def test_float8_may_fall_on_the_other_side_of_a_tie_only_now_and_then(server):
+    expected = np.random.default_rng(3).uniform(1, 100, 1024).astype(DTYPES["float8_e4m3fn"])
+    for count, passed in ((2, True), (100, False)):
+        got = expected.view("uint8") + (np.arange(1024) < count).astype("uint8")
+        args = [packed(got), {"shape": [1024], "dtype": "float8_e4m3fn", "empty": True, "reinterpret": True}]
+        request = one("y[threadIdx.x] = x[threadIdx.x];", "const uint8_t* x, uint8_t* y", threads=1024, block=1024)
+        reply = server.launch(**request, args=args, expect={"y": packed(expected)}, outputs=[])
+        assert reply["verification"]["passed"] == passed
+
+
+@pytest.mark.parametrize("ulps", [1, 3, 40])
+def test_doing_nothing_or_the_opposite_never_passes(server, ulps):
+    before = np.random.default_rng(4).uniform(1.1, 1.9, 1000).astype("float32")
+    expected = (before.view("int32") + ulps).view("float32")
+    source = "__global__ void k(int* x, int by) { x[threadIdx.x] += by; }"
+    for by in (ulps, 0, -ulps):
+        args = [packed(before) | {"reinterpret": True}, by]
+        reply = server.launch(source=source, grid=1, block=1000, args=args, expect={"x": packed(expected)}, outputs=[])
+        report = reply["verification"]["outputs"]["x"]
+        assert report["passed"] == (by == ulps) == (not report["first"])

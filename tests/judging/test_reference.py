@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness import Server
 from samples import ADD, add, one
 
 N = 5000
@@ -235,3 +236,81 @@ def test_a_reference_can_name_the_arrays_in_a_struct(server):
 
 def test_an_inherited_argument_cannot_hide_an_array_of_the_reference(cpu_server):
     assert cpu_server.refused("invalid_request", **add(reference={"arrays": {"a": [0, 0, 0]}}))["origin"] == "reference"
+
+
+EMPTY = {"shape": [N], "empty": True}
+
+
+@pytest.mark.parametrize(
+    ("statement", "cause"),
+    [
+        ("c[i] = logf(a[i] - 2)", "only NaN"),
+        ("c[i] += a[i]", "only NaN"),
+        ("c[i] = 1 / 0.f", "only NaN"),
+        (";", "nothing"),
+    ],
+)
+def test_a_reference_with_no_finite_value_is_refused(server, statement, cause):
+    request = against(ADD, reference={"source": ADD.replace(SUM, statement)})
+    request["args"]["c"] = EMPTY
+    problem = server.refused("invalid_request", **request)
+    assert cause in problem["detail"] and problem["origin"] == "reference"
+
+
+@pytest.mark.parametrize(("element", "dtype"), [("float", "float32"), ("short", "int16")])
+def test_only_what_neither_wrote_is_left_out(server, element, dtype):
+    def launch(count, value="1"):
+        source = "__global__ void k(T* y) { if (threadIdx.x < COUNT) y[threadIdx.x] = VALUE; }"
+        reference = {"defines": {"T": element.replace("float", "double"), "COUNT": 3, "VALUE": "1"}}
+        args = [{"shape": [5], "dtype": dtype, "empty": True}]
+        defines = {"T": element, "COUNT": count, "VALUE": value}
+        reply = server.launch(source=source, defines=defines, threads=5, args=args, reference=reference)
+        return [each["index"][0] for each in reply["verification"]["outputs"]["y"]["first"]]
+
+    assert [launch(count) for count in (3, 2, 4)] == [[], [2], [3]]
+
+
+def test_an_unwritten_element_is_no_expected_nan(server):
+    request = {"args": [{"shape": [2], "empty": True}], "expect": {"x": [1, "nan"]}}
+    assert passes(server, one('x[0] = 1; x[1] = nanf("");', **request))
+    assert not passes(server, one("x[0] = 1;", **request))
+
+
+def test_an_output_with_two_names_is_refused_unless_it_is_scratch(cpu_server):
+    args = [[0], {"shape": [1]}]
+    theirs = {"source": "__global__ void k(float* x, float* variance) { x[0] = variance[0] = 1; }", "args": args}
+    for parameter in ("float* var", "const float* var"):
+        request = one("x[0] = 1;", f"float* x, {parameter}", args=args, reference=theirs)
+        detail = cpu_server.refused("invalid_request", **request)["detail"]
+        assert '"variance"' in detail and '"var"' in detail
+        assert passes(cpu_server, request | {"compare": ["x"]})
+    cpu_server.refused("invalid_request", **one("x[0] = 1;", args=args[:1], reference=theirs))
+
+
+def test_a_launch_that_is_its_own_reference_is_warned_of(cpu_server):
+    def codes(**fields):
+        return [warning["code"] for warning in cpu_server.launch(**add(**fields))["warnings"]]
+
+    assert codes(reference={}) == codes(reference={"source": ADD, "threads": 32}) == ["own_reference"]
+    assert codes(reference={"options": ["--use_fast_math"]}) == codes(reference={}, expect={"c": [5, 7, 9]}) == []
+
+
+def test_uploads_that_a_reference_reads_are_never_mapped_while_the_kernel_runs(device):
+    """What the worker has not mapped, no kernel can reach."""
+    with Server("--devices", device) as server:
+
+        def mapped():
+            return any("staging" in each.path for worker in server.workers() for each in worker.memory_maps())
+
+        assert passes(server, add(reference={}, outputs=[])) and not mapped()
+        server.launch(**add(outputs=[]))
+        assert mapped()
+
+
+def test_trials_hold_the_device_no_longer_than_the_timeout_allows(server):
+    """The kernel takes next to no time. Making and comparing its arrays does."""
+    size = 1 << (15 if server.http.get("/devices").json()["devices"][0]["backend"] == "cpu" else 28)
+    args = [{"shape": [size], "random": {}}, {"shape": [size]}]
+    request = one("y[0] = x[0];", "const float* x, float* y", args=args, reference={}, outputs=[], trials=1000)
+    problem = server.refused("timeout", **request, timeout=0.25)
+    assert "of 1000 trials" in problem["detail"] and problem["fields"] == ["timeout", "trials"]

@@ -19,7 +19,7 @@ from launchbay.worker.tools import FORMATS, Span, lanes
 _STRATA = 4096
 _LISTED = 10
 _LIMITS = struct.Struct("<5dQ")
-_TOTALS = struct.Struct("<3Q8dQ")
+_TOTALS = struct.Struct("<4Q8dQ")
 _SAMPLE_BYTES = 8 * _STRATA
 _MOST_THREADS = 1 << 17  # of kernels whose every warp ends with atomics
 
@@ -135,7 +135,7 @@ class Comparer:
         if self._last is None or self._last[:2] != (operands, limits):
             got, expected, before = operands
             count = prod(got.array.shape)
-            params = count, lanes(got.array.dtype), got.packed(), expected.packed(), before, _LIMITS.pack(*limits)
+            params = count, lanes(got.array.dtype), got.packed(), expected.packed(), before, _LIMITS.pack(*limits[:6])
             start = self._tools.prepare("compare", min(count, _MOST_THREADS), *params, self._work, self._totals)
             self._last = operands, limits, start
         self._device.zero(self._totals, _TOTALS.size)

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 _FEW_ELEMENTS = 8  # fewer say too little about their own scale, since all may have cancelled by chance
 _MASK_SHARE = 16  # a magnitude that fills more than one part in this many of a sample is a mask, and counts once
-_GAP = 100  # magnitudes this many times larger than all the smaller ones are masks too
+_GAP = 100  # magnitudes this many times larger than all the smaller ones are masks too, unless they vary
 _FEWEST_BELOW_GAP = 4
 _MOST_ROUNDINGS = 1024
 _INPUT_ROUNDINGS = 32
 _MOST_CANCELLED = 2e-3
 _NOISE_ROUNDINGS = 8
 _ELEMENTS_PER_TIE = 256
+_ELEMENTS_PER_INEXACT = 1000
 
 
 class Limits(NamedTuple):
@@ -32,6 +33,7 @@ class Limits(NamedTuple):
     change_atol: float = math.inf
     unit: float = 1.0  # what values are multiplied by before they are squared
     rounds: bool = False  # the expected value passes when it is rounded to the tested dtype
+    spare_atol: float | None = None  # what `atol` must fall to if it excuses more than a few inexact elements
 
 
 class Seen(IntEnum):
@@ -44,11 +46,12 @@ class Seen(IntEnum):
 
 
 class Totals(NamedTuple):
-    """One comparison's outcome. `ties` passed by more than half a spacing, and `changed` should have changed."""
+    """One comparison's outcome."""
 
     mismatches: int
-    ties: int
-    changed: int
+    ties: int  # passed by more than half a spacing
+    inexact: int  # passed by a raised `atol` alone, and are off by more than 1%
+    changed: int  # should have changed
     expected_squares: float
     held_squares: float  # of what the elements that should change held before
     wanted_change_squares: float
@@ -68,6 +71,11 @@ class Scale(NamedTuple):
     typical: float  # the same, but at most ten times the 10th percentile
     mask_only: bool
 
+    @property
+    def uneven(self) -> bool:
+        """Whether a good part of the values is far smaller than the rest, as where each row has a scale of its own."""
+        return self.root_mean_square > _GAP * self.typical
+
 
 def scale_of(sample: NDArray[np.float64], count: int) -> Scale:
     magnitudes = np.sort(sample)
@@ -80,8 +88,11 @@ def scale_of(sample: NDArray[np.float64], count: int) -> Scale:
         masks = np.unique(repeated)
         magnitudes = np.sort(np.concatenate([magnitudes[~np.isin(magnitudes, masks)], masks]))
     gaps = np.flatnonzero(magnitudes[_FEWEST_BELOW_GAP:] / _GAP > magnitudes[_FEWEST_BELOW_GAP - 1 : -1])
-    if gaps.size:
-        magnitudes = magnitudes[: _FEWEST_BELOW_GAP + gaps[-1]]
+    for gap in gaps[::-1].tolist():
+        above = magnitudes[_FEWEST_BELOW_GAP + gap :]
+        if above.size >= _FEW_ELEMENTS and above[above.size // 4] < above[-above.size // 4] / 2.01:
+            break  # they vary too much to be a mask
+        magnitudes = magnitudes[: _FEWEST_BELOW_GAP + gap]
     largest = float(magnitudes[-1])
     relative = magnitudes / largest
     root_mean_square = largest * math.sqrt(float(relative @ relative) / relative.size)
@@ -150,6 +161,18 @@ class Cancellation:
 
     def chosen_atol(self) -> float:
         return _tidy(self._limits.rtol * self.scale)
+
+
+def with_inputs_at_their_least(inputs: Sequence[Scale]) -> list[Scale] | None:
+    """Small results may be real, and no rounding noise, where an input has values as small. None if none has."""
+    if not any(each.uneven for each in inputs):
+        return None
+    return [each._replace(root_mean_square=each.typical) if each.uneven else each for each in inputs]
+
+
+def excuses_too_many(count: int, limits: Limits, totals: Totals) -> bool:
+    """Among large results, few cancel so far by chance that they are off by 1%."""
+    return limits.spare_atol is not None and totals.inexact > 1 + count // _ELEMENTS_PER_INEXACT
 
 
 def _is_noise(dtype: str, totals: Totals) -> bool:

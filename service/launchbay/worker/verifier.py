@@ -105,7 +105,11 @@ class Verifier:
     @staticmethod
     def _fails_as_a_whole(array: plan.Array, limits: Limits, totals: Totals) -> bool:
         missed = not isinstance(array.source, plan.Empty) and tolerance.misses_change(array.dtype, totals)
-        return limits.rounds and (missed or tolerance.rounds_badly(array.dtype, prod(array.shape), totals))
+        count = prod(array.shape)
+        too_many = tolerance.rounds_badly(array.dtype, count, totals) or tolerance.excuses_too_many(
+            count, limits, totals
+        )
+        return limits.rounds and (missed or too_many)
 
     def verify(self, contents: Contents) -> Verification:
         reports: dict[str, Comparison] = {}
@@ -166,10 +170,13 @@ class Verifier:
         limits = tolerance.first_limits(check.rtol, expected, spacings)
         totals = compare(operands, limits)
         if totals.mismatches:
-            limits = limits._replace(atol=self._atol_with_inputs(check, expected, limits, totals, contents))
+            limits = self._with_inputs(check, expected, limits, totals, contents)
         if limits.rounds:
             limits = limits._replace(change_atol=tolerance.change_atol(array.dtype, limits, totals))
         if totals.mismatches or totals.max_abs_error > limits.change_atol:
+            totals = compare(operands, limits)
+        if limits.spare_atol is not None and tolerance.excuses_too_many(prod(array.shape), limits, totals):
+            limits = limits._replace(atol=limits.spare_atol, spare_atol=None)
             totals = compare(operands, limits)
         if totals.mismatches or not self._fails_as_a_whole(array, limits, totals):
             return limits, totals
@@ -180,16 +187,20 @@ class Verifier:
             limits = Limits(0.0, 0.0, rounds=True)
         return limits, compare(operands, limits)
 
-    def _atol_with_inputs(
+    def _with_inputs(
         self, check: plan.Check, expected: Scale, limits: Limits, totals: Totals, contents: Contents
-    ) -> float:
-        dtype = self._got(check).array.dtype
-        cancellation = tolerance.Cancellation(dtype, expected, self._input_scales(contents), limits, totals)
+    ) -> Limits:
+        """The limits, with `atol` raised for what may have cancelled."""
+        dtype, inputs = self._got(check).array.dtype, self._input_scales(contents)
+        cancellation = tolerance.Cancellation(dtype, expected, inputs, limits, totals)
         if check.chosen:
-            return cancellation.chosen_atol()
-        if not (isinstance(check.expected, int) and self._plan.redraws):
-            return cancellation.atol(None)
-        return cancellation.atol(self._usual_size(check.expected, contents) if cancellation.may_be_chance else 0.0)
+            return limits._replace(atol=cancellation.chosen_atol())
+        usual = None
+        if isinstance(check.expected, int) and self._plan.redraws:
+            usual = self._usual_size(check.expected, contents) if cancellation.may_be_chance else 0.0
+        least = tolerance.with_inputs_at_their_least(inputs)
+        spare = tolerance.Cancellation(dtype, expected, least, limits, totals).atol(usual) if least else None
+        return limits._replace(atol=cancellation.atol(usual), spare_atol=spare)
 
     def _input_scales(self, contents: Contents) -> list[Scale]:
         """Of the inputs as the request gave them, whatever the kernel has done to its copies."""

@@ -83,6 +83,16 @@ TASKS = [
         {"skips the smallest rows": ("y[i] = s", "y[i] = b[i / 16] < .01f ? 0 : s"), "one term short": ("FOR(j, 32)", "FOR(j, 31)")},
     ),
     Task(
+        "a product whose rows are of two sizes",
+        ABY,
+        [(np.random.default_rng(1).normal(size=(32, 32)) * np.tile([[1e4], [1e-4]], (16, 1))).astype("float32"), normal((32, 32)), empty((32, 32))],
+        1024,
+        "double s = 0; FOR(j, 32) s += double(a[i / 32 * 32 + j]) * b[j * 32 + i % 32]; y[i] = s;",
+        "float s = 0; FOR(j, 32) s += a[i / 32 * 32 + j] * b[j * 32 + i % 32]; y[i] = s;",
+        {},
+        {"one small row is short": ("FOR(j, 32)", "FOR(j, 32 - (i / 32 == 5))")},
+    ),
+    Task(
         "batch norm of offset data",
         XY,
         [normal((16, 32), 1, 100), empty((16, 32))],

@@ -44,7 +44,7 @@ struct Limits {
     u64 rounds;  // the expected value, rounded to the tested dtype, passes
 };
 
-enum Count { MISMATCHES, TIES, CHANGED, COUNTS };
+enum Count { MISMATCHES, TIES, INEXACT, CHANGED, COUNTS };
 enum Sum { EXPECTED, HELD, WANTED_CHANGE, MADE_CHANGE, ERROR, SUMS };  // of squares, in `unit`s
 enum Maximum { ABSOLUTE, RELATIVE, LARGEST, MAXIMA };
 enum Flag { WRITTEN = 1, FINITE = 2, POSITIVE = 4, NEGATIVE = 8, ZERO_FAILS = 16, BEYOND_CHANGE = 32 };
@@ -134,6 +134,7 @@ INLINE bool fails(Sizes sizes, Format g, const Limits& limits, Totals& totals) {
     double step = spacing(size, g);
     if (error > allowed + limits.spacings * step) return true;
     totals.counts[TIES] += error > allowed + step / 2;
+    totals.counts[INEXACT] += error > step + fmax(size / 100, limits.rtol / limits.unit);
     if (error <= limits.change_atol + limits.rtol * sizes.change + 2 * step) return false;
     totals.flags |= BEYOND_CHANGE;
     return true;
