@@ -21,7 +21,7 @@ launch -d '{
 # Code needs no JSON escaping as a part of its own. Any other part, such as -F a=@a.npy, is an array.
 launch -F source=@add.cu --form-string request='{
   "threads": 3,
-  "args": {"a": [1, 2, 3], "b": [4, 5, 6], "c": {"shape": [3]}, "n": 3},
+  "args": {"a": [1, 2, 3], "b": [4, 5, 6], "c": {"shape": [3], "empty": true}, "n": 3},
   "expect": {"c": [5, 7, 9]},
   "strict": true
 }'
