@@ -98,6 +98,7 @@ class Benchmark:
         times_reference = spec.reference is not None and self._protected.reference_timings is None
         if times_reference and "reference" not in rounds.runs:
             rounds.run_reference(contents)  # a first run loads code, so it is never timed
+            resources.printed.output.take()
         run, redraws = rounds.runs["kernel"], checked and self.redraws
         sent = plan.Staged | plan.Stored | plan.Range
         repeats = not redraws or any(isinstance(array.source, sent) for array in run.spec.arrays)
