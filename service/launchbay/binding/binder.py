@@ -53,6 +53,7 @@ class PreparedLaunch:
     entry: str | None
     compile_seconds: float = 0.0
     recorded_bytes: int = 0  # the memory of its launchers' work
+    arithmetic: frozenset[str] = frozenset()  # known only where the request counts operations
 
 
 def _inline_arrays(kernel: ProgramBinder, base: VerifiedRequest) -> dict[str, Value]:

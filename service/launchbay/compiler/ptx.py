@@ -109,6 +109,15 @@ def _kernels_using(text: str, declaration: re.Pattern[str]) -> dict[str, list[st
     return {kernel: sorted(names, key=variables.__getitem__) for kernel, names in used.items() if names}
 
 
+def kernel_code(ptx: str) -> dict[str, list[str]]:
+    """By kernel symbol, its body and those of the functions that it calls."""
+    functions = list(_functions(without_comments(ptx)))
+    bodies = {function.name: body for function in functions if (body := _block(function.body))}
+    calls = {name: bodies.keys() & _USED_NAME.findall(body) for name, body in bodies.items()}
+    kernels = (function.name for function in functions if function.is_kernel and function.name in bodies)
+    return {kernel: [bodies[name] for name in reachable([kernel], calls)] for kernel in kernels}
+
+
 def kernel_params(ptx: str) -> dict[str, list[DeclaredVariable]]:
     """By kernel symbol."""
     params = {}

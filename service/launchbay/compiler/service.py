@@ -7,19 +7,20 @@ from dataclasses import dataclass
 
 import msgspec
 
-from launchbay.compiler import options, scratch, toolkit
+from launchbay.compiler import arithmetic, options, scratch, toolkit
 from launchbay.compiler.cache import Key, ModuleCache, Target, code_bytes
 from launchbay.compiler.description import describe
 from launchbay.compiler.disassembler import find_nvdisasm
 from launchbay.compiler.messages import Build, Disassemble, Disassembled, LauncherJob, LauncherJobDone, ModuleBuilt
 from launchbay.compiler.pool import Pool
 from launchbay.protocol.code import Code
-from launchbay.protocol.errors import TooLarge, Unsupported
+from launchbay.protocol.errors import CompileError, TooLarge, Unsupported
 from launchbay.protocol.signatures import Artifact
 from launchbay.settings import Settings
 from launchbay.store import ModuleStore
 
 __all__ = ["Compiler", "describe", "id_of"]
+_MOST_ANALYSED_MODULES = 256
 _LARGEST_HASHED_INLINE = 256 << 10
 
 
@@ -43,6 +44,7 @@ class Compiler:
         self._settings = settings
         self._cache = ModuleCache(store, int(settings.module_cache_bytes))
         self._flights: dict[tuple[Key, Target], _Flight] = {}
+        self._arithmetic: dict[tuple[str, str], dict[str, frozenset[str]]] = {}
 
     async def start(self) -> None:
         """Returns while the compilers still warm up. A build that comes first waits for them."""
@@ -118,6 +120,19 @@ class Compiler:
         outcome = await self._pool.run(owner, Disassemble(artifact.image), len(artifact.image), nvdisasm)
         assert isinstance(outcome, Disassembled)
         return outcome.text
+
+    async def arithmetic(self, owner: str, artifact: Artifact) -> dict[str, frozenset[str]]:
+        """Each kernel's main kinds of arithmetic, by its symbol. Disassembling takes half a second, so PTX is first."""
+        if (found := self._arithmetic.get((owner, artifact.id))) is None:
+            try:
+                text = artifact.ptx or await self.sass(owner, artifact)
+            except (CompileError, Unsupported):
+                return {}
+            found = await asyncio.to_thread(arithmetic.in_ptx if artifact.ptx else arithmetic.in_sass, text)
+            self._arithmetic[owner, artifact.id] = found
+            if len(self._arithmetic) > _MOST_ANALYSED_MODULES:
+                del self._arithmetic[next(iter(self._arithmetic))]
+        return found
 
     async def _join(self, key: Key, code: Code, target: Target, sent: bool) -> tuple[Artifact, bool]:
         """Wait for the one build of this module, which is dropped when its last waiter leaves."""

@@ -80,7 +80,7 @@ async def run_launch(
             total_ms=round(1000 * (time.monotonic() - started), 3),
         ),
         verification=done.verification,
-        benchmark=summarise(done, request.benchmark, launch.device),
+        benchmark=summarise(done, launch),
         seeds=seeds,
         buffers=buffers or None,
         omitted=launch.omitted or None,

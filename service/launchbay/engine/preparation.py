@@ -14,6 +14,7 @@ from launchbay.binding.inputs import Inputs, Uploads, needs_pointees
 from launchbay.binding.plan import Origin
 from launchbay.compiler.architectures import cubin_runs_on, ptx_builds_for
 from launchbay.compiler.service import Compiler
+from launchbay.engine.peaks import arithmetic_of
 from launchbay.engine.sharing import give_way, in_thread
 from launchbay.launchers.binding import BindableLauncher, NeedsRecording
 from launchbay.launchers.messages import BuiltLauncher
@@ -154,6 +155,8 @@ class Preparer:
                 recorded += await self._record(needed, MAX_RECORDED_BYTES - recorded)
             else:
                 launch.compile_seconds, launch.recorded_bytes = self._compile_seconds, recorded
+                if request.benchmark and request.benchmark.flops:
+                    launch.arithmetic = await arithmetic_of(self._compiler, self._owner, launch)
                 return launch
 
     async def _record(self, needed: NeedsRecording, room: int) -> int:

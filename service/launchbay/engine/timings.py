@@ -5,8 +5,9 @@ import statistics
 
 import numpy as np
 
-from launchbay.protocol.requests import BenchmarkSettings
-from launchbay.protocol.results import Benchmark, DeviceInfo
+from launchbay.binding.binder import PreparedLaunch
+from launchbay.engine.peaks import add_flops_peak
+from launchbay.protocol.results import Benchmark
 from launchbay.worker.messages import Done
 
 _CLOCK_STEP_US = 0.032
@@ -20,7 +21,8 @@ def _median_bounds(samples: list[float]) -> tuple[float, float]:
     return max(least - _CLOCK_STEP_US / 2, least / 2), ordered[-1 - outside] + _CLOCK_STEP_US / 2
 
 
-def summarise(done: Done, settings: BenchmarkSettings | None, device: DeviceInfo) -> Benchmark | None:
+def summarise(done: Done, launch: PreparedLaunch) -> Benchmark | None:
+    settings, device = launch.request.benchmark, launch.device
     if done.timings is None or settings is None:
         return None
     samples = done.timings.samples_us
@@ -30,11 +32,12 @@ def summarise(done: Done, settings: BenchmarkSettings | None, device: DeviceInfo
     result = Benchmark(
         figures[0], figures[1], figures[2], figures[3], len(samples), settings.cache, done.timings.occupancy
     )
-    if settings.flops and device.peak_float32_flops:
+    if settings.flops:
         result.flops_per_second = settings.flops / median * 1e6
-        result.share_of_peak_flops = round(result.flops_per_second / device.peak_float32_flops, 4)
+        add_flops_peak(result, launch.arithmetic, device)
     if settings.bytes and device.peak_bytes_per_second:
         result.bytes_per_second = settings.bytes / median * 1e6
+        result.peak_bytes_per_second = device.peak_bytes_per_second
         result.share_of_peak_bandwidth = round(result.bytes_per_second / device.peak_bytes_per_second, 4)
     if done.reference_timings is not None:
         result.reference_us = round(statistics.median(done.reference_timings.samples_us), 3)

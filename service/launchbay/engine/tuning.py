@@ -78,7 +78,7 @@ class Tuner:
         self._warnings |= {warning.message: warning for warning in launch.warnings + done.warnings}
         result.verification = done.verification
         if done.verification is not None and done.verification.passed:
-            result.benchmark = summarise(done, request.benchmark, launch.device)
+            result.benchmark = summarise(done, launch)
         else:
             result.status = "mismatch"
         return result

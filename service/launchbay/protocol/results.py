@@ -201,8 +201,11 @@ class Benchmark(ReplyModel):
     occupancy: Annotated[float, _is("The share of a multiprocessor's warps that can be filled.")]
     flops_per_second: Annotated[float | None, _is("From the request's `flops`.")] = None
     bytes_per_second: Annotated[float | None, _is("From the request's `bytes`.")] = None
-    share_of_peak_flops: Annotated[float | None, _is("Of the device's float32 peak.")] = None
-    share_of_peak_bandwidth: Annotated[float | None, _is("Of the device's bandwidth.")] = None
+    arithmetic: Annotated[str | None, _is("With `flops`: what the kernel computes in, such as float32.")] = None
+    peak_flops_per_second: Annotated[float | None, _is("The device's peak in that arithmetic, if known.")] = None
+    peak_bytes_per_second: Annotated[float | None, _is("With `bytes`: the bandwidth of the device's memory.")] = None
+    share_of_peak_flops: Annotated[float | None, _is("Of `peak_flops_per_second`.")] = None
+    share_of_peak_bandwidth: Annotated[float | None, _is("Of `peak_bytes_per_second`.")] = None
     reference_us: Annotated[float | None, _is("The reference's typical time.")] = None
     speedup: Annotated[float | None, _is("The reference's time over the kernel's.")] = None
     speedup_interval: Annotated[tuple[float, float] | None, _is("A 95% confidence interval for `speedup`.")] = None
