@@ -1,6 +1,7 @@
 """Compile, run, verify and time GPU kernels over HTTP.
 
 The client is imported when it is first used, so that the server's processes and the command line start quickly.
+PYTEST_DONT_REWRITE keeps pytest from warning a program that imported this package, which has a plugin, before it.
 """
 
 import importlib
@@ -41,3 +42,8 @@ else:
 
     def __dir__():
         return [*globals(), *__all__]
+
+
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext launchbay` adds the %%cuda cell magic."""
+    importlib.import_module("launchbay.cli.notebook").register(shell)

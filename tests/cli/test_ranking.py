@@ -3,7 +3,7 @@
 from xml.etree import ElementTree
 
 from launchbay import Tuning
-from launchbay.cli import chart
+from launchbay.client import charts
 from launchbay.protocol.results import Benchmark, Variant
 
 
@@ -28,7 +28,7 @@ def test_table():
 
 
 def test_chart():
-    drawing = ElementTree.fromstring(chart.svg(TUNING, "<k>.cu"))
+    drawing = ElementTree.fromstring(charts.ranking(TUNING, "<k>.cu"))
     short, long = (int(bar.get("width")) for bar in drawing.findall("{*}rect[@x]"))
     assert long == 4 * short
     assert {"OP=<b>&\\x1b block=16x8", "invalid_launch"} <= set(drawing.itertext())

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from launchbay.cli import values
+from launchbay.cli import request_file, values
 from launchbay.cli.parser import FIELD
 from launchbay.client import files
 from launchbay.protocol.errors import InvalidRequest
@@ -33,7 +33,11 @@ def code(options: Namespace, file: Path) -> dict[str, Any]:
 
 def build(options: Namespace, macros: Mapping[str, str]) -> dict[str, Any]:
     """The main file, and how to compile it."""
-    return code(options, options.file) | given(options, "arch", "options") | ({"defines": macros} if macros else {})
+    return code(options, options.file) | _build_settings(options, macros)
+
+
+def _build_settings(options: Namespace, macros: Mapping[str, str]) -> dict[str, Any]:
+    return given(options, "arch", "options") | ({"defines": macros} if macros else {})
 
 
 def defines(options: Namespace) -> dict[str, str]:
@@ -58,24 +62,30 @@ def setting(name: str, text: str) -> Any:
 
 
 def launch(options: Namespace, macros: Mapping[str, str], settings: Mapping[str, str]) -> dict[str, Any]:
-    """A launch with these macros and TUNABLE settings, and the rest as the options say."""
-    fields = build(options, macros) | {name: setting(name, text) for name, text in settings.items()}
+    """A launch with these macros and TUNABLE settings, and the rest as the options and the request file say."""
+    whole = options.file.suffix.lower() == ".json"
+    if whole and options.request:
+        raise InvalidRequest(f"{options.file} is a request, and so is --request {options.request}. Give one.")
+    written = request_file.read(options.file if whole else options.request) if whole or options.request else {}
+    fields = ({} if whole else code(options, options.file)) | _build_settings(options, macros)
+    fields |= {name: setting(name, text) for name, text in settings.items()}
     plain = given(options, *(name for name in vars(options) if name.startswith(FIELD)))
     fields |= {name.removeprefix(FIELD): value for name, value in plain.items()}
     timing = {name: _whole(value) for name, value in given(options, "cache", "seconds", "flops", "bytes").items()}
     optional = {
-        "args": values.arguments(options.values),
-        "globals": values.named_values(options.globals),
-        "expect": _expected(options.expect),
+        "args": values.arguments(options.values, options.variables),
+        "arrays": values.named_values(options.arrays, options.variables),
+        "globals": values.named_values(options.globals, options.variables),
+        "expect": _expected(options),
         "tolerance": given(options, "rtol", "atol"),
         "reference": _reference(options, macros),
         "benchmark": timing or options.benchmark,
     }
-    return fields | {name: value for name, value in optional.items() if value}
+    return request_file.overridden(written, fields | {name: value for name, value in optional.items() if value})
 
 
-def _expected(words: list[str]) -> dict[str, Any]:
-    expected = values.named_values(words)
+def _expected(options: Namespace) -> dict[str, Any]:
+    expected = values.named_values(options.expect, options.variables)
     for name, value in expected.items():
         if isinstance(value, int | float):
             raise InvalidRequest(f"--expect {name} takes an array: write [{value}], or fill:SHAPE:value={value}.")

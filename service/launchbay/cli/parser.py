@@ -3,12 +3,16 @@
 import re
 import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
 from launchbay import __version__
+from launchbay.protocol.errors import InvalidRequest
 
 FIELD = "field:"  # an option whose `dest` starts with this is sent as it is, as the launch field of that name
+_CODE_FILES = "CUDA C++, .ptx, .cubin or .fatbin"
+_LAUNCH_FILES = f"{_CODE_FILES}, or a .json request that holds its code"
 _VALUES = """\
 values:
   3  -0.5  nan  true  null    a number, a boolean or a null pointer
@@ -67,10 +71,34 @@ def parse(arguments: list[str]) -> Namespace:
         parser.exit(2)
     if arguments[0] not in commands.choices:
         return parser.parse_args(arguments)
-    # A leading space keeps argparse from taking -1e-3 or -inf for an option.
-    words = [f" {word}" if re.match(r"-(\.?\d|inf$)", word) else word for word in arguments[1:]]
     # Only a subcommand's own parser lets values and options come in any order.
-    return commands.choices[arguments[0]].parse_intermixed_args(words, Namespace(command=arguments[0]))
+    return _parse(commands.choices[arguments[0]], arguments[1:], command=arguments[0], variables={})
+
+
+class _CellParser(_Parser):
+    def exit(self, status: int = 0, message: str | None = None) -> NoReturn:
+        if message:
+            raise InvalidRequest(message.removeprefix("error: ").strip())
+        super().exit(status)
+
+
+def parse_cell(words: list[str], variables: Mapping[str, Any]) -> Namespace:
+    """The first line of a %%cuda cell. A value may also be the name of one of the notebook's `variables`."""
+    usage = "%%%%cuda [NAME=VALUE ...] [options]"  # argparse halves the percent signs
+    style: dict[str, Any] = {"formatter_class": RawDescriptionHelpFormatter, "allow_abbrev": False}
+    parser = _CellParser("%%cuda", usage, epilog=_VALUES, **style)
+    parser.add_argument("--as", dest="name", help="keep the result, or the module, in this variable")
+    parser.add_argument("--url", help="the server (default: LAUNCHBAY_URL, or else an embedded one)")
+    _build(parser)
+    _launch(parser)
+    _results(parser.add_argument_group("results").add_argument)
+    return _parse(parser, words, variables=variables)
+
+
+def _parse(parser: ArgumentParser, words: list[str], **known: Any) -> Namespace:
+    # A leading space keeps argparse from taking -1e-3 or -inf for an option.
+    words = [f" {word}" if re.match(r"-(\.?\d|inf$)", word) else word for word in words]
+    return parser.parse_intermixed_args(words, Namespace(**known))
 
 
 def _serve(parser: ArgumentParser) -> None:
@@ -89,9 +117,13 @@ def _client(parser: ArgumentParser) -> None:
     add("--json", action="store_true", help="print the reply, or the error, as JSON")
 
 
-def _code(parser: ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="CUDA C++, .ptx, .cubin or .fatbin")
+def _code(parser: ArgumentParser, kinds: str = _CODE_FILES) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE", help=kinds)
     _client(parser)
+    _build(parser)
+
+
+def _build(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("code").add_argument
     many: dict[str, Any] = {"action": "append", "default": []}
     add("-D", dest="defines", metavar="NAME[=VALUE]", help="define a macro", **many)
@@ -109,13 +141,13 @@ def _compile(parser: ArgumentParser) -> None:
 
 
 def _launch(parser: ArgumentParser) -> None:
-    _code(parser)
     parser.add_argument(
         "values", nargs="*", default=[], metavar="NAME=VALUE", help="the arguments, by name or in order"
     )
     named: dict[str, Any] = {"action": "append", "default": [], "metavar": "NAME=VALUE"}
 
     add = parser.add_argument_group("launch").add_argument
+    add("--request", type=Path, metavar="FILE.json", help="a request as in the HTTP API, which the options add to")
     add("--kernel", metavar="NAME", help="needed where the file has several, or a template: 'reduce<float, 256>'")
     add("--entry", metavar="NAME", help="a host function that launches the kernels (default: the only one)")
     add("--threads", metavar="N", help="how many threads to cover, such as 1000 or 64x64")
@@ -124,6 +156,7 @@ def _launch(parser: ArgumentParser) -> None:
     add("--shared-bytes", metavar="N", help="dynamic shared memory")
     add("--cluster", metavar="C", help="blocks in a cluster")
     add("--cooperative", dest=FIELD + "cooperative", action="store_true", default=None, help="launch cooperatively")
+    add("--array", dest="arrays", help="a named array, for a request's steps and offsets", **named)
     add("--global", dest="globals", help="set a __constant__ or __device__ variable", **named)
     add("--device", dest=FIELD + "device", metavar="ID", help="default: the least busy")
     add("--timeout", dest=FIELD + "timeout", type=float, metavar="SECONDS", help="of device time (default: 10)")
@@ -157,15 +190,22 @@ def _launch(parser: ArgumentParser) -> None:
 
 
 def _run(parser: ArgumentParser) -> None:
+    _code(parser, _LAUNCH_FILES)
     _launch(parser)
     add = parser.add_argument_group("results").add_argument
-    add("--output", dest="outputs", action="append", metavar="NAME", help="return only these arrays or variables")
+    _results(add)
     add("--save", action="append", default=[], metavar="NAME=FILE|FOLDER", help="save one output, or all, as .npy")
+    add("--chart", type=Path, metavar="FILE.svg", help="save plots of the outputs, and a roofline")
+
+
+def _results(add: Callable[..., object]) -> None:
+    add("--output", dest="outputs", action="append", metavar="NAME", help="return only these arrays or variables")
     add("--sanitize", dest=FIELD + "sanitize", choices=["memory", "race", "sync"], help="run under compute-sanitizer")
     add("--profile", dest=FIELD + "profile", action="store_true", default=None, help="add Nsight Compute's metrics")
 
 
 def _tune(parser: ArgumentParser) -> None:
+    _code(parser, _LAUNCH_FILES)
     _launch(parser)
     add = parser.add_argument_group("variants").add_argument
     add("--variants", type=Path, metavar="FILE", help="a JSON list of overrides, each combined with the lists")
@@ -178,4 +218,4 @@ def _tune(parser: ArgumentParser) -> None:
         metavar="NAME=SIZES",
         help="tune for each size, written {NAME} elsewhere",
     )
-    add("--chart", type=Path, metavar="FILE.svg", help="save the ranking as a bar chart")
+    add("--chart", type=Path, metavar="FILE.svg", help="save the ranking as a bar chart, and the best's roofline")

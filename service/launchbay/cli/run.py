@@ -9,7 +9,7 @@ from urllib.parse import quote
 from launchbay.cli import MISMATCH, SUCCESS, fields
 from launchbay.cli.connection import connect
 from launchbay.cli.console import show, show_json
-from launchbay.cli.saving import Pieces, save
+from launchbay.cli.saving import Pieces, check_chart, save, save_chart
 from launchbay.client.arrays import Array
 from launchbay.client.blocking import Client
 from launchbay.client.display import Line
@@ -20,6 +20,7 @@ from launchbay.protocol.errors import InvalidRequest
 
 
 def main(options: Namespace) -> int:
+    check_chart(options.chart)
     request = fields.launch(options, fields.defines(options), fields.given(options, *fields.TUNABLE))
     files, folder = _destinations(options.save)
     if options.outputs or (files and folder is None):
@@ -37,6 +38,8 @@ def main(options: Namespace) -> int:
         show_json(result.reply)
     else:
         show([*result.report(), *(Line(f"saved {name} as {file}", "faint") for name, file in files.items())])
+    if options.chart:
+        save_chart(options.chart, result.pictures())
     return SUCCESS if result else MISMATCH
 
 
@@ -59,7 +62,7 @@ def _destinations(words: list[str]) -> tuple[dict[str, Path], Path | None]:
 
 def _with_omitted(client: Client, request: dict[str, Any], first: Result) -> Result:
     """Launch again for the large outputs, whose names only a reply gives. A second chance never hides a mismatch."""
-    second = client.launch(**request, outputs=[*first, *first.omitted])
+    second = client.launch(**request | {"outputs": [*first, *first.omitted]})
     return first if second and not first else second
 
 

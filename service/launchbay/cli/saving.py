@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from launchbay.client import charts
 from launchbay.protocol.errors import InvalidRequest
 
 Pieces = Sequence[bytes | memoryview]
@@ -45,3 +46,17 @@ def _write(temporary: Path, pieces: Pieces, like: Path) -> None:
         file.writelines(pieces)
         file.flush()
         os.fsync(file.fileno())  # network file systems report a full disk only now
+
+
+def check_chart(file: Path | None) -> None:
+    if file and file.suffix.lower() != ".svg":
+        raise InvalidRequest(f"--chart {file}: a chart is an SVG file, so its name must end in .svg.")
+
+
+def save_chart(file: Path, pictures: Mapping[str, str]) -> None:
+    if not pictures:
+        raise InvalidRequest(
+            f"--chart {file}: there is nothing to draw. A roofline needs --flops and --bytes, "
+            "and a plot needs a returned array that is too long to print."
+        )
+    save({file: [charts.stacked(list(pictures.values())).encode()]})

@@ -6,10 +6,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from launchbay.cli import ERROR, MISMATCH, SUCCESS, chart, fields, values
+from launchbay.cli import ERROR, MISMATCH, SUCCESS, fields, values
 from launchbay.cli.connection import connect
 from launchbay.cli.console import show, show_json
-from launchbay.cli.saving import save
+from launchbay.cli.saving import check_chart, save_chart
 from launchbay.client import files
 from launchbay.client.results import Sweep
 from launchbay.client.search.space import GEOMETRY, formula
@@ -17,8 +17,9 @@ from launchbay.protocol.errors import InvalidRequest
 
 
 def main(options: Namespace) -> int:
-    if options.chart and (options.chart.suffix.lower() != ".svg" or options.sweep):
-        raise InvalidRequest(f"--chart {options.chart}: a chart is an SVG file of one size, named as in ranking.svg.")
+    check_chart(options.chart)
+    if options.chart and options.sweep:
+        raise InvalidRequest(f"--chart {options.chart}: a chart is an SVG file of one size. Leave out --sweep.")
     lists = _sizes(options.sweep)
     sizes = [dict(zip(lists, each, strict=True)) for each in itertools.product(*lists.values())]
     requests: list[dict[str, Any]] = [_request(_with_sizes(options, size)) | {"constants": size} for size in sizes]
@@ -30,7 +31,7 @@ def main(options: Namespace) -> int:
     else:
         show((sweep if options.sweep else tuning).report())
     if options.chart:
-        save({options.chart: [chart.svg(tuning, options.file.name).encode()]})
+        save_chart(options.chart, tuning.pictures(options.file.name))
     failed = [each for _, each in sweep if not each]
     if not failed:
         return SUCCESS
@@ -70,10 +71,13 @@ def _request(options: Namespace) -> dict[str, Any]:
             if len(items := values.alternatives(text)) > 1:
                 space[name] = items if texts is macros else [fields.setting(name, item) for item in items]
                 del texts[name]
+    request = fields.launch(options, macros, settings)
+    if "variants" in request:  # the request file's, which --variants replaces
+        space = {"variants": _checked(request.pop("variants"), 'the request\'s "variants"')} | space
     if not space and not options.sweep:
         raise InvalidRequest("there is nothing to vary. Give lists, as in -D TILE=8,16 --block 128,256, or --variants.")
     search = {"space": space} | fields.given(options, "where", "budget")
-    return fields.launch(options, macros, settings) | formulas | search
+    return request | formulas | search
 
 
 def _is_formula(text: str) -> bool:
@@ -81,8 +85,11 @@ def _is_formula(text: str) -> bool:
 
 
 def _read_variants(file: Path) -> list[dict[str, Any]]:
-    variants = values.json(files.text(file), file)
+    return _checked(values.json(files.text(file), file), str(file))
+
+
+def _checked(variants: Any, origin: str) -> list[dict[str, Any]]:
     if not isinstance(variants, list) or not variants or not all(isinstance(variant, dict) for variant in variants):
         example = '[{"block": 128}, {"block": 256, "defines": {"TILE": 8}}]'
-        raise InvalidRequest(f"{file} must hold a list of objects, such as {example}.")
+        raise InvalidRequest(f"{origin} must hold a list of objects, such as {example}.")
     return variants

@@ -1,6 +1,7 @@
 """The words of a command line as the values of a request."""
 
 import re
+from collections.abc import Mapping
 from math import isinf
 from typing import Any
 
@@ -25,14 +26,14 @@ _GENERATED = {
 }
 
 
-def arguments(words: list[str]) -> dict[str, Any] | list[Any]:
+def arguments(words: list[str], variables: Mapping[str, Any] = {}) -> dict[str, Any] | list[Any]:
     """The kernel's arguments: all by name, or all by position."""
     if any(map(_NAMED.fullmatch, words)):
-        return named_values(words)
-    return [value(word.strip()) for word in words]
+        return named_values(words, variables)
+    return [value(word.strip(), variables) for word in words]
 
 
-def named_values(words: list[str]) -> dict[str, Any]:
+def named_values(words: list[str], variables: Mapping[str, Any] = {}) -> dict[str, Any]:
     values = {}
     for word in words:
         match = _NAMED.fullmatch(word)
@@ -42,13 +43,16 @@ def named_values(words: list[str]) -> dict[str, Any]:
         if name in values:
             raise InvalidRequest(f'"{name}" is given twice.')
         try:
-            values[name] = value(text)
+            values[name] = value(text, variables)
         except InvalidRequest as error:
             raise InvalidRequest(f"{name}: {error.detail}") from None
     return values
 
 
-def value(text: str) -> Any:
+def value(text: str, variables: Mapping[str, Any] = {}) -> Any:
+    """`variables` are a notebook's."""
+    if text in variables:
+        return variables[text]
     kind, _, rest = text.partition(":")
     if text.startswith(("[", "{")):
         return json(text, text)

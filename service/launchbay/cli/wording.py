@@ -24,6 +24,8 @@ def _option(path: str, options: Namespace, origin: str | None) -> str | None:
 
 def with_options(error: LaunchbayError, options: Namespace) -> str:
     detail = error.detail
+    if getattr(options, "request", None) or str(getattr(options, "file", "")).lower().endswith(".json"):
+        return detail  # the fields may be the file's own
     for path in error.extra.get("fields", ()):
         if option := _option(path, options, error.extra.get("origin")):
             detail = detail.replace(f'"{path}"', option)

@@ -1,5 +1,6 @@
 """Reports as lines and tables, shown as terminal text or as HTML. Whatever a report holds stays text."""
 
+import base64
 import html
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
@@ -39,11 +40,18 @@ class Printable:
     def report(self) -> list[Block]:
         raise NotImplementedError
 
-    def __repr__(self) -> str:
+    def pictures(self) -> dict[str, str]:
+        """SVG documents by their titles, which a notebook shows below the report."""
+        return {}
+
+    def __str__(self) -> str:
         return as_text(self.report())
 
+    def __repr__(self) -> str:
+        return str(self)
+
     def _repr_html_(self) -> str:
-        return as_html(self.report())
+        return as_html(self.report()) + "".join(_image(title, svg) for title, svg in self.pictures().items())
 
 
 def inert(text: str) -> str:
@@ -74,6 +82,12 @@ def as_html(blocks: Iterable[Block]) -> str:
         else:
             parts.append(f'<pre style="margin:0;{_CSS.get(block.tone, "")}">{markup_safe(block.text)}</pre>')
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _image(title: str, svg: str) -> str:
+    """Notebooks that are not trusted drop an <svg>, but keep an <img>."""
+    content = base64.b64encode(svg.encode()).decode()
+    return f'<div><img alt="{markup_safe(title)}" src="data:image/svg+xml;base64,{content}"></div>'
 
 
 def _row(tag: str, cells: Sequence[str]) -> str:

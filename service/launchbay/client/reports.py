@@ -15,6 +15,7 @@ from launchbay.protocol.errors import LaunchbayError
 _MAIN_NAMES = (None, SOURCE_FILE, PTX_FILE)
 _EDGE_VALUES = 3
 _TOP_ROWS = 10
+MOST_SHOWN_VALUES = 4 * _EDGE_VALUES
 _MAX_LISTED = 20
 _MAX_SOURCE_LINE = 200
 _TONES: dict[str, Tone] = {"error": "bad", "warning": "warning", "note": "plain"}
@@ -161,19 +162,38 @@ def verification(verdict: results.Verification) -> list[Block]:
     return blocks
 
 
+def first_mismatch(verdict: results.Verification) -> str:
+    """A failed verification in one short line."""
+    name, found = next(item for item in verdict.outputs.items() if not item[1].passed)
+    wrong = [f"{name}{each.index} is {_number(each.got, 9)}, not {_number(each.expected, 9)}" for each in found.first]
+    return f"MISMATCH: {wrong[0] if wrong else name} ({found.mismatches:,} wrong)"
+
+
 def _benchmark(timed: results.Benchmark) -> list[Block]:
     spread = f"min {duration(timed.min_us)}, sd {duration(timed.stddev_us)}, {timed.samples} samples"
     lines = [f"median {duration(timed.median_us)} ({spread}, {timed.cache} cache), occupancy {timed.occupancy:.0%}"]
-    rates = (
-        (timed.flops_per_second, "GFLOP/s", timed.share_of_peak_flops),
-        (timed.bytes_per_second, "GB/s", timed.share_of_peak_bandwidth),
-    )
-    for rate, unit, share in rates:
-        if rate is not None:
-            lines.append(f"{rate / 1e9:,.2f} {unit}" + (f", {share:.0%} of peak" if share is not None else ""))
+    lines += rates(timed)
     if timed.reference_us is not None and timed.speedup is not None:
         lines.append(f"{timed.speedup:.2f}x the speed of the reference, which took {duration(timed.reference_us)}")
     return [Line(text, "strong") for text in lines]
+
+
+def rates(timed: results.Benchmark) -> list[str]:
+    """Each rate, with its share of a peak only where that peak can be named."""
+    lines = []
+    for rate, peak, unit, limit in (
+        (timed.flops_per_second, timed.peak_flops_per_second, "GFLOP/s", timed.arithmetic),
+        (timed.bytes_per_second, timed.peak_bytes_per_second, "GB/s", "memory"),
+    ):
+        if rate is None:
+            continue
+        line = f"{rate / 1e9:,.2f} {unit}"
+        if peak and rate > peak:
+            line += f", above the {limit} peak of {peak / 1e9:,.0f}: a cache serves some, or fewer bytes move"
+        elif peak:
+            line += f", {rate / peak:.1%} of the {limit} peak of {peak / 1e9:,.0f}"
+        lines.append(line)
+    return lines
 
 
 def tuning(reply: results.TuneResult, space_size: int | None = None) -> list[Block]:
@@ -264,7 +284,7 @@ def _number(value: object, digits: int = 3) -> str:
 
 def _preview(array: Array) -> str:
     flat = array.reshape(-1)
-    if flat.size <= 4 * _EDGE_VALUES:
+    if flat.size <= MOST_SHOWN_VALUES:
         return " ".join(_number(value, 6) for value in flat.tolist())
     return f"{_preview(flat[:_EDGE_VALUES])} ... {_preview(flat[-_EDGE_VALUES:])}"
 

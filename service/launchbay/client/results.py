@@ -4,14 +4,15 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from launchbay.client import reports
+from launchbay.client import charts, reports
 from launchbay.client.arrays import Array, as_torch
-from launchbay.client.display import Block, Printable, as_text
+from launchbay.client.display import Block, Printable, as_text, inert
 from launchbay.client.errors import MismatchWarning, warn
 from launchbay.client.handles import Buffer
 from launchbay.protocol.results import DeviceInfo, Devices, LaunchResult, TuneResult, Verification
 
 Rebuild = Callable[["Result"], Any]  # what a function returned, from the outputs
+_MOST_PLOTS = 8
 
 
 class Result(Printable):
@@ -94,6 +95,22 @@ class Result(Printable):
         self._acknowledge()
         return reports.launch(self.reply, self._outputs)
 
+    def pictures(self) -> dict[str, str]:
+        compared = self.verification.outputs if self.verification else {}
+        large = [name for name, array in self._outputs.items() if array.size > reports.MOST_SHOWN_VALUES]
+        large.sort(key=lambda name: name not in compared or compared[name].passed)
+        pictures = {
+            f"Plot of {name}": charts.array(name, self._outputs[name], compared[name].first if name in compared else ())
+            for name in large[:_MOST_PLOTS]
+        }
+        roofline = charts.roofline(self.benchmark, self.kernel)
+        return pictures | {"Roofline": roofline} if roofline else pictures
+
+    def __repr__(self) -> str:
+        """A mismatch comes first, since test runners and debuggers show only the start."""
+        verdict = self.verification
+        return f"{inert(reports.first_mismatch(verdict))}\n{self}" if verdict and not verdict.passed else str(self)
+
     def _acknowledge(self) -> None:
         if self._alarm:
             self._alarm.detach()
@@ -114,6 +131,10 @@ class Tuning(Printable, TuneResult):
 
     def report(self) -> list[Block]:
         return reports.tuning(self, self.space_size)
+
+    def pictures(self, subject: str = "variants") -> dict[str, str]:
+        roofline = self.best and charts.roofline(self.best.benchmark, reports.settings(self.best.settings))
+        return {"Ranking": charts.ranking(self, subject)} | ({"Roofline": roofline} if roofline else {})
 
 
 class Sweep(Printable, list[tuple[dict[str, Any], Tuning]]):

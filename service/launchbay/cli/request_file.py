@@ -1,0 +1,47 @@
+"""A request of the HTTP API in a JSON file, which the command's options add to."""
+
+import base64
+from pathlib import Path
+from typing import Any
+
+from launchbay.cli import values
+from launchbay.client import files
+from launchbay.protocol.code import CODE_FIELDS
+from launchbay.protocol.errors import InvalidRequest
+
+# An option for one field of a group replaces all of them.
+_ALTERNATIVES = (CODE_FIELDS, ("grid", "threads"), ("kernel", "entry"))
+_MERGED_BY_KEY = ("args", "arrays", "globals", "expect", "defines", "headers", "tolerance", "benchmark")
+
+
+def read(file: Path) -> dict[str, Any]:
+    request = values.json(files.text(file), file)
+    if not isinstance(request, dict):
+        raise InvalidRequest(f'{file} must hold a request, which is an object such as {{"threads": 64, "args": []}}.')
+    _decode_binaries(request, file)
+    return request
+
+
+def _decode_binaries(launch: dict[str, Any], file: Path) -> None:
+    if isinstance(launch.get("binary"), str):
+        try:
+            launch["binary"] = base64.b64decode(launch["binary"], validate=True)
+        except ValueError:
+            raise InvalidRequest(f'{file}: "binary" is not base64.') from None
+    lists = [each for name in ("steps", "variants") if isinstance(each := launch.get(name), list)]
+    for inner in (launch.get("reference"), *(inner for each in lists for inner in each)):
+        if isinstance(inner, dict):
+            _decode_binaries(inner, file)
+
+
+def overridden(request: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]:
+    """The file's request with the fields that the options gave."""
+    replaced = {name for group in _ALTERNATIVES if not fields.keys().isdisjoint(group) for name in group}
+    merged = {name: value for name, value in request.items() if name not in replaced} | fields
+    for name in request.keys() & fields.keys():
+        own, given = request[name], fields[name]
+        if name == "reference" and isinstance(own, dict):
+            merged[name] = overridden(own, given)
+        elif name in _MERGED_BY_KEY and isinstance(own, dict):
+            merged[name] = own if given is True else own | given if isinstance(given, dict) else given
+    return merged

@@ -1,0 +1,71 @@
+"""The command line with a whole request in a file."""
+
+import base64
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from cli.test_commands import SCALE, run
+from client.support import ADD
+
+KERNELS = Path(__file__).parents[2] / "kernels"
+SHIFTED = {"threads": 3, "args": {"a": {"array": "x"}, "b": {"array": "x", "offset": 1}, "c": {"shape": 3}, "n": 3}}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("add.cu").write_text(ADD)
+
+
+def save(request):
+    Path("request.json").write_text(json.dumps(request), encoding="utf-8-sig")
+
+
+def test_steps_run_from_a_request_beside_the_code(server):
+    words = f"run {KERNELS}/reduction/sum.cu --request {KERNELS}/reduction/request.json"
+    assert "passed: total" in run(words, LAUNCHBAY_URL=server.url)
+
+
+def test_options_add_to_the_request(cpu_server):
+    np.save("x", np.float32([1, 2, 4, 8]))
+    save(SHIFTED | {"source": ADD, "arrays": {"x": [0, 0, 0, 0]}})
+    words = "run request.json --array x=x.npy n=2 --grid 1 --block 32 --expect c=[3,6,0]"
+    assert "passed: c" in run(words, LAUNCHBAY_URL=cpu_server.url)
+
+
+def test_a_binary_in_a_request_is_base64(cpu_server):
+    cubin = cpu_server.http.get(f"/kernels/{cpu_server.compile(source=ADD)['module']}/cubin").content
+    save({"binary": base64.b64encode(cubin).decode(), "threads": 1})
+    assert "has only machine code" in run("run request.json", 2, LAUNCHBAY_URL=cpu_server.url)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[1]", "must hold a request"),
+        ('{"threads": 1,}', "request.json: JSON is malformed"),
+        ('{"thread": 1}', '"threads"'),
+        ('{"steps": [{"binary": "?"}]}', "is not base64"),
+        ('{"steps": 3, "reference": 4}', "should be a valid list"),
+    ],
+)
+def test_a_bad_request_is_named(cpu_server, text, message):
+    Path("request.json").write_text(text)
+    assert message in run("run add.cu --request request.json", 2, LAUNCHBAY_URL=cpu_server.url)
+
+
+def test_chart_draws_the_outputs(cpu_server):
+    run("run add.cu --threads 99 a=range:99 b=ones:99 c=zeros:99 n=99 --chart c.svg", LAUNCHBAY_URL=cpu_server.url)
+    assert "c: float32 [99], from 1 to 99" in ElementTree.parse("c.svg").getroot().itertext()
+
+
+def test_tune_takes_a_requests_variants_and_draws_a_roofline(gpu_server):
+    variants = [{"defines": {"FACTOR": factor}} for factor in (2, 3)]
+    save({"source": SCALE, "threads": 64, "args": [[1] * 64, {"shape": 64}], "variants": variants})
+    words = "tune request.json --expect y=fill:64:value=2 --block 32,64 --flops 64 --bytes 512 --seconds 0.01"
+    assert "best: FACTOR=2" in run(f"{words} --chart c.svg", LAUNCHBAY_URL=gpu_server.url)
+    assert "of the float32 peak" in Path("c.svg").read_text()
