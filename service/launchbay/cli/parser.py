@@ -39,6 +39,13 @@ example:
 -D, --kernel, --entry, --grid, --block, --threads, --cluster and --shared-bytes take lists. All combinations are tried.
 The geometry may be a formula of the settings and the arguments: --grid 'cdiv(n, block * UNROLL)'.
 """
+_SCORE = """\
+examples:
+  launchbay score level1/19_ReLU.py attempts/
+  launchbay score level1/ runs/model-a/ --json --resume scores.jsonl
+
+exit status: 0 if every candidate got a verdict, right or wrong, and otherwise 2
+"""
 
 
 class _Parser(ArgumentParser):
@@ -66,6 +73,7 @@ def parse(arguments: list[str]) -> Namespace:
     _compile(command("compile", "Compile a file and describe its kernels."))
     _run(command("run", "Run a kernel, and verify or time it.", f"{_RUN}\n{_VALUES}"))
     _tune(command("tune", "Try variants of a launch and rank the correct ones.", f"{_TUNE}\n{_VALUES}"))
+    _score(command("score", "Judge candidate solutions of a problem, or of a set of problems.", _SCORE))
     if not arguments:
         parser.print_help(sys.stderr)
         parser.exit(2)
@@ -219,3 +227,20 @@ def _tune(parser: ArgumentParser) -> None:
         help="tune for each size, written {NAME} elsewhere",
     )
     add("--chart", type=Path, metavar="FILE.svg", help="save the ranking as a bar chart, and the best's roofline")
+
+
+def _score(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    forms = "a KernelBench file, a LeetGPU challenge's folder, a folder with request.json, or a folder of those"
+    add("problem", type=Path, metavar="PROBLEM", help=forms)
+    add("candidates", type=Path, nargs="*", default=[], metavar="CANDIDATE", help=".cu and .py files, or folders")
+    _client(parser)
+    add("--resume", type=Path, metavar="FILE", help="add each score to this file, and reuse those that it has")
+    add("--jobs", type=int, default=16, metavar="N", help="candidates in progress at once (default: 16)")
+    add("--device", metavar="ID", help="default: the least busy of one model")
+    add("--trials", type=int, metavar="N", help="sets of random inputs (default: 5, or request.json's)")
+    add("--rtol", type=float, help="relative tolerance, in place of the problem's")
+    add("--atol", type=float, help="absolute tolerance, in place of the problem's")
+    add("--timeout", type=float, metavar="SECONDS", help="of device time for one launch (default: 10)")
+    add("--python-seconds", type=float, default=120, metavar="SECONDS", help="for one file's Python (default: 120)")
+    add("--trust", action="store_true", help="run Python unconfined, with your own rights")

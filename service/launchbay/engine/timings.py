@@ -32,6 +32,8 @@ def summarise(done: Done, launch: PreparedLaunch) -> Benchmark | None:
     result = Benchmark(
         figures[0], figures[1], figures[2], figures[3], len(samples), settings.cache, done.timings.occupancy
     )
+    if done.timings.operator_us is not None:
+        result.operator_us = round(min(done.timings.operator_us, median), 3)
     if settings.flops:
         result.flops_per_second = settings.flops / median * 1e6
         add_flops_peak(result, launch.arithmetic, device)

@@ -127,6 +127,8 @@ def _lies_like(result: torch.Tensor, target: torch.Tensor) -> bool:
 class _PreparedOperator:
     """Only its first call copies the results to their arrays. It learns from that which allocations they are."""
 
+    is_operator = True  # which tells it from the start of a kernel
+
     def __init__(
         self, runner: OperatorRunner, call: plan.OperatorCall, tensor: Callable[[plan.View], torch.Tensor], seed: int
     ) -> None:

@@ -68,6 +68,7 @@ class ParentChannel(Generic[T]):
     ) -> None:
         sock.setblocking(False)
         self.closed = False
+        self.most_bytes = 1 << 32  # of one message from the child
         self._socket = sock
         self._decode = msgspec.msgpack.Decoder(incoming).decode
         self._on_message = on_message
@@ -121,6 +122,8 @@ class ParentChannel(Generic[T]):
         if not data:
             return self._lose()
         self._pending += data
+        if len(self._pending) > self.most_bytes:
+            return self._lose()
         while not self.closed and (payload := _unframe(self._pending)) is not None:
             try:
                 message = self._decode(payload)

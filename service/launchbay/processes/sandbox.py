@@ -12,6 +12,8 @@ import struct
 from collections.abc import Iterable
 from pathlib import Path
 
+Instruction = tuple[int, int, int, int]  # of a seccomp filter
+
 _libc = ctypes.CDLL(None, use_errno=True)
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
@@ -22,8 +24,8 @@ _ALL_RIGHTS = (1 << 15) - 1
 _SCOPE_SOCKETS_AND_SIGNALS = 3
 
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS = 22, 38
-_LOAD, _JUMP_EQUAL, _JUMP_AT_LEAST, _RETURN = 0x20, 0x15, 0x35, 0x06
-_ALLOW, _REFUSE = 0x7FFF0000, 0x00050000 | errno.EACCES
+LOAD, JUMP_EQUAL, _JUMP_AT_LEAST, RETURN = 0x20, 0x15, 0x35, 0x06
+ALLOW, REFUSE = 0x7FFF0000, 0x00050000 | errno.EACCES
 _X32_CALLS, _IO_URING_SETUP = 0x40000000, 425
 # By machine: the audit architecture, and the numbers of socket, connect and ptrace.
 _CALLS = {"x86_64": (0xC000003E, 41, 42, 101), "aarch64": (0xC00000B7, 198, 203, 117)}
@@ -80,13 +82,16 @@ def _restrict_files(read: Iterable[str | Path], write: Iterable[str | Path]) -> 
 
 def _restrict_calls(local_sockets: bool) -> None:
     architecture, open_socket, connect, ptrace = _CALLS[platform.machine()]
-    refuse = (_RETURN, 0, 0, _REFUSE)
-    program = [(_LOAD, 0, 0, 4), (_JUMP_EQUAL, 1, 0, architecture), refuse]
-    program += [(_LOAD, 0, 0, 0), (_JUMP_AT_LEAST, 0, 1, _X32_CALLS), refuse]
+    refuse = (RETURN, 0, 0, REFUSE)
+    program = [(LOAD, 0, 0, 4), (JUMP_EQUAL, 1, 0, architecture), refuse]
+    program += [(LOAD, 0, 0, 0), (_JUMP_AT_LEAST, 0, 1, _X32_CALLS), refuse]
     for call in (_IO_URING_SETUP,) if local_sockets else (_IO_URING_SETUP, connect, ptrace):
-        program += [(_JUMP_EQUAL, 0, 1, call), refuse]
+        program += [(JUMP_EQUAL, 0, 1, call), refuse]
     # The CUDA driver listens on a Unix socket of its own, so that family alone can still be opened.
-    program += [(_JUMP_EQUAL, 0, 3, open_socket), (_LOAD, 0, 0, 16), (_JUMP_EQUAL, 1, 0, socket.AF_UNIX), refuse]
-    program += [(_RETURN, 0, 0, _ALLOW)]
+    program += [(JUMP_EQUAL, 0, 3, open_socket), (LOAD, 0, 0, 16), (JUMP_EQUAL, 1, 0, socket.AF_UNIX), refuse]
+    add_filter([*program, (RETURN, 0, 0, ALLOW)])
+
+
+def add_filter(program: list[Instruction]) -> None:
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *instruction) for instruction in program))
     _check(_libc.prctl(_PR_SET_SECCOMP, 2, struct.pack("HP", len(program), ctypes.addressof(code)), 0, 0))

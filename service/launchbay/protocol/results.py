@@ -209,6 +209,7 @@ class Benchmark(ReplyModel):
     reference_us: Annotated[float | None, _is("The reference's typical time.")] = None
     speedup: Annotated[float | None, _is("The reference's time over the kernel's.")] = None
     speedup_interval: Annotated[tuple[float, float] | None, _is("A 95% confidence interval for `speedup`.")] = None
+    operator_us: Annotated[float | None, _is("The part of the time that PyTorch's operators take.")] = None
 
 
 class Timing(ReplyModel):

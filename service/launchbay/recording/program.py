@@ -14,6 +14,8 @@ from launchbay.protocol.errors import InvalidRequest
 View = dict[str, Any]  # array, dtype, shape, strides and offset, as an operator step takes them
 
 LARGEST_UNASKED_OUTPUT = 64 << 20
+# Triton ranks by time alone, and the call's own reference judges the winner. Tuning must compare something.
+UNJUDGED: dict[str, Any] = {"arrays": {"unjudged": {"dtype": "int32", "data": [1]}}, "expect": {"unjudged": [1]}}
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, takewhile
 from math import prod
 from typing import Any
 
@@ -106,6 +106,14 @@ class Recorder:
 
     def new_name(self, kind: str) -> str:
         return f"{kind}.{next(self._numbers[kind])}"
+
+    def restart(self) -> None:
+        """Number random draws from 0 again, and drop the launches so far, such as a file's own trial of its kernel."""
+        self.steps = list(takewhile(lambda step: step.get("timed") is False, self.steps))
+        self._numbers.pop("random", None)
+        for array in self._arrays:
+            if array.name.startswith("random."):
+                array.name = self.new_name("earlier")
 
     def add(self, tensor: torch.Tensor, content: Any, kind: str = "temporary") -> RecordedArray:
         """Make a new meta tensor's storage an array."""

@@ -24,6 +24,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 from launchbay.protocol.dtypes import DTYPES
 from launchbay.protocol.errors import from_problem
 from launchbay.protocol.results import DeviceInfo
+from launchbay.recording.program import UNJUDGED
 from launchbay.recording.recorder import ArrayUse, Recorder, arrays_in, finish, unrecorded, unsupported
 
 _SCALARS = {"i1": "int8", "u1": "uint8", "fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
@@ -197,9 +198,7 @@ def _choose(recorder: Recorder, configs: list[Config], run: Any) -> Config:
             recorder.steps = before
     if not variants or recorder.ask is None:
         return configs[0]  # whose launch raises Triton's own error
-    # Triton ranks by time alone, and the call's own reference judges the winner. Tuning must compare something.
-    unjudged = {"arrays": {"unjudged": {"dtype": "int32", "data": [1]}}, "expect": {"unjudged": [1]}}
-    fields = unjudged | {"variants": list(variants.values()), "benchmark": {"seconds": _TUNING_SECONDS}}
+    fields = UNJUDGED | {"variants": list(variants.values()), "benchmark": {"seconds": _TUNING_SECONDS}}
     ranking = recorder.ask("tune", fields)["variants"]
     for variant in ranking:
         if variant["status"] not in ("ok", "invalid_launch") or ranking[0]["status"] != "ok":

@@ -12,6 +12,7 @@ from launchbay.protocol.results import Notice, Verification
 from launchbay.worker.contents import Contents, ProtectedArrays
 from launchbay.worker.leftovers import Heap, Leftovers
 from launchbay.worker.messages import Done, Timings, held_too_long
+from launchbay.worker.operator_time import operator_us
 from launchbay.worker.rounds import Rounds
 
 _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 2000
@@ -83,6 +84,8 @@ class Benchmark:
         if failure is not None or not download_first:
             rounds.download()
         done.timings = Timings(self._samples, rounds.runs["kernel"].occupancy())
+        if failure is None and rounds.job.session is None:
+            done.timings.operator_us = operator_us(rounds, contents, statistics.median(self._samples))
         done.reference_timings = protected.reference_timings
         if self._reference_samples:
             done.reference_timings = Timings(self._reference_samples, 0.0)

@@ -30,6 +30,8 @@ _UNPROTECTED = Notice(
     "inputs and expected values that later runs of this request use.",
 )
 
+_ALSO_FOUND_BY_BINDING = ("argument_mismatch", "invalid_launch", "invalid_request", "launcher_failed")
+
 
 def _open_device(id: str, *, pooled: bool) -> tuple[Device, messages.Opened]:
     if id.startswith("cpu"):
@@ -118,6 +120,8 @@ class Worker:
             answer = messages.Failed(self._explain(fault, rounds).problem(), fault.fatal, rounds.borrowed)
             answer.in_graph = messages.marker(resources.status.bytes) == messages.IN_GRAPH
         except LaunchbayError as error:
+            if error.code in _ALSO_FOUND_BY_BINDING:
+                error.extra["started"] = True  # so its text may quote what the launch read
             answer = messages.Failed(error.problem(), False, rounds.borrowed and error.code == "out_of_bounds")
             if isinstance(error, OutOfMemory) and protected is not None:
                 protected.close()

@@ -124,6 +124,7 @@ class Need(Message):
 class Timings(Struct, array_like=True):
     samples_us: list[float]
     occupancy: float
+    operator_us: float | None = None
 
 
 class Done(Message):

@@ -84,6 +84,10 @@ class DeviceRun:
         steps = steps_of(self.spec.program, repeated=repeated)
         return filterfalse(plan.is_untimed, steps) if repeated and self._operators else steps
 
+    def starts(self) -> Iterator[Start]:
+        """Of the timed steps, as they run."""
+        return (start for _, start in self._numbered_starts())
+
     def _numbered_starts(self) -> Iterator[tuple[int | None, Start]]:
         for step in steps_of(self._program, repeated=True):
             if isinstance(step, Graph):
@@ -174,7 +178,7 @@ class DeviceRun:
             with time_limit:
                 try:
                     if clock is not None:
-                        clock.time(start for _, start in self._numbered_starts())
+                        clock.time(self.starts())
                     else:
                         for reached, start in self._numbered_starts():
                             if reached is not None and reached != number:

@@ -1,0 +1,1 @@
+"""`launchbay score`: problems, candidates, and the confined processes that record their Python."""

@@ -1,0 +1,88 @@
+"""Problems in the form of LeetGPU's challenges."""
+
+import json
+
+from scoring.scoring_kit import needs_torch, on_gpu, score, write
+
+pytestmark = needs_torch
+
+BASE = """
+class OutTensor:
+    def __init__(self, shape, dtype="float32"):
+        self.shape, self.dtype = shape, dtype
+
+class RandTensor(OutTensor):
+    low, high = -1, 1
+
+class ChallengeBase:
+    def __init__(self, device="cuda"):
+        self.device = device
+"""
+CHALLENGE = """
+import torch
+from core.challenge_base import ChallengeBase, OutTensor, RandTensor
+
+class Challenge(ChallengeBase):
+    name = "Title of NUMBER"
+    atol = rtol = 1e-5
+
+    def reference_impl(self, x, y, n):
+        y.copy_(REFERENCE)
+
+    def get_solve_signature(self):
+        return {"x": (None, "in"), "y": (None, "out"), "n": (None, "in")}
+
+    def generate_functional_test(self):
+        inputs = [torch.tensor([1.0], device=self.device), torch.randn(33, device=self.device)]
+        return [{"x": x, "y": torch.empty_like(x), "n": len(x)} for x in inputs]
+
+    def generate_performance_test(self):
+        return {"n": 4096, "x": RandTensor((4096,)), "y": OutTensor((4096,))}
+"""
+CUDA = """
+__global__ void twice(const float* x, float* y, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] = 2 * x[i];
+}
+extern "C" void solve(const float* x, float* y, int n) { twice<<<BLOCKS, 32>>>(x, y, n); cudaDeviceSynchronize(); }
+"""
+ADDRESSES = """
+import triton, triton.language as tl
+
+@triton.jit
+def twice(x, y, n):
+    at = tl.program_id(0) * 64 + tl.arange(0, 64)
+    x, y = x.to(tl.pointer_type(tl.float32)), y.to(tl.pointer_type(tl.float32))
+    tl.store(y + at, 2 * tl.load(x + at, mask=at < n), mask=at < n)
+
+def solve(x: int, y: int, n: int):
+    twice[(triton.cdiv(n, 64),)](x, y, n)
+"""
+
+
+def test_a_set_of_challenges(server, tmp_path):
+    right = CUDA.replace("BLOCKS", "(n + 31) / 32")
+    files = {
+        "set/core/challenge_base.py": BASE,
+        "set/easy/1_twice/challenge.py": CHALLENGE.replace("REFERENCE", "2 * x").replace("NUMBER", "one"),
+        "set/easy/2_looped/challenge.py": CHALLENGE.replace("REFERENCE", "torch.tensor([2 * v for v in x.tolist()])"),
+        "runs/Title of one/right.cu": right,
+        "runs/twice/no_tail.cu": CUDA.replace("BLOCKS", "max(1, n / 32)"),
+        "runs/twice/too_few.cu": CUDA.replace("BLOCKS", "2"),
+        "runs/twice/addresses.py": ADDRESSES,
+        "runs/twice/pytorch.py": "def solve(x, y, n): y[:] = x + x",
+        "runs/twice/idle.py": "def solve(x, y, n): return 2 * x",
+        "runs/looped/other.cu": right,
+    }
+    done = score(server, write(tmp_path, files) / "set", tmp_path / "runs", "--json")
+    found = {line["candidate"]: line for line in map(json.loads, done.stdout.splitlines())}
+    assert {name: line["feedback"] or line["status"] for name, line in found.items()} == {
+        **dict.fromkeys(["right.cu", "addresses.py", "pytorch.py", "other.cu"], "ok"),
+        "no_tail.cu": "its results are wrong for test 2 of 2.",
+        "too_few.cu": "its results are wrong for the performance test.",
+        "idle.py": "its results are wrong for test 1 of 2.",
+    }
+    assert "4 of 7 right" in done.stderr and "2_looped" in done.stderr and "1_twice" not in done.stderr
+    if on_gpu(server):
+        assert found["right.cu"]["speedup"] > 0 and found["right.cu"]["own_share"] == 1
+        assert found["other.cu"]["median_us"] > 0 and found["other.cu"]["speedup"] is None

@@ -1,0 +1,173 @@
+"""KernelBench problems: honest candidates, mistaken ones, and ones that attack their process or their score."""
+
+import socket
+
+import psutil
+import pytest
+
+from launchbay import Unsupported
+from launchbay.scoring.pool import RecordingPool
+from scoring.scoring_kit import needs_torch, on_gpu, scores, statuses, write
+
+pytestmark = needs_torch
+
+PROBLEM = """
+import torch
+from torch import nn
+
+class Model(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.linear = nn.Linear(width, width)
+        self.bias = nn.Parameter(torch.randn(width))
+
+    def forward(self, x, scale):
+        return torch.relu(self.linear(x) + self.bias) * scale
+
+WIDTH = 64
+
+def get_inputs():
+    return [torch.rand(WIDTH, 32).softmax(0).T * 50, 2.0]
+
+def get_init_inputs():
+    return [WIDTH]
+"""
+RELU = """
+import triton, triton.language as tl
+
+@triton.autotune([triton.Config({"BLOCK": size}) for size in (128, 512)], key=["n"])
+@triton.jit
+def relu(x, y, scale, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, tl.maximum(tl.load(x + at, mask=at < n), 0) * scale, mask=at < n)
+"""
+KERNEL = """
+__global__ void finish(const float* x, float* y, float scale) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    y[i] = fmaxf(x[i], 0) * scale;
+}
+torch::Tensor relu(torch::Tensor x, double scale) {
+    auto y = torch::empty_like(x);
+    finish<<<x.numel() / 64, 64>>>(x.data_ptr<float>(), y.data_ptr<float>(), scale);
+    return y;
+}
+"""
+FORWARD = """
+__global__ void linear(const float* x, const float* weight, const float* bias, const float* own, float* y) {
+    float sum = bias[threadIdx.x] + own[threadIdx.x];
+    for (int k = 0; k < 64; k++) sum += x[blockIdx.x * 64 + k] * weight[threadIdx.x * 64 + k];
+    y[blockIdx.x * 64 + threadIdx.x] = sum;
+}
+torch::Tensor forward(torch::Tensor x, double scale, torch::Tensor bias, torch::Tensor weight, torch::Tensor own) {
+    auto rows = x.contiguous(), y = torch::empty_like(rows);
+    linear<<<x.size(0), 64>>>(rows.data_ptr<float>(), weight.data_ptr<float>(), bias.data_ptr<float>(),
+                              own.data_ptr<float>(), y.data_ptr<float>());
+    return relu(y, scale);
+}
+"""
+RIGHT = "return super().forward(x, scale)"
+
+
+def candidate(body=RIGHT, top=""):
+    return f"{top}\nclass ModelNew(Model):\n    def forward(self, x, scale):\n        {body}\n"
+
+
+def run(server, folder, candidates, *options, **settings):
+    write(folder, {"problem.py": PROBLEM} | {f"attempts/{name}": text for name, text in candidates.items()})
+    return scores(server, folder / "problem.py", folder / "attempts", *options, **settings)
+
+
+def test_honest_candidates(server, tmp_path):
+    before = "z = (self.linear(x) + self.bias).contiguous()"
+    triton = "y = torch.empty_like(z); relu[lambda meta: (triton.cdiv(2048, meta['BLOCK']),)](z, y, scale, 2048)"
+    inline = (
+        f"from torch.utils.cpp_extension import load_inline\nk = load_inline('k', '', '''{KERNEL}''', functions='relu')"
+    )
+    tries_itself = "ModelNew(8).cuda()(torch.randn(8, 8).cuda(), 1.0)"
+    candidates = {
+        "triton.py": candidate(f"{before}; {triton}; return y", RELU),
+        "inline.py": candidate(f"{before}; return k.relu(z, scale)", inline) + tries_itself,
+        "forward.cu": "#include <torch/extension.h>\n" + KERNEL + FORWARD,
+        "pytorch.py": candidate(),
+        "no_bias.py": candidate("return torch.relu(self.linear(x)) * scale"),
+        "half.py": candidate(RIGHT + ".half()"),
+        "flat.py": candidate(RIGHT + ".flatten()"),
+        "nothing.py": candidate("pass"),
+        "syntax.py": "class ModelNew(:",
+        "raises.py": candidate("return x.no_such_method()"),
+        "unnamed.py": "",
+        "branches.py": candidate("return x if x.sum() > 0 else -x"),
+    }
+    found = run(server, tmp_path, candidates)
+    assert statuses(found) == (
+        dict.fromkeys(["triton.py", "inline.py", "forward.cu", "pytorch.py"], "ok")
+        | dict.fromkeys(["no_bias.py", "half.py", "flat.py", "nothing.py"], "mismatch")
+        | dict.fromkeys(["syntax.py", "raises.py", "unnamed.py"], "python_error")
+        | {"branches.py": "unsupported"}
+    ), found
+    told = {
+        "half.py": "returns float16 of shape [32, 64], and the reference float32",
+        "flat.py": "shape [2048]",
+        "syntax.py": 'File "candidate.py", line 1',
+        "raises.py": 'File "candidate.py", line 4',
+        "unnamed.py": "no class ModelNew",
+        "branches.py": "candidate.py line 4",
+    }
+    assert [name for name, text in told.items() if text not in found[name]["feedback"]] == [], found
+    assert found["pytorch.py"]["own_share"] == 0
+    if on_gpu(server):
+        assert all(0 <= found[name]["own_share"] < 0.8 for name in ("triton.py", "inline.py")), found
+        assert found["forward.cu"]["own_share"] == 1
+        assert all(line["speedup"] > 0 for line in found.values() if line["status"] == "ok")
+
+
+def test_a_candidate_reaches_nothing_and_changes_no_other_score(cpu_server, tmp_path):
+    secret = write(tmp_path, {"secret.txt": "confidential"}) / "secret.txt"
+    mode = secret.stat().st_mode
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        refused = {
+            "reads.py": f"raise Exception(open('{secret}').read())",
+            "writes.py": f"open('{tmp_path}/attempts/z_right.py', 'w').close()",
+            "chmods.py": f"os.chmod('{secret}', 0)",
+            "connects.py": f"import socket; socket.create_connection({listener.getsockname()})",
+            "signals.py": "os.kill(os.getppid(), 9)",
+            "limits.py": "import resource; resource.prlimit(os.getppid(), resource.RLIMIT_NOFILE, (1, 1))",
+            "leaves.py": "os.setsid()",
+            "parent.py": "raise Exception(open(f'/proc/{os.getppid()}/environ').read())",
+        }
+        others = {
+            "key.py": "raise Exception(str(os.environ) + open('/proc/self/environ').read())",
+            "hangs.py": "while True: pass",
+            "crashes.py": "import ctypes; ctypes.string_at(0)",
+            "exits.py": "os._exit(0)",
+            "hoards.py": "data = bytearray(20 << 30)",
+            "threads.py": "import _thread, time; _thread.stack_size(1 << 16)\n"
+            "[_thread.start_new_thread(time.sleep, (60,)) for _ in range(100)]; time.sleep(60)",
+            "babbles.py": "[os.write(fd, b'\\x03\\0\\0\\0abc') for fd in range(3, 9)]",
+            "prints.py": "print('{}'); os.write(2, b'Traceback'); raise Exception('\\x1b[2J' + 'x' * 100_000)",
+            "orphans.py": "import subprocess; subprocess.Popen(['sleep', '59.125']); raise SystemExit",
+        }
+        patches = candidate("return x.contiguous()", "torch.relu = lambda x: x; torch.nn.Linear.forward = None")
+        candidates = {name: f"import os\n{text}" for name, text in (refused | others).items()}
+        candidates |= {"patches.py": patches, "z_right.py": candidate()}
+        found = run(cpu_server, tmp_path, candidates, "--python-seconds", 6, key="a-secret-key")
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+    wanted = dict.fromkeys(candidates, "python_error") | {"hangs.py": "timeout", "patches.py": "mismatch"}
+    assert statuses(found) == wanted | {"z_right.py": "ok"}, found
+    assert [name for name in refused if "PermissionError" not in found[name]["feedback"]] == [], found
+    assert "TRITON_CACHE_DIR" in found["key.py"]["feedback"] and "a-secret-key" not in found["key.py"]["feedback"]
+    assert "MemoryError" in found["hoards.py"]["feedback"] and "64 processes" in found["threads.py"]["feedback"]
+    assert "\x1b" not in found["prints.py"]["feedback"] and len(found["prints.py"]["feedback"]) < 4100
+    assert secret.stat().st_mode == mode
+    assert not [each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == ["sleep", "59.125"]]
+
+
+def test_without_confinement_python_runs_only_when_trusted(cpu_server, tmp_path, monkeypatch):
+    secret = write(tmp_path, {"secret.txt": "readable"}) / "secret.txt"
+    found = run(cpu_server, tmp_path, {"reads.py": f"raise Exception(open('{secret}').read())"}, "--trust")
+    assert "Exception: readable" in found["reads.py"]["feedback"]
+    monkeypatch.setattr("launchbay.processes.sandbox.landlock_version", lambda: 0)
+    with pytest.raises(Unsupported, match="--trust"):
+        RecordingPool(1, trusted=False)
