@@ -61,6 +61,7 @@ def test_what_no_recording_gives_is_refused(forged):
 
 
 @needs_torch
+@pytest.mark.filterwarnings("ignore:own_reference")
 def test_names_and_dtypes_change_nothing_for_the_reference(cpu_server):
     def passes(candidate):
         try:

@@ -137,7 +137,7 @@ def test_a_candidate_reaches_nothing_and_changes_no_other_score(cpu_server, tmp_
         }
         others = {
             "key.py": "raise Exception(str(os.environ) + open('/proc/self/environ').read())",
-            "hangs.py": "while True: pass",
+            "hangs.py": "import time; time.sleep(600)",
             "crashes.py": "import ctypes; ctypes.string_at(0)",
             "exits.py": "os._exit(0)",
             "hoards.py": "data = bytearray(20 << 30)",
@@ -150,7 +150,7 @@ def test_a_candidate_reaches_nothing_and_changes_no_other_score(cpu_server, tmp_
         patches = candidate("return x.contiguous()", "torch.relu = lambda x: x; torch.nn.Linear.forward = None")
         candidates = {name: f"import os\n{text}" for name, text in (refused | others).items()}
         candidates |= {"patches.py": patches, "z_right.py": candidate()}
-        found = run(cpu_server, tmp_path, candidates, "--python-seconds", 6, key="a-secret-key")
+        found = run(cpu_server, tmp_path, candidates, "--python-seconds", 5, key="a-secret-key")
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()

@@ -87,6 +87,7 @@ class _Process:
 
     def __init__(self, folder: str, seconds: float) -> None:
         self._folder = folder
+        self._waited = 0.0
         self._seconds = self._seconds_left = seconds
         self._report: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
 
@@ -100,17 +101,23 @@ class _Process:
         if await self._report is None:
             raise ChildProcessError
 
+    def _clock(self) -> float:
+        """It stands still while the process waits for a core, so that a busy machine times nobody out."""
+        with contextlib.suppress(OSError):
+            self._waited = int(Path(f"/proc/{self.child.pid}/schedstat").read_text().split()[1]) / 1e9
+        return time.monotonic() - self._waited
+
     async def exchange(self, message: messages.Message) -> messages.Report:
-        """Only the time that the process itself takes counts against its limit."""
+        """Only the time that the process itself takes counts against its limit, and not that in which others do."""
         self._report = asyncio.get_running_loop().create_future()
         self.child.channel.send(messages.encode(message))
-        deadline = time.monotonic() + self._seconds_left
+        deadline = self._clock() + self._seconds_left
         while not self.child.channel.closed and not (await asyncio.wait([self._report], timeout=_WATCH_SECONDS))[0]:
-            if time.monotonic() > deadline:
+            if self._clock() > deadline:
                 raise Verdict("timeout", f"its Python ran for more than {self._seconds:g} seconds.")
             if limit := _excess(self.child.pid, self._folder):
                 raise Verdict("python_error", f"its Python passed the limit of {limit}.")
-        self._seconds_left = deadline - time.monotonic()
+        self._seconds_left = deadline - self._clock()
         with contextlib.suppress(ValueError):
             if self._report.done() and (data := self._report.result()):
                 report: messages.Report = messages.decode(data, messages.Report)
