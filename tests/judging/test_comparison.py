@@ -124,3 +124,14 @@ def test_doing_nothing_or_the_opposite_never_passes(server, ulps):
         reply = server.launch(source=source, grid=1, block=1000, args=args, expect={"x": packed(expected)}, outputs=[])
         report = reply["verification"]["outputs"]["x"]
         assert report["passed"] == (by == ulps) == (not report["first"])
+
+
+def test_a_long_sum_passes_in_the_worst_order_and_fails_without_a_term(server):
+    """The kernel only writes the sum that NumPy made, one term after another."""
+    for seed in range(8):
+        x = np.random.default_rng(seed).uniform(-1, 1, 1 << 18).astype("float32")
+        for total, passed in ((np.cumsum(x)[-1], True), (x.sum() - x.max() / 4, False)):
+            args = [packed(x), {"shape": [1], "empty": True}, float(total)]
+            request = one("y[0] = total;", "const float* x, float* y, float total", args=args)
+            reply = server.launch(**request, expect={"y": [x.sum(dtype="float64")]})
+            assert reply["verification"]["passed"] == passed

@@ -174,7 +174,9 @@ def _benchmark(timed: results.Benchmark) -> list[Block]:
     lines = [f"median {duration(timed.median_us)} ({spread}, {timed.cache} cache), occupancy {timed.occupancy:.0%}"]
     lines += rates(timed)
     if timed.reference_us is not None and timed.speedup is not None:
-        lines.append(f"{timed.speedup:.2f}x the speed of the reference, which took {duration(timed.reference_us)}")
+        interval = " ({:.2f} to {:.2f})".format(*timed.speedup_interval) if timed.speedup_interval else ""
+        took = duration(timed.reference_us)
+        lines.append(f"{timed.speedup:.2f}x the speed of the reference{interval}, which took {took}")
     return [Line(text, "strong") for text in lines]
 
 

@@ -3,6 +3,7 @@
 An `owner` is the hexadecimal id of an API key. Owners share no module, buffer, memory or process.
 """
 
+import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable
 
@@ -65,7 +66,10 @@ class Engine:
 
     async def _tools(self, device: DeviceInfo, name: str) -> bytes:
         toolkit.require_card(device.arch)
-        artifact, _ = await self.compiler.build(_TOOLS_OWNER, _TOOLS[name], device.arch)
+        # So that the first benchmark does not hold the device while it waits for a compiler.
+        names = [name, "timing"] if name == "arrays" and device.backend == "cuda" else [name]
+        builds = [self.compiler.build(_TOOLS_OWNER, _TOOLS[each], device.arch) for each in names]
+        (artifact, _), *_ = await asyncio.gather(*builds)
         return artifact.image_for(device)
 
     async def build(self, owner: str, code: Code | str, device: str | None = None) -> tuple[Artifact, bool]:

@@ -108,7 +108,7 @@ class Benchmark:
         leftovers = Leftovers(resources, run, repeats=repeats)
         for each in rounds.runs.values():
             each.repeat_with(resources.timing_tools)
-        clock.calibrate()
+        clock.calibrate(reuse=hurried or rounds.job.session is not None)
         draws = random.Random(secrets.randbits(128))
         owed_trials = self.timed_trials if checked else 0
         seconds = min(self._settings.seconds * (1 + times_reference), spec.allowance)

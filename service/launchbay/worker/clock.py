@@ -8,8 +8,8 @@ from launchbay.devices.base import Gpu
 from launchbay.worker.host import HostMemory
 from launchbay.worker.tools import Tools
 
-_BARE_SAMPLES, _EMPTY_KERNEL_SAMPLES = 24, 8
-_CALIBRATION_SECONDS = 0.25  # for which one calibration serves
+_CALIBRATION_SAMPLES = 9
+_CALIBRATION_SECONDS = 0.25  # for which one calibration may serve
 _GATED_LAUNCHES = 256  # the driver's queue is not much longer, and a full one would block behind the gate
 _GATE_CYCLES = 200_000_000
 # Against CUPTI, a kernel between two events adds its own duration and this much, on H100 and H200 cards alike.
@@ -54,25 +54,22 @@ class Clock:
             self._gpu.stop_clock()
         finally:
             self._flag[0] = 1
+        self._gpu.synchronize()  # commands that reach the GPU while the clock runs can add to its reading
 
     def reading_us(self) -> float:
-        """Of the last `time`, once the device has finished."""
+        """Of the last `time`."""
         return max(self._gpu.elapsed_us() - self._overhead_us, 0.01)
 
-    def _typical_us(self, starts: list[Callable[[], None]], count: int) -> float:
-        """The mean of the middle half, since a median would jump between the steps that readings come in."""
+    def _typical_us(self, starts: list[Callable[[], None]]) -> float:
         readings = []
-        for _ in range(count):
+        for _ in range(_CALIBRATION_SAMPLES):
             self.time(starts)
-            self._gpu.synchronize()
             readings.append(self._gpu.elapsed_us())
-        return statistics.fmean(sorted(readings)[count // 4 : -count // 4])
+        return statistics.median(readings)
 
-    def calibrate(self) -> None:
+    def calibrate(self, *, reuse: bool) -> None:
         """Find what the clock adds to a kernel's duration. On any card, an empty kernel bounds it."""
-        if time.monotonic() > self._calibrated + _CALIBRATION_SECONDS:
-            empty_kernel = self._typical_us([self._tools.prepare("nothing", 1)], _EMPTY_KERNEL_SAMPLES)
-            self._overhead_us = min(
-                self._typical_us([], _BARE_SAMPLES) + _DISPATCH_US, empty_kernel - _SHORTEST_KERNEL_US
-            )
+        if not reuse or time.monotonic() > self._calibrated + _CALIBRATION_SECONDS:
+            empty_kernel = self._typical_us([self._tools.prepare("nothing", 1)])
+            self._overhead_us = min(self._typical_us([]) + _DISPATCH_US, empty_kernel - _SHORTEST_KERNEL_US)
             self._calibrated = time.monotonic()

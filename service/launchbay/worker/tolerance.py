@@ -15,6 +15,7 @@ _GAP = 100  # magnitudes this many times larger than all the smaller ones are ma
 _FEWEST_BELOW_GAP = 4
 _MOST_ROUNDINGS = 1024
 _INPUT_ROUNDINGS = 32
+_SUM_NEAR_ZERO = 50  # a sum of random terms is seldom this many times smaller than their norm
 _MOST_CANCELLED = 2e-3
 _NOISE_ROUNDINGS = 8
 _ELEMENTS_PER_TIE = 256
@@ -127,6 +128,7 @@ class Cancellation:
         product = sizes[0] * sizes[:2][-1]
         self._input_size = max(sizes[0], product if expected.typical < 1e-4 * product else 0)
         self._input_count = max((each.count_of_elements for each in inputs), default=0)
+        self._terms = max(1.0, self._input_count / count)
         self._overall = math.sqrt(totals.expected_squares / count) / limits.unit
         carriers = float(count)
         if not self._overall <= 2 * self._input_size * math.sqrt(self._input_count):  # so its largest are masks
@@ -136,27 +138,33 @@ class Cancellation:
         reach = self._input_size * math.sqrt(max(1.0, self._input_count / carriers))
         self.scale = max(expected.typical, min(self._overall, reach))
 
-    def _rounded_inputs(self, terms: float) -> float:
-        return _INPUT_ROUNDINGS * self._roundoff * self._input_size * math.sqrt(max(1.0, terms))
+    def _rounded_inputs(self, roundings: float, terms: float = 1) -> float:
+        return min(roundings, _MOST_ROUNDINGS) * self._roundoff * self._input_size * math.sqrt(terms)
 
     @property
     def may_be_chance(self) -> bool:
         """Whether the errors are those of a few long sums that happen to lie near zero."""
-        worst = self._rounded_inputs(self._input_count / self._count)
-        return self._count < _FEW_ELEMENTS and self._totals.max_abs_error <= 8 * worst
+        worst = self._rounded_inputs(max(8 * _INPUT_ROUNDINGS, math.sqrt(self._terms)), self._terms)
+        return self._count < _FEW_ELEMENTS and self._totals.max_abs_error <= worst
 
     def atol(self, usual: float | None) -> float:
         """`usual` is the results' size on other inputs, where that is known."""
         scale = max(self.scale, usual or 0.0)
         growth = scale / self._input_size if self._input_size else 0.0
-        terms = min(max(self._input_count / self._count, growth * growth), self._input_count)
+        terms = max(self._terms, min(growth * growth, self._input_count))
         roundings = math.sqrt(terms * max(1.0, math.log2(self._count)))  # in the unluckiest of that many sums
         atol = scale * max(self._limits.rtol, self._roundoff * min(roundings, _MOST_ROUNDINGS))
         signs = Seen.POSITIVE | Seen.NEGATIVE
-        if self._count < _FEW_ELEMENTS:
-            least = self._rounded_inputs(self._input_count / self._count) if usual is None else 0.0
+        if self._count >= _FEW_ELEMENTS:
+            least = self._rounded_inputs(_INPUT_ROUNDINGS) if self._totals.seen & signs in (0, signs) else 0.0
         else:
-            least = self._rounded_inputs(1) if self._totals.seen & signs in (0, signs) else 0.0
+            least = self._rounded_inputs(_INPUT_ROUNDINGS, self._terms) if usual is None else 0.0
+            norm, mean = (
+                self._input_size * math.sqrt(self._terms),
+                max(self._input_size, self._input_size * self._input_size),
+            )
+            if scale >= min(norm / _SUM_NEAR_ZERO, 4 * mean):  # too large for a mean, so it is a sum
+                atol = max(atol, self._rounded_inputs(math.sqrt(self._terms), self._terms))
         return _tidy(max(atol, min(least, _MOST_CANCELLED * self._overall) if self._overall else least))
 
     def chosen_atol(self) -> float:
