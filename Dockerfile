@@ -8,9 +8,11 @@ ARG DEBIAN_FRONTEND=noninteractive
 # hadolint ignore=DL3008
 RUN release="${CUDA_VERSION%.*}" \
     && apt-get update \
-    && apt-get install -y --no-install-recommends curl python3 tini "cuda-sanitizer-${release%.*}-${release#*.}" \
+    && apt-get install -y --no-install-recommends curl python3 tini g++ \
+        "cuda-sanitizer-${release%.*}-${release#*.}" "cuda-nvcc-${release%.*}-${release#*.}" \
     && rm -rf /var/lib/apt/lists/* \
-    && compute-sanitizer --version
+    && compute-sanitizer --version \
+    && nvcc --version
 
 FROM base AS build
 ARG DEBIAN_FRONTEND=noninteractive
@@ -23,11 +25,12 @@ ARG EXTRAS=server
 COPY constraints.txt pyproject.toml README.md ./
 COPY kernels kernels
 COPY service service
-# The CUDA packages' pins are those of CUDA 12.
+# The CUDA packages' pins are those of CUDA 12. Of CUTLASS only the headers are used, so its dependencies are left out.
 RUN major="${CUDA_VERSION%%.*}" \
     && if [ "$major" != 12 ]; then sed -i -E '/^((cuda|cupy|nvidia)-|torch|triton)/d' constraints.txt; fi \
     && python3 -m venv /opt/launchbay \
-    && /opt/launchbay/bin/pip install --no-cache-dir --constraint constraints.txt ".[cuda${major},${EXTRAS}]"
+    && /opt/launchbay/bin/pip install --no-cache-dir --constraint constraints.txt ".[cuda${major},${EXTRAS}]" \
+    && /opt/launchbay/bin/pip install --no-cache-dir --no-deps nvidia-cutlass==4.2.0.0
 
 FROM base
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp --shell /usr/sbin/nologin launchbay \

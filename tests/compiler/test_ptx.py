@@ -116,10 +116,11 @@ def test_a_newer_version_is_tried_at_ours(node):
         assert "99.1" in message and toolkit.ptx_version() in message
 
 
-def test_an_ignored_register_request_is_a_warning(node):
+def test_a_register_request_is_followed_or_is_a_warning(node):
     text = HEADER.replace("7.8", "8.0").replace("sm_75", "sm_90a")
     text += ".visible .entry k() .maxnreg 168 { setmaxnreg.dec.sync.aligned.u32 40; ret; }"
-    (warning,) = node.artifact(ptx=text).diagnostics
+    assert node.artifact(ptx=text).diagnostics == ()
+    (warning,) = node.artifact(ptx=text.replace(".maxnreg 168", "")).diagnostics
     assert "setmaxnreg" in warning.message and warning.line is None
 
 

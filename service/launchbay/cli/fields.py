@@ -28,7 +28,7 @@ def code(options: Namespace, file: Path) -> dict[str, Any]:
     for folder in options.include:
         if not folder.is_dir():
             raise InvalidRequest(f"-I {folder} is not a folder.")
-    return files.read_source(file, options.include) | given(options, "arch")
+    return files.read_source(file, options.include) | given(options, "arch", "compiler")
 
 
 def build(options: Namespace, macros: Mapping[str, str]) -> dict[str, Any]:

@@ -138,6 +138,7 @@ def _build(parser: ArgumentParser) -> None:
     add("-I", dest="include", type=Path, metavar="FOLDER", help="look for headers here too", **many)
     add("--option", dest="options", metavar="FLAG", help="a compiler flag, as in --option=--use_fast_math", **many)
     add("--arch", help="such as sm_90a (default: the device's own)")
+    add("--compiler", choices=("nvrtc", "nvcc"), help="nvcc is slower, and builds what nvrtc refuses (default: nvrtc)")
 
 
 def _compile(parser: ArgumentParser) -> None:

@@ -1,11 +1,11 @@
-"""Builds PTX with nvJitLink."""
+"""Builds PTX with ptxas, as a whole program like nvcc does. Linked code would take more registers."""
 
 import re
 
 from cuda.bindings import nvjitlink
 from msgspec.structs import replace
 
-from launchbay.compiler import architectures, diagnostics, ptx, toolkit
+from launchbay.compiler import architectures, diagnostics, programs, ptx, toolkit
 from launchbay.compiler.cubin import CubinInfo, inspect_cubin
 from launchbay.compiler.mangling import name_of, with_signature
 from launchbay.protocol.code import PTX_FILE
@@ -13,6 +13,8 @@ from launchbay.protocol.errors import CompileError
 from launchbay.protocol.results import Diagnostic
 from launchbay.protocol.signatures import Artifact
 
+_IGNORED_REQUEST = re.compile(r"'setmaxnreg' ignored[^.\n]*")
+_UNDEFINED_VARIABLE = re.compile(r"Unresolved extern variable '(.+?)'")
 _TOO_NEW = re.compile(r"Unsupported \.version [\d.]+; current version is '([\d.]+)'")
 
 
@@ -47,16 +49,16 @@ def assemble(text: str, arch: str) -> Artifact:
         raise ptx.refusal(f"the PTX needs {arch}, but this service builds only for {_supported()}.")
     notes: list[Diagnostic] = []
     try:
-        image, log = link(text.encode() + b"\0", nvjitlink.InputType.PTX, arch)
+        image, log = _ptxas(text, arch)
     except CompileError as error:
         too_new = _TOO_NEW.search(error.log)
         if too_new is None:
             raise
-        image, log = _link_lowered(text, header, too_new[1], arch)
+        image, log = _assemble_lowered(text, header, too_new[1], arch)
         message = f"{_versions(header, too_new[1])}, so it was assembled as {too_new[1]}."
         notes.append(Diagnostic("warning", None, None, message))
-    if "'setmaxnreg' ignored" in log:
-        message = "setmaxnreg was ignored, as it is in all linked PTX, and the kernel may be slower. Send its cubin."
+    if ignored := _IGNORED_REQUEST.search(log):
+        message = f"{ignored[0]}, and the kernel may be slower."
         notes.append(Diagnostic("warning", None, None, message))
     artifact = artifact_of(inspect_cubin(image), image if suits else None, text)
     return replace(artifact, log=diagnostics.shortened_log(log), diagnostics=(*notes, *_diagnostics(log)))
@@ -76,15 +78,25 @@ def artifact_of(info: CubinInfo, image: bytes | None, text: str | None) -> Artif
         templates=(),
         variables=tuple(replace(variable, name=name_of(variable.symbol)) for variable in info.variables),
         instances={},
-        stateful=info.stateful,
+        stateful=bool(info.state),
         allocates=info.allocates,
         ptx=text,
         image=image,
     )
 
 
+def _ptxas(text: str, arch: str) -> tuple[bytes, str]:
+    command = [programs.find("ptxas"), f"--gpu-name={arch}", "--output-file=/proc/self/fd/1"]
+    image, log = programs.convert(command + ["--generate-line-info"] * (".loc" in text), text.encode())
+    if not image:
+        raise diagnostics.failure(_diagnostics(log), log)
+    if undefined := _UNDEFINED_VARIABLE.search(log):  # ptxas would give it zeros
+        raise ptx.refusal(f"the variable {undefined[1]} is declared .extern, and never defined. Remove .extern.")
+    return image, log
+
+
 def link(data: bytes, kind: int, arch: str) -> tuple[bytes, str]:
-    """A loadable cubin, and the log."""
+    """A loadable cubin from relocatable code, and the log."""
     options = [f"-arch={arch}", "-no-cache"]
     try:
         linker = nvjitlink.create(len(options), options)
@@ -103,10 +115,10 @@ def link(data: bytes, kind: int, arch: str) -> tuple[bytes, str]:
         nvjitlink.destroy(linker)
 
 
-def _link_lowered(text: str, header: ptx.Header, ours: str, arch: str) -> tuple[bytes, str]:
+def _assemble_lowered(text: str, header: ptx.Header, ours: str, arch: str) -> tuple[bytes, str]:
     start, end = header.version_span
     try:
-        return link(f"{text[:start]}{ours}{text[end:]}\0".encode(), nvjitlink.InputType.PTX, arch)
+        return _ptxas(text[:start] + ours + text[end:], arch)
     except CompileError as error:
         detail = f"{_versions(header, ours)}. Generate it again for {ours} or below. Tried as {ours}, {error.detail}"
         raise CompileError(detail, **error.extra) from None

@@ -53,7 +53,7 @@ class CubinInfo(NamedTuple):
     arch: str
     kernels: tuple[KernelSignature, ...]
     variables: tuple[VariableSignature, ...]
-    stateful: bool  # __constant__ variables count too, since a request can set them
+    state: tuple[str, ...]  # the symbols of those variables, and of functions' static ones
     allocates: bool
     relocatable: bool
 
@@ -123,7 +123,7 @@ def _inspect(image: bytes) -> CubinInfo:
         arch=f"sm_{number}{'a' if specific else ''}",
         kernels=tuple(_kernels(symbols, by_name, reserved)),
         variables=tuple(variable for variable in variables if not variable.symbol.startswith("_ZZ")),
-        stateful=bool(variables),
+        state=tuple(variable.symbol for variable in variables),
         allocates=any(symbol.name in _ALLOCATORS for symbol in symbols),
         relocatable=kind == _RELOCATABLE,
     )

@@ -17,6 +17,7 @@ _UNLOCATED = re.compile(rf"(?:(?:ptxas|nvlink|nvrtc|At end of source)\b.{{0,100}
 _WARNING = re.compile(
     r"^(\S.{0,4096}?)\((\d{1,9})\): (?:warning|note) #(\d+)-D: (variable)?.*\n(?: .*\n)*+\n?", re.MULTILINE
 )
+_MARKED = re.compile(r"^(\S.{0,4096}?)\((\d{1,9})\): error.*\n(?: .*\n)*?( .*)\n( ++)\^", re.MULTILINE)
 _SUMMARY = "Ptx assembly aborted due to errors"
 _UNUSED = ("177", "550")
 _SEVERITIES: dict[str, Literal["warning", "note"]] = {"warning": "warning", "note": "note", "remark": "note"}
@@ -41,6 +42,14 @@ def parse(log: str, files: Collection[str]) -> list[Diagnostic]:
             )
         elif found and found[-1].file not in files and (origin := _INSTANTIATED.search(line)) and origin[2] in files:
             found[-1] = Diagnostic(found[-1].severity, origin[2], int(origin[1]), found[-1].message)
+    return found
+
+
+def marked_words(log: str) -> dict[tuple[str, int], str]:
+    """By file and line, the word that the line's first error points to."""
+    found: dict[tuple[str, int], str] = {}
+    for file, line, text, indent in _MARKED.findall(log):
+        found.setdefault((file, int(line)), "".join(re.findall(r"^\w+", text[len(indent) :])))
     return found
 
 

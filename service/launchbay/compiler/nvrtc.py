@@ -1,12 +1,19 @@
 """One run of NVRTC: text in, PTX and cubin out."""
 
 import contextlib
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 from cuda.bindings import nvrtc
 
+from launchbay.processes.forkserver import die_with_parent
 from launchbay.protocol.code import SOURCE_FILE
+
+DEBUG = "--device-debug"
+# These change every later build in the same process: one slows its code, and one assumes that pointers never alias.
+_LASTING = frozenset((DEBUG, "--restrict"))
 
 
 class NvrtcInput(NamedTuple):
@@ -26,6 +33,28 @@ class CompilerOutput(NamedTuple):
 
 
 def run(job: NvrtcInput) -> CompilerOutput:
+    return _run(job) if _LASTING.isdisjoint(job.flags) else _run_in_child(job)
+
+
+def _run_in_child(job: NvrtcInput) -> CompilerOutput:
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        try:
+            die_with_parent()
+            with open(writing, "wb") as pipe:
+                pipe.write(msgspec.msgpack.encode(_run(job)))
+            os._exit(0)
+        finally:
+            os._exit(1)
+    os.close(writing)
+    with open(reading, "rb") as answer:
+        content = answer.read()
+    if os.waitpid(child, 0)[1]:
+        raise ChildProcessError
+    return msgspec.msgpack.decode(content, type=CompilerOutput)
+
+
+def _run(job: NvrtcInput) -> CompilerOutput:
     names, texts = _encoded(list(job.headers)), _encoded(list(job.headers.values()))
     source = job.source.encode(errors="replace")
     status, program = nvrtc.nvrtcCreateProgram(source, SOURCE_FILE.encode(), len(names), texts, names)

@@ -9,6 +9,7 @@ from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.wording import brief, nearest
 
 MAX_ENTRIES = 4096
+DEFAULT_DEVICE = "--device-as-default-execution-space"
 _MAX_TEXT = 4096
 
 
@@ -32,7 +33,7 @@ _SPELLINGS = {
     "dopt": _Option("--dopt", "on", "on"),
     "restrict": _Option("--restrict"),
     "extra-device-vectorization": _Option("--extra-device-vectorization"),
-    "default-device device-as-default-execution-space": _Option("--device-as-default-execution-space"),
+    "default-device device-as-default-execution-space": _Option(DEFAULT_DEVICE),
     "w disable-warnings": _Option("--disable-warnings"),
     "diag-suppress": _Option("--diag-suppress", r"\d{1,5}(,\d{1,5})*", "177"),
     "Xptxas ptxas-options": _Option("--ptxas-options", f"({_PTXAS})(,({_PTXAS}))*", "-O3"),
@@ -55,7 +56,7 @@ _ARCH = re.compile(r"sm_[1-9]\d{1,2}[af]?", re.ASCII)
 
 
 class ParsedOptions(NamedTuple):
-    flags: list[str]  # for NVRTC
+    flags: list[str]  # in the spelling that NVRTC and nvcc share
     macros: dict[str, str]  # `defines`, after any -D and -U
 
 
@@ -74,7 +75,11 @@ def check(code: Code) -> None:
     for name in code.kernels:
         if not is_one_line(name):
             raise InvalidRequest(f'"kernels" has {brief(name)}. Name an instance such as "reduce<float, 256>".')
-    translate(code)
+    flags = translate(code).flags
+    if code.compiler == "nvcc" and code.source is None:
+        raise InvalidRequest('"compiler" is for "source" alone. Leave it out.', fields=["compiler"])
+    if code.compiler == "nvcc" and DEFAULT_DEVICE in flags:
+        raise InvalidRequest('nvcc has no -default-device. Leave it out of "options".', fields=["options"])
 
 
 def is_one_line(text: str) -> bool:

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from launchbay.compiler.messages import CompileFailed, CompilerJob, CompilerOutcome, Ready, Report
+from launchbay.compiler.programs import ProgramName
 from launchbay.compiler.queue import CompileQueue
 from launchbay.compiler.scratch import Scratch
 from launchbay.processes.forkserver import Child, ForkServer
@@ -26,8 +27,9 @@ class _Lost(Exception):
 class _Process:
     child: Child[Report]
 
-    def __init__(self, owner: str) -> None:
+    def __init__(self, owner: str, program: ProgramName | None) -> None:
         self.owner = owner
+        self.program = program
         self.idle_since = 0.0
         self.report: asyncio.Future[Report | None] = asyncio.get_running_loop().create_future()
 
@@ -68,16 +70,16 @@ class Pool:
         self._retiring = asyncio.create_task(self._retire_idle())
         self._closed = False
 
-    async def run(self, owner: str, job: CompilerJob, size: int, nvdisasm: str | None = None) -> CompilerOutcome:
-        """Raises what the job raised. Cancelling this stops the job."""
+    async def run(self, owner: str, job: CompilerJob, size: int, program: ProgramName | None = None) -> CompilerOutcome:
+        """`program` is the one that the job starts. Raises what the job raised. Cancelling this stops the job."""
         async with self.queue.take(owner, size):
-            if nvdisasm is None:
-                with contextlib.suppress(_Lost):
-                    process = self._take_idle(owner) or await self._start(owner, scratch=self._scratch_of(owner))
-                    return await self._run_in(process, job)
+            with contextlib.suppress(_Lost):
+                process = self._take_idle(owner, program) or await self._start(owner, program, self._scratch_of(owner))
+                return await self._run_in(process, job)
             # A kill from outside or a full scratch folder may have ended that process. Only this loss is the code's.
             with contextlib.suppress(_Lost):
-                return await self._run_in(await self._start(owner, nvdisasm=nvdisasm), job)
+                scratch = self._scratch_of(owner) if program == "nvcc" else None
+                return await self._run_in(await self._start(owner, program, scratch), job)
         raise CompileError(
             "the compiler crashed on this code. It may be nested too deeply, or need more than the limit of "
             f"{self._settings.compile_memory_bytes:,} bytes of memory (LAUNCHBAY_COMPILE_MEMORY_BYTES). Simplify it."
@@ -92,18 +94,19 @@ class Pool:
         while self._scratch:
             await asyncio.to_thread(self._scratch.popitem()[1].remove)
 
-    def _take_idle(self, owner: str) -> _Process | None:
+    def _take_idle(self, owner: str, program: ProgramName | None) -> _Process | None:
         for process in reversed(self._idle):
-            if process.owner == owner:
+            if (process.owner, process.program) == (owner, program):
                 self._idle.remove(process)
                 return process
         return None
 
-    async def _start(self, owner: str, scratch: str | None = None, nvdisasm: str | None = None) -> _Process:
+    async def _start(self, owner: str, program: ProgramName | None, scratch: str | None) -> _Process:
         if self._closed:
             raise Unavailable("the service is shutting down.")
-        process = _Process(owner)
-        arguments = [self._settings.sandbox, int(self._settings.compile_memory_bytes), scratch, nvdisasm]
+        process = _Process(owner, program)
+        settings = self._settings
+        arguments = [settings.sandbox, int(settings.compile_memory_bytes), settings.compile_seconds, scratch, program]
         with contextlib.ExitStack() as on_failure, contextlib.suppress(OSError):
             async with asyncio.timeout(_START_SECONDS):
                 process.child = await self._server.spawn(arguments, Report, process.on_report, process.on_report)

@@ -1,9 +1,10 @@
-"""Importing this loads and exercises the compilers. The fork server does so once, and all its children start warm."""
+"""Importing this loads and exercises NVRTC. The fork server does so once, and all its children start warm."""
+
+from cuda.bindings import nvrtc
 
 from launchbay.compiler import toolkit
-from launchbay.compiler.assembler import build_ptx
 from launchbay.compiler.source import build_source
-from launchbay.compiler.source.headers import libraries, standins
+from launchbay.compiler.source.headers import libraries, precompiled, standins
 from launchbay.protocol.code import Code
 
 _SOURCE = """#include <cuda_fp16.h>
@@ -12,9 +13,9 @@ __constant__ Pair pair;
 extern "C" __global__ void warm(Pair value, half* out) { *out = value.first + pair.first; }
 """
 
+nvrtc.nvrtcSetPCHHeapSize(precompiled.HEAP_BYTES)
 toolkit.fingerprint()
 libraries.cub_headers(None)
 for own_integers in (False, True):
     standins.headers(for_toolkit=True, own_integers=own_integers)
-_built = build_source(Code(source=_SOURCE), f"sm_{toolkit.supported_archs()[-1]}", (), None)
-build_ptx(_built.ptx or "", _built.arch, describe_unsuited=False)
+build_source(Code(source=_SOURCE), f"sm_{toolkit.supported_archs()[-1]}", (), None)

@@ -12,11 +12,10 @@ from pathlib import Path
 from blake3 import blake3
 from msgspec.structs import replace
 
-from launchbay.compiler import toolkit
+from launchbay.compiler import nvcc, programs, toolkit
 from launchbay.compiler.architectures import CPU_ARCH
 from launchbay.compiler.assembler import build_ptx
 from launchbay.compiler.binaries import build_binary
-from launchbay.compiler.disassembler import LIBRARY_FOLDERS, disassemble
 from launchbay.compiler.messages import (
     Build,
     CompileFailed,
@@ -29,6 +28,7 @@ from launchbay.compiler.messages import (
     ModuleBuilt,
     Ready,
 )
+from launchbay.compiler.programs import ProgramName
 from launchbay.compiler.source import build_source
 from launchbay.launchers.jobs import run_job
 from launchbay.processes.channel import ChildChannel
@@ -44,17 +44,24 @@ _SPENT_BYTES = 1 << 30
 _ADDRESS_SLACK_BYTES = 1 << 30
 
 
-def main(sock: socket.socket, sandbox: bool, memory_bytes: int, scratch: str | None, nvdisasm: str | None) -> None:
-    """Builds modules or, given `nvdisasm`, disassembles them: a compiler must not read the libraries that it needs."""
+def main(
+    sock: socket.socket,
+    sandbox: bool,
+    memory_bytes: int,
+    seconds: float,
+    scratch: str | None,
+    program: ProgramName | None,
+) -> None:
+    """The process can read the toolkit's headers, and what its one `program` needs. Without one it has NVRTC."""
     channel: ChildChannel[CompilerJob] = ChildChannel(sock, CompilerJob)
     _limit(memory_bytes)
     if scratch:
         os.environ["TMPDIR"] = scratch  # NVRTC needs a temporary file to precompile headers
+    readable = _files_of(program)
+    programs.limit(memory_bytes, seconds)
     null = os.open(os.devnull, os.O_WRONLY)
-    if sandbox and nvdisasm:
-        confine(read=[nvdisasm, *LIBRARY_FOLDERS])
-    elif sandbox:
-        confine(read=toolkit.include_dirs(), write=[scratch] if scratch else [])
+    if sandbox:
+        confine(read=[*toolkit.include_dirs(), *readable], write=[scratch] if scratch else [])
     os.dup2(null, 2)  # a crashing compiler may quote the user's code, which must stay out of the service's log
     os.close(null)
     channel.send(Ready())
@@ -62,7 +69,7 @@ def main(sock: socket.socket, sandbox: bool, memory_bytes: int, scratch: str | N
         job = channel.receive()
         folder = _usable(scratch)
         name_process("compile:busy")
-        outcome = _run(job, folder, nvdisasm or "")
+        outcome = _run(job, folder)
         name_process("compile")
         outcome.spent |= folder is None  # only a new process can be given a new folder
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
@@ -70,8 +77,14 @@ def main(sock: socket.socket, sandbox: bool, memory_bytes: int, scratch: str | N
         channel.send(outcome)
 
 
+def _files_of(program: ProgramName | None) -> list[str]:
+    if program == "nvcc":
+        return [*programs.with_libraries(*nvcc.installation().programs), *nvcc.installation().data]
+    return programs.with_libraries(programs.find(program)) if program else []
+
+
 def _limit(memory_bytes: int) -> None:
-    """The pool watches the memory in use. This holds where the pool is too late, and for nvdisasm."""
+    """The pool watches the memory in use. This holds where the pool is too late, and for a child of this process."""
     mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     ceiling = mapped + memory_bytes * 5 // 4 + _ADDRESS_SLACK_BYTES
     _, inherited = resource.getrlimit(resource.RLIMIT_AS)
@@ -88,10 +101,10 @@ def _usable(scratch: str | None) -> Path | None:
     return None
 
 
-def _run(job: CompilerJob, scratch: Path | None, nvdisasm: str) -> CompilerOutcome:
+def _run(job: CompilerJob, scratch: Path | None) -> CompilerOutcome:
     try:
         if isinstance(job, Disassemble):
-            text = disassemble(nvdisasm, job.image)
+            text = programs.disassemble(job.image)
             _check_size(len(text))
             return Disassembled(text)
         if isinstance(job, LauncherJob):
@@ -101,7 +114,7 @@ def _run(job: CompilerJob, scratch: Path | None, nvdisasm: str) -> CompilerOutco
         return ModuleBuilt(_build(job, scratch))
     except LaunchbayError as error:
         return CompileFailed(error.problem())
-    except MemoryError:
+    except (MemoryError, ChildProcessError):
         raise  # ending the process, which the pool reports with the memory limit
     except Exception as error:
         name = type(error).__name__

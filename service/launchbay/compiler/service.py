@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from launchbay.compiler import arithmetic, options, scratch, toolkit
+from launchbay.compiler import arithmetic, nvcc, options, programs, scratch, toolkit
 from launchbay.compiler.cache import Key, ModuleCache, Target, code_bytes
 from launchbay.compiler.description import describe
-from launchbay.compiler.disassembler import find_nvdisasm
 from launchbay.compiler.messages import Build, Disassemble, Disassembled, LauncherJob, LauncherJobDone, ModuleBuilt
 from launchbay.compiler.pool import Pool
 from launchbay.protocol.code import Code
@@ -109,15 +108,13 @@ class Compiler:
         await self._cache.delete((owner, module))
 
     async def sass(self, owner: str, artifact: Artifact) -> str:
-        nvdisasm = await asyncio.to_thread(find_nvdisasm)
-        if nvdisasm is None:
-            raise Unsupported("SASS needs nvdisasm on the server. Install it with `pip install nvidia-cuda-nvdisasm`.")
+        programs.find("nvdisasm")
         if artifact.image is None:
             raise Unsupported(
                 f"the module is for {artifact.arch}, and has no machine code for this device. "
                 f'Compile it with "arch": "{artifact.arch}" to see its SASS.'
             )
-        outcome = await self._pool.run(owner, Disassemble(artifact.image), len(artifact.image), nvdisasm)
+        outcome = await self._pool.run(owner, Disassemble(artifact.image), len(artifact.image), "nvdisasm")
         assert isinstance(outcome, Disassembled)
         return outcome.text
 
@@ -153,13 +150,22 @@ class Compiler:
         arch, instances, pointees = code.arch or target[0], *target[1:]
         size = code_bytes(code) + sum(map(len, instances))
         self.check(code, sum(map(len, instances)))
-        variant = hashlib.sha256(
-            msgspec.msgpack.encode((module, arch, instances, pointees, self._toolchain))
-        ).hexdigest()[:32]
+        program, toolchain = await self._program_for(code)
+        inputs = msgspec.msgpack.encode((module, arch, instances, pointees, toolchain))
+        variant = hashlib.sha256(inputs).hexdigest()[:32]
         if artifact := await self._cache.load(key, variant):
             self._cache.add(key, code, target, artifact, None, sent=sent)
             return artifact, True
-        outcome = await self._pool.run(owner, Build(code, module, variant, arch, instances, pointees), size)
+        outcome = await self._pool.run(owner, Build(code, module, variant, arch, instances, pointees), size, program)
         assert isinstance(outcome, ModuleBuilt)
         self._cache.add(key, code, target, outcome.artifact, variant, sent=sent)
         return outcome.artifact, False
+
+    async def _program_for(self, code: Code) -> tuple[programs.ProgramName | None, str]:
+        """The program that builds the code, and a text that changes with all the tools. Raises Unsupported."""
+        if code.source is None:
+            programs.find("ptxas")
+            return "ptxas", self._toolchain
+        if code.compiler == "nvcc":
+            return "nvcc", self._toolchain + (await asyncio.to_thread(nvcc.installation)).version
+        return None, self._toolchain

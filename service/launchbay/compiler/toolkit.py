@@ -3,7 +3,7 @@
 import hashlib
 import re
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import distributions, version
 from pathlib import Path
 
 from cuda import pathfinder
@@ -21,6 +21,8 @@ _PARTS = {
 }
 _CURAND = ("curand_kernel.h", "curand")
 _OLDEST_IN_CUDA_12 = 50
+_CUTLASS_PACKAGE = "nvidia-cutlass"
+_CUTLASS_FOLDERS = ("cutlass_library/source/include", "cutlass_library/source/tools/util/include")
 
 
 @cache
@@ -58,14 +60,30 @@ def ptx_version() -> str:
 def include_dirs() -> list[Path]:
     """Every folder that a compile may read. A part of the toolkit that is not installed is left out."""
     found = [_beside_nvrtc(*place) or _anywhere(part) for part, place in _PARTS.items()]
-    return list(dict.fromkeys(folder for folder in (*found, _beside_nvrtc(*_CURAND)) if folder))
+    return list(dict.fromkeys(folder for folder in (*found, *library_dirs()) if folder))
+
+
+@cache
+def library_dirs() -> list[Path]:
+    """The headers of cuRAND and CUTLASS, which do not come with a compiler."""
+    found = [_beside_nvrtc(*_CURAND)]
+    for package in distributions(name=_CUTLASS_PACKAGE):
+        found += [Path(str(package.locate_file(folder))).resolve() for folder in _CUTLASS_FOLDERS]
+    return [folder for folder in found if folder and folder.is_dir()]
+
+
+def program_dirs() -> list[str]:
+    """Where the programs that were installed with the loaded library would be."""
+    root = _library().parents[1]
+    return [str(root / "bin"), str(root.parent / "cuda_nvcc/bin")]
 
 
 @cache
 def fingerprint() -> str:
     """Changes whenever the same source might build differently."""
     library = _library().stat()
-    facts = (nvrtc_version(), library.st_size, version("tree-sitter-cuda"), include_dirs())
+    cutlass = [package.version for package in distributions(name=_CUTLASS_PACKAGE)]
+    facts = (nvrtc_version(), library.st_size, version("tree-sitter-cuda"), cutlass, include_dirs())
     digest = hashlib.sha256(repr(facts).encode())
     for path in sorted(Path(__file__).parent.rglob("*")):
         if path.suffix in (".py", ".h"):

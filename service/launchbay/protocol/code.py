@@ -1,8 +1,11 @@
 """The code of a request, exactly as it was sent."""
 
 import hashlib
+from typing import Literal
 
 import msgspec
+
+CompilerName = Literal["nvrtc", "nvcc"]
 
 
 class Code(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -16,6 +19,7 @@ class Code(msgspec.Struct, frozen=True, omit_defaults=True):
     kernels: tuple[str, ...] = ()
     options: tuple[str, ...] = ()
     arch: str | None = None
+    compiler: CompilerName = "nvrtc"
 
     @property
     def id(self) -> str:

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from launchbay.protocol.code import CompilerName
 from launchbay.protocol.model import Count, Model, Name, Positive, or_one
 from launchbay.protocol.values import AnyValue, Argument, Base64, NamedArray
 
@@ -71,6 +72,9 @@ class CodeFields(Model):
     kernels: Names | None = Field(default=None, description='Template instances, such as "reduce<float, 256>".')
     options: Names | None = Field(default=None, description="Compiler options, such as --use_fast_math.")
     arch: Name | None = Field(default=None, description="Default: the device's own.")
+    compiler: CompilerName | None = Field(
+        default=None, description="For `source`. nvrtc, the default, is quicker. nvcc builds the file as it is."
+    )
 
 
 class CompileRequest(CodeFields):

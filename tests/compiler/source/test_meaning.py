@@ -83,6 +83,7 @@ CASES = {
         *("N", 1),
     ),
     "popped macro": ('#pragma push_macro("M")\n#define M 1\n#pragma pop_macro("M")' + choosing("M"), "N", 2),
+    "a later standard's feature": ("#include <bit>" + choosing("defined(__cpp_lib_bitops)"), "N", 2),
     "constant": ("const int N = 1 << 4; static constexpr int M = N + 1;", "M", 17),
     "constexpr host function": ("constexpr int twice(int n) { return 2 * n; } const int N = twice(4);", "N", 8),
     "constexpr overload": (
@@ -225,7 +226,7 @@ DOUBTS = {
         "#include <cudnn.h>\n#if CUDNN_MAJOR >= 8\n#define N 1\n#else\n#define N 2\n#endif",
         *("N", "CUDNN_MAJOR"),
     ),
-    "library feature": ("#ifdef __cpp_lib_bitops\nconst int N = 1;\n#else\nconst int N = 2;\n#endif", "N", "__cpp_lib"),
+    "library feature": ("#ifdef __cpp_lib_clamp\nconst int N = 1;\n#else\nconst int N = 2;\n#endif", "N", "__cpp_lib"),
     "host overload": (
         "int f(int) { return 1; }\n__device__ int f(double) { return 2; }",
         "f(0)",

@@ -1,5 +1,6 @@
 """What is known of the headers that programs include but do not send."""
 
+import errno
 import re
 from functools import cache
 
@@ -36,12 +37,39 @@ _HOST_LIBRARIES = {
     r"(cblas|lapacke|mkl|fftw3|hdf5|zlib|png|jpeglib|numa|stb_image\w*|[a-z]*mmintrin|x86intrin|arm_neon)\.h": "",
     r"(?i:windows|winsock2|conio|direct|io|process|tchar|intrin|crtdbg|d3d\w+|dxgi\w*|wrl)\.h": "",
     r"helper_(cuda|cuda_drvapi|functions|timer|string|image|gl)\.h": "",
-    r"cub/device/.*|cub/util_allocator\.cuh": "",
+    r"cub/device/.*|cub/util_allocator\.cuh|cutlass/(util/.*|cluster_launch\.hpp)": "",
     r"thrust/(?!(functional|pair|tuple|swap|version)\.h).*": "",
 }
 _HOST_HEADERS = [(re.compile(headers), macros) for headers, macros in _HOST_LIBRARIES.items()]
 TORCH = ("torch/", "ATen/", "c10/", "THC/")
-STANDARD_MACROS = r"__cpp_lib_\w+|_*GLIBC(XX)?_\w+|__GLIBC__|_POSIX_(?!C_SOURCE|SOURCE)\w+"
+SYSTEM_FOLDERS = ("sys/", "linux/", "asm/", "bits/", "experimental/", "ext/", "tr1/")
+CUTLASS = ("cute/", "cutlass/")
+
+# The standard library's macros that have no stand-in: those that nvcc always defines, and then others by header.
+_IMPLICIT_MACROS = (
+    r"_*GLIBC(XX)?_\w+|__GLIBC__|_POSIX_(?!C_SOURCE|SOURCE)\w+|"
+    r"(BOOL|[SU]?CHAR|U?(SHRT|INT|L?LONG))_WIDTH|U?LONG_LONG_M(IN|AX)|(LONG|WORD)_BIT|HUGE_VAL(L|_F\d+X?)|SNAN[FL]?"
+    r"|M_(E|PI(_\d)?|\d_(SQRT)?PI|LN\d+|LOG\d+E|SQRT\d(_2)?)(l|f\d+x?)|FP_[IL]LOGB(0|NAN)|SEEK_(SET|CUR|END)"
+    r"|(BOOL|(FILE|HOST_|LOGIN_)?NAME|LINE|FOPEN|IOV|TMP|MB_(LEN|CUR))_MAX|CLOCK_(MONOTONIC|REALTIME)\w*|PIPE_BUF"
+    r"|std(in|out|err)|alloca|hto[bl]e\d\d|[bl]e\d\dtoh|math_errhandling|MATH_ERR(NO|EXCEPT)|FD_SETSIZE|PDP_ENDIAN"
+)
+_MACROS_BY_HEADER = {
+    r"c?float(\.h)?": r"(FLT|L?DBL)_[A-Z\d_]+|DECIMAL_DIG",
+    r"c?(stdint|inttypes|wchar)(\.h)?": r"(U?INT_(LEAST|FAST)\d+|WCHAR|WINT)_M(IN|AX)|(PRI|SCN)[diouxX]\w+",
+    r"c?errno(\.h)?|[io]*[fs]?stream|string|stdexcept|system_error": "|".join(errno.errorcode.values()),
+    r"sys/param\.h": r"MIN|MAX|howmany|roundup|powerof2|NBBY",
+}
+# What libstdc++ announces up to C++17. Under that standard every other feature-test macro is known to be undefined.
+_FEATURES_17 = """addressof_constexpr allocator_traits_is_always_equal any apply array_constexpr as_const bool_constant
+atomic_is_always_lock_free boyer_moore_searcher byte chrono chrono_udls clamp complex_udls constexpr_char_traits
+constexpr_string enable_shared_from_this exchange_function execution filesystem gcd gcd_lcm generic_associative_lookup
+hardware_interference_size has_unique_object_representations hypot incomplete_container_elements integer_sequence
+integral_constant_callable invoke is_(aggregate|final|invocable|null_pointer|swappable) launder lcm logical_traits
+make_(from_tuple|reverse_iterator|unique) (unordered_)?map_try_emplace math_special_functions memory_resource
+node_extract nonmember_container_access not_fn null_iterators optional parallel_algorithm quoted_string_io sample
+raw_memory_algorithms result_of_sfinae robust_nonmodifying_seq_ops scoped_lock shared_\\w+ string_(udls|view) to_chars
+transformation_trait_aliases transparent_operators tuple_element_t tuples_by_type type_trait_variable_templates
+uncaught_exceptions variant void_t"""
 
 # The runtime's headers that declare nothing but what NVRTC has built in, and the API for host code.
 _RUNTIME_MACROS = re.compile(r"cuda[A-Z]\w+|__(CUDA_RUNTIME\w+|DRIVER_TYPES_H__|CUDART_API_VERSION)")
@@ -58,6 +86,7 @@ _DEVICE_LIBRARIES = {
     r"cub/.*": r"cub|_?CUB_\w+",
     r"thrust/.*": r"thrust|THRUST_\w+",
     r"cuda/.*": r"cuda|_*(CCCL|LIBCUDACXX|cccl|NV)_\w+",
+    r"(cute|cutlass)/.*": r"cute|cutlass|CUT(E|LASS)_\w+",
     r"curand_\w+\.h": r"(?i:curand)\w*|skipahead\w*",
     r"mma\.h": r"nvcuda|__CUDA_MMA\w+",
 }
@@ -80,6 +109,7 @@ _VERSIONS = {r"CUB_\w*VERSION": "cub/version.cuh", r"THRUST_\w*VERSION": "thrust
 CONFIGURATION = re.compile(
     r"NDEBUG|_*(CUB|CG|CCCL|LIBCUDACXX|THRUST|CURAND|COOPERATIVE_GROUPS)_\w+|QUALIFIERS"
     r"|__CUDA_(?!ARCH)\w+|_*CUDA_(NO|FORCE|API|ENABLE|DISABLE)_\w+|_+NV_\w+"
+    r"|CUT(E|LASS)_(?!CHECK|ARCH_\w+_(SUPPORTED|ENABLED))\w+"
 )
 
 
@@ -92,6 +122,14 @@ def host_macros(header: str) -> str | None:
     if header.startswith("curand_") and "curand_kernel.h" not in toolkit_headers():
         return ""
     return next((macros for headers, macros in _HOST_HEADERS if headers.fullmatch(header)), None)
+
+
+def standard_macros(included: set[str], standard: int) -> str:
+    """A pattern for the standard library's macros that may be defined on the host, and that have no stand-in."""
+    features = "|".join(_FEATURES_17.split()) if standard <= 17 else r"\w+"
+    listing = _MACROS_BY_HEADER.items()
+    found = [macros for headers, macros in listing if any(re.fullmatch(headers, name) for name in included)]
+    return "|".join([f"__cpp_lib_({features})", _IMPLICIT_MACROS, *found])
 
 
 def is_for_device(header: str) -> bool:

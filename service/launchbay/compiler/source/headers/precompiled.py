@@ -14,9 +14,11 @@ from pathlib import Path
 
 from launchbay.compiler import nvrtc, toolkit
 from launchbay.compiler.source.headers import standins
+from launchbay.compiler.source.headers.libraries import CUTLASS
 
-MAX_BYTES = 1 << 30
-_WORTH_IT = ("cooperative_groups", "cub/", "cuda/", "thrust/", "curand_", "mma.h", "cuda_fp", "cuda_bf16.h")
+MAX_BYTES = 2 << 30
+HEAP_BYTES = 1 << 30  # address space for one file. CuTe alone takes 300 MB, and NVRTC's default is less.
+_WORTH_IT = ("cooperative_groups", "cub/", "cuda/", "thrust/", "curand_", "mma.h", "cuda_fp", "cuda_bf16.h", *CUTLASS)
 _NOTICE = re.compile(r'^"[^"\n]*": (creating|using) precompiled header file .*\n?', re.MULTILINE)
 _NO_MORE_FILES = "--diag-suppress=20283"  # says that nothing after a #line is precompiled
 # A file holds addresses, so it suits only processes that were forked from the one that made this token.

@@ -8,6 +8,7 @@ from pathlib import Path
 from launchbay.compiler import toolkit
 
 PREFIX = "__launchbay_"
+REFUSED = f"{PREFIX}refused_"  # with the name of a construct, makes an error that `explanations` then words
 FOLDER = "launchbay/"
 _FILES = {path.name: path.read_text() for path in (Path(__file__).parent / "include").glob("*.h")}
 _DEFINES = re.compile(r"#define (\w+).*|typedef .* (\w+);")
@@ -24,6 +25,7 @@ _IMPLICIT |= dict.fromkeys(
 )
 _BY_INCLUSION = _lines("stdint.h") | _lines("float.h") | _lines("libraries.h")
 _TORCH_MACROS = _lines("torch_macros.h")
+SUPPLIED = frozenset((*_IMPLICIT, *_BY_INCLUSION, *_TORCH_MACROS))
 _TORCH_TYPES = {"at", "c10", "torch", *(name for name, line in _TORCH_MACROS.items() if "::c10::" in line)}
 _STD_HEADERS = {
     name: header
@@ -35,6 +37,14 @@ _STD_HEADERS = {
 # The standard headers that have any content here.
 _ALIASES = {"stdint.h": "stdint cstdint inttypes cinttypes", "float.h": "float cfloat", "assert.h": "assert cassert"}
 _STANDARD = {name: header for header, names in _ALIASES.items() for name in names.split()}
+_BRINGERS = {
+    "float.h": re.compile(r"c?float(\.h)?|bits/.*|(torch|ATen|c10|THC)/.*"),
+    "stdint.h": re.compile(
+        r"c?(stdint|inttypes)(\.h)?|(bits|torch|ATen|c10|THC|cuda|cub|cute|thrust|opencv2|boost)/.*|coop.*|\w+stream"
+        r"|cu(da(_pipeline)?|blas\w*|dnn)\.h|atomic|bitset|chrono|complex|condition_variable|filesystem|future|iomanip"
+        r"|iterator|locale|memory|mutex|random|ratio|regex|stdexcept|string(_view)?|system_error|thread"
+    ),
+}
 _FOR_TOOLKIT = ("stdint.h", "cstdint", "stdlib.h", "stddef.h", "cstddef", "math.h", "cmath", "string.h", "memory.h")
 
 _OVERLOADS = {
@@ -53,7 +63,7 @@ _C_LIBRARY = {*_MATH, *(f"{name}f" for name in _MATH if _MATH[name] != "PREDICAT
 _C_LIBRARY |= {"abs", "labs", "llabs", "frexp", "modf", "remquo", "nan", "nanf", "size_t", "ptrdiff_t", "clock_t"}
 _C_LIBRARY |= {"printf", "malloc", "free", "memcpy", "memset", "clock"}
 
-# The host compiler's and the system's macros. They are renamed, since the toolkit's headers must not see them.
+# The host compiler's and the system's macros.
 SYSTEM_MACROS = {"__GNUC__": 12, "__GNUC_MINOR__": 2, "__GNUG__": 12, "__NVCC__": 1, "__SIZEOF_INT128__": 16}
 SYSTEM_MACROS |= dict.fromkeys(("__linux__", "__linux", "__gnu_linux__", "__unix__", "__unix", "linux", "unix"), 1)
 SYSTEM_MACROS |= dict.fromkeys(("__x86_64__", "__x86_64", "__amd64__", "__amd64", "__LP64__", "_LP64"), 1)
@@ -67,7 +77,6 @@ _LIBCUDACXX = {
         "utility": r"pair|make_pair|declval|exchange|(make_)?(index|integer)_sequence(_for)?",
         "tuple": r"tuple|make_tuple|tie|get|apply|ignore|tuple_(size_v|element_t|cat)",
         "array": r"array",
-        "complex": r"complex|conj|polar|arg|real|imag|norm",
         "functional": r"plus|minus|multiplies|divides|less|greater|less_equal|greater_equal|equal_to|bit_(and|or|xor)",
         "bit": r"bit_(cast|ceil|floor|width)|popcount|count[lr]_(zero|one)|rot[lr]",
         "cstddef": r"byte|max_align_t",
@@ -76,6 +85,9 @@ _LIBCUDACXX = {
         "numeric": r"gcd|lcm",
     }.items()
 }
+CLASSES = frozenset(
+    ("array", "pair", "tuple", "optional", "span", "byte", "integral_constant", "true_type", "false_type")
+)
 _OWN_INTEGER = re.compile(
     r"^(typedef [\w ]+ u?int\w+_t|using u?int\w+_t +=[\w ]+|\w+_ADDITIONAL_INTS\(\d+\));"
     r"|^# *define (U?INT(\d+|PTR|MAX)_(MIN|MAX|C)|SIZE_MAX|PTRDIFF_M..)\b.*",
@@ -100,20 +112,29 @@ def include(standard_header: str) -> str:
     return f"#include <{FOLDER}{header}>" if header else ""
 
 
-def is_torch_macro(name: str) -> bool:
-    return name in _TORCH_MACROS
+def brought_by(header: str, tested: set[str]) -> list[str]:
+    """Lines that define those of the tested macros that the header would, under nvcc with GCC 12."""
+    parts = (_lines(part) for part, headers in _BRINGERS.items() if tested and headers.fullmatch(header))
+    return [lines[name] for lines in parts for name in sorted(tested & lines.keys())]
 
 
-def definitions(used: set[str], declared: set[str], macros: set[str]) -> list[str]:
-    """Lines that define the used names, other than those that the program declares or may define for itself."""
+def late_macros(used: set[str], renamed: set[str]) -> dict[str, str]:
+    """By name, the definitions that the program must see and the toolkit's headers must not."""
+    found = {name: f"#define {name} {value}" for name, value in SYSTEM_MACROS.items() if name in used}
+    return found | {name: f"#define {name}(...) {PREFIX}{name}(__VA_ARGS__)" for name in sorted(renamed)}
+
+
+def definitions(used: set[str], declared: set[str], withheld: set[str], renamed: set[str]) -> list[str]:
+    """Lines that define the used names that the program does not declare. The `withheld` ones need their #include."""
     wanted = sorted(used - declared)
     lines = [_IMPLICIT[name] for name in wanted if name in _IMPLICIT]
-    lines += [_BY_INCLUSION[name] for name in wanted if name in _BY_INCLUSION and name not in macros]
-    lines[:0] = [f"#undef {name}" for name in wanted if name in ("INFINITY", "NAN", "offsetof")]  # libcu++ has its own
-    lines += [f"#define {PREFIX}{name} {value}" for name, value in SYSTEM_MACROS.items() if name in used]
+    lines += [_BY_INCLUSION[name] for name in wanted if name in _BY_INCLUSION and name not in withheld]
+    theirs = {"INFINITY", "NAN", "NULL", "offsetof"} | (withheld & _BY_INCLUSION.keys())  # NVRTC's or libcu++'s own
+    lines[:0] = [f"#undef {name}" for name in wanted if name in theirs]
     if functions := sorted(used & _MATH.keys()):
         lines.append(f"#include <{FOLDER}promotion.h>")
         lines += [f"__LAUNCHBAY_{_MATH[name]}({name})" for name in functions]
+    lines += [f"__LAUNCHBAY_AMBIGUOUS_{_MATH[name]}({name})" for name in sorted(used & RENAMED_CALLS - renamed)]
     return lines
 
 
@@ -141,8 +162,8 @@ def std_names(qualified: set[str], unqualified: set[str]) -> tuple[list[str], li
         elif name in _STD_HEADERS:
             lines.append(f"#include <{FOLDER}{_STD_HEADERS[name]}>")
         elif name in _C_LIBRARY:
-            renamed = f" using ::{PREFIX}{name};" if name in RENAMED_CALLS else ""
-            lines.append(f"namespace std {{ using ::{name};{renamed} }}")
+            exact = f" __LAUNCHBAY_EXACT({name})" if name in RENAMED_CALLS else f" using ::{name};"
+            lines.append(f"namespace std {{{exact} }}")
         elif (line := _IMPLICIT.get(name) or _BY_INCLUSION.get(name, "")).startswith("typedef"):
             lines.append(f"namespace std {{ {line} }}")
         elif header := next((header for header, known in _LIBCUDACXX.items() if known.fullmatch(name)), None):

@@ -18,7 +18,8 @@ _CLASSES = ("DW_TAG_structure_type", "DW_TAG_class_type")
 _BASES, _PADDING = ("__b_", "__v_"), ("__nv_no_debug_dummy", "__dummy")
 _NAMESPACES: dict[tuple[str, tuple[str, ...]], str] = {(name, ("x",)): "c10" for name in ("Half", "BFloat16")}
 _NAMESPACES |= {(f"complex<{part}>", ("__re_", "__im_")): "cuda::std" for part in ("float", "double")}
-_BUILD_HASH = re.compile(r"(?<=_kernel_cu_)[0-9a-f]{8}(?=_)")  # in an unnamed namespace's name, and new in each build
+# The parts of an unnamed namespace's name that may differ between two builds.
+_BUILD_HASH = re.compile(r"[0-9a-f]{8}(?=_9_kernel_cu_)|(?<=_kernel_cu_)[0-9a-f]{8}")
 _POINTER_BYTES, _PLUS_CONSTANT = 8, 0x23
 _MAX_POINTER_DEPTH = 3
 _MAX_DEPTH, _MAX_MEMBERS = 32, 4096  # of one type, with those of its members

@@ -14,12 +14,12 @@ from msgspec.structs import replace
 
 from launchbay.compiler import diagnostics, mangling, naming, ptx
 from launchbay.compiler.nvrtc import CompilerOutput
+from launchbay.compiler.source.headers import standins
 from launchbay.compiler.source.interface import dwarf
 from launchbay.compiler.source.parsing.declarations import Declaration, Role
 from launchbay.compiler.source.parsing.macros import Macros
 from launchbay.compiler.source.parsing.parsed_source import ParsedSource
-from launchbay.compiler.source.parsing.text import words
-from launchbay.compiler.source.rewriting.pruning import Pruning
+from launchbay.compiler.source.parsing.text import Edit, Text, words
 from launchbay.compiler.source.rewriting.translation import TYPE_PROBE
 from launchbay.protocol.signatures import (
     Artifact,
@@ -33,7 +33,7 @@ from launchbay.protocol.signatures import (
     VariableSignature,
 )
 
-_LIBRARY = re.compile(r"(cub|thrust|cuda|cooperative_groups)::|precalc_xorwow|mrg32k3a|__cr_")
+_LIBRARY = re.compile(r"(cub|thrust|cuda|cooperative_groups|cute|cutlass)::|precalc_xorwow|mrg32k3a|__cr_")
 _ENTRY_OR_LINE = re.compile(r"\.entry ([\w$]+)\(|\.loc\s+(\d+) (\d+)")
 _PROBED_VARIABLE = re.compile(rf"void {TYPE_PROBE}<(.*?) ?((?:\[\d+\])*) ?>\(\)")
 
@@ -87,10 +87,20 @@ def templates(parsed: ParsedSource) -> list[str]:
     return list(dict.fromkeys(found.qualified(name) for found in kernels for name in found.names if name))
 
 
+def without_kernel_bodies(parsed: ParsedSource) -> dict[Text, list[Edit]]:
+    edits: dict[Text, list[Edit]] = defaultdict(list)
+    for found in parsed.declarations:
+        file, span = found.file, found.span
+        plain = span.function and not file.hidden_within(span.start, span.end)
+        if found.role is Role.KERNEL and span.body and plain:
+            edits[file] += file.erase(span.body + 1, span.end - 1)
+    return edits
+
+
 class SignatureReader:
-    def __init__(self, parsed: ParsedSource, pruning: Pruning, output: CompilerOutput, probed: list[Probe]) -> None:
+    def __init__(self, parsed: ParsedSource, used: set[str], output: CompilerOutput, probed: list[Probe]) -> None:
         self._parsed = parsed
-        self._pruning = pruning
+        self._used = used
         known = [one for one in probed if one.symbol in output.symbols and one.type in output.symbols]
         self._types = {output.symbols[one.symbol]: output.symbols[one.type] for one in known}
         self._definitions: dict[str, list[Declaration]] = defaultdict(list)
@@ -101,7 +111,7 @@ class SignatureReader:
         self._open: set[str] = set()  # the symbols about which there is more to learn
 
     def describe(
-        self, plain: Artifact, debug_build: Callable[[], bytes], pointees: bool
+        self, plain: Artifact, debug_build: Callable[..., bytes], pointees: bool
     ) -> tuple[list[KernelSignature], list[VariableSignature]]:
         blank = ptx.blank_constants(plain.ptx or "")
         kernels = [
@@ -114,7 +124,9 @@ class SignatureReader:
         if pointees:
             self._open |= {one.symbol for one in kernels if any(_hides_struct(each.type) for each in one.params)}
             self._open |= {one.symbol for one in variables if _hides_struct(one.type)}
-        if self._open and (image := debug_build()):
+        # A variable, or a class template that is only pointed to, may exist only because a kernel's body uses it.
+        bodies = pointees or any(one.symbol in self._open for one in variables)
+        if self._open and (image := debug_build(bodies=bodies)):
             declared = dwarf.read(image, self._open, pointees)
             kernels = [_with_parameters(kernel, declared.parameters.get(kernel.symbol)) for kernel in kernels]
             settable = [one for one in variables if one.symbol not in self._open or one.symbol in declared.variables]
@@ -123,6 +135,8 @@ class SignatureReader:
 
     def _is_own(self, symbol: str) -> bool:
         name = mangling.name_of(symbol)
+        if name.startswith(standins.PREFIX):
+            return False
         return not _LIBRARY.match(name) or self._parsed.declares(naming.base_name(name))
 
     def _kernel(self, kernel: KernelSignature) -> KernelSignature:
@@ -143,7 +157,7 @@ class SignatureReader:
     def _is_open(self, found: Type) -> bool:
         """A texture's handle is a typedef of an integer."""
         may_be_handle = isinstance(found, Scalar) and found.dtype == "uint64"
-        return isinstance(found, Untyped) or (may_be_handle and not dwarf.HANDLES.isdisjoint(self._pruning.words))
+        return isinstance(found, Untyped) or (may_be_handle and not dwarf.HANDLES.isdisjoint(self._used))
 
     def _parameter_names(self, kernel: KernelSignature, name: str) -> tuple[str, ...] | None:
         """The names in the definition that the kernel was compiled from, unless the preprocessor may change them."""

@@ -8,6 +8,7 @@ from launchbay.compiler.source.parsing import syntax
 from launchbay.compiler.source.parsing.macros import (
     ATTRIBUTES,
     FUNCTION_SPACES,
+    KERNEL_SPACES,
     LAUNCHES,
     MEMORY_SPACES,
     SPECIALISATION,
@@ -20,7 +21,6 @@ from launchbay.compiler.source.parsing.syntax import Declarator, Syntax
 from launchbay.compiler.source.parsing.text import Text, words
 
 _MAX_CLASS_DEPTH = 8
-_LIBRARY_SPACES = ("C10_DEVICE", "C10_HOST_DEVICE", "_CCCL_DEVICE", "_CCCL_HOST_DEVICE")
 _HOST_LIBRARIES = ("torch", "c10", "pybind11", "PYBIND11_MODULE", "TORCH_LIBRARY", "cudaMalloc", "cudaMemcpy", LAUNCHES)
 _TYPE_MAKERS = ("struct", "class", "union", "enum", "typedef", "using", "namespace")
 _LAST_NAME = re.compile(r"(?<![\w~])(~?\w++)\s*+(?:<[^()]{0,200}>\s*+)?\(")
@@ -77,6 +77,10 @@ class Declaration:
         return leading.end() if leading else self.span.subject
 
     @property
+    def code(self) -> str:
+        return self.file.code[self.span.start : self.span.end]
+
+    @property
     def lines(self) -> range:
         return range(self.file.line_of(self.span.start), self.file.line_of(self.span.end - 1) + 1)
 
@@ -87,6 +91,11 @@ class Declaration:
             self.file.code[start:end] for start, end, group in branches if group <= (self.span.body or self.span.end)
         ]
 
+    def member_names(self) -> frozenset[str]:
+        """The names of a class's member. Those of plain data are read only here, as they are seldom needed."""
+        parsed = None if self.names or self.span.broken else syntax.parse(_skeleton(self.file, self.span), member=True)
+        return frozenset(one.name for one in parsed.declarators + parsed.types) if parsed else self.names
+
     def qualified(self, name: str) -> str:
         return "::".join(filter(None, (*self.span.scope, name)))
 
@@ -96,8 +105,8 @@ class DeclarationReader:
 
     def __init__(self, macros: Macros) -> None:
         self._macros = macros
-        self._kernels = macros.leading_to(["__global__"])
-        self._device = macros.leading_to([*FUNCTION_SPACES, *MEMORY_SPACES, *_LIBRARY_SPACES])
+        self._kernels = macros.leading_to(KERNEL_SPACES)
+        self._device = macros.leading_to([*FUNCTION_SPACES, *MEMORY_SPACES])
         self._constexpr = macros.leading_to(["constexpr", "consteval"])
         self._const = macros.leading_to(["const", "constexpr"])
         self._structural = macros.leading_to([STRUCTURAL])
@@ -152,7 +161,7 @@ class DeclarationReader:
             found.role = Role.KERNEL
         elif not self._device.isdisjoint(found.specifiers):
             found.role = Role.DEVICE_FUNCTION
-        elif self._structural & found.specifiers - found.names or _hides(found) or _holds_kernel(found):
+        elif self._structural & found.specifiers - found.names or _hides(found) or "__global__" in found.code:
             found.role = Role.OPAQUE
         elif not found.member:
             found.role = Role.HOST_FUNCTION if declarator.name else Role.HOST_ONLY
@@ -198,7 +207,7 @@ class DeclarationReader:
         if plain and _PROTOTYPE.fullmatch(flat):
             return self._function(found, _guess(flat), "")
         self._read_members(found, finder, "", depth)
-        everything = words(found.file.code[span.start : span.end])
+        everything = words(found.code)
         plausible = "(" in span.head or "=" in span.head or span.body is not None or "extern" in found.specifiers
         if plausible and not found.member and self._kernels.isdisjoint(everything):
             return self._macro_use(found)
@@ -206,11 +215,10 @@ class DeclarationReader:
 
     def _macro_use(self, found: Declaration) -> Declaration:
         span = found.span
-        text = found.file.code[span.start : span.end]
-        used = words(text)
+        used = words(found.code)
         if not self._device.isdisjoint(found.specifiers) or not self._kernels.isdisjoint(used):
             return found
-        if not self._specialising.isdisjoint(used) or SPECIALISATION.search(text) or _hides(found):
+        if not self._specialising.isdisjoint(used) or SPECIALISATION.search(found.code) or _hides(found):
             return found
         declares = found.constexpr or not self._type_makers.isdisjoint(found.specifiers)
         if not declares and (span.function or not self._host.isdisjoint(used)):
@@ -254,10 +262,6 @@ def _is_method(found: Declaration, declarator: Declarator, owner: str, macros: M
         return True
     has_type = not found.span.head.lstrip().startswith(declarator.name + "(")
     return has_type and macros.function_like.isdisjoint(found.specifiers)
-
-
-def _holds_kernel(found: Declaration) -> bool:
-    return "__global__" in found.file.code[found.span.start : found.span.end]
 
 
 def _hides(found: Declaration) -> bool:

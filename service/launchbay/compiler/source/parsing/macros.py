@@ -2,13 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import cached_property
 
 from launchbay.compiler.graphs import reachable
 from launchbay.compiler.source.parsing.text import Text, words
 
-FUNCTION_SPACES = frozenset(("__global__", "__device__"))
+KERNEL_SPACES = frozenset(("__global__", "CUTLASS_GLOBAL"))
+FUNCTION_SPACES = KERNEL_SPACES | {"__device__", "C10_DEVICE", "C10_HOST_DEVICE", "_CCCL_DEVICE", "_CCCL_HOST_DEVICE"}
+FUNCTION_SPACES |= {"CUTLASS_DEVICE", "CUTLASS_HOST_DEVICE", "CUTE_DEVICE", "CUTE_HOST_DEVICE", "CUTE_HOST_RTC"}
 MEMORY_SPACES = frozenset(("__device__", "__constant__", "__managed__", "__shared__"))
 ATTRIBUTES = frozenset(
     (
@@ -20,7 +22,7 @@ SPECIFIERS = FUNCTION_SPACES | MEMORY_SPACES | {"__host__", "__forceinline__", "
 SPECIFIERS |= {"__restrict__", "__restrict", "__grid_constant__", "__forceinline", "__cdecl", "__stdcall"}
 
 # Beside its identifiers, a macro's words hold these marks of what its body does.
-PASTES, LAUNCHES, SPECIALISES, STRUCTURAL = "##", "<<<", "template<>", "{;}"
+PASTES, LAUNCHES, SPECIALISES, STRUCTURAL, QUOTES = "##", "<<<", "template<>", "{;}", "#"
 SPECIALISATION = re.compile(r"\btemplate\s*+<\s*+>|\b(?:struct|class)\s++[\w:#]++\s*+<")
 
 _PACKS, _PACK = "#pack", re.compile(r'\(\s*+"?\s*+pack\s*+\(')
@@ -29,8 +31,9 @@ _DEFINITION = re.compile(r"\s*+(\w+)(\([^()]*\))?(.*)", re.DOTALL)
 _DECORATIONS = SPECIFIERS | ATTRIBUTES | {"inline", "static", "extern", "constexpr"}
 _DECLARED = re.compile(r"\b(\w++)\s*+(?:[=;,:\[{(}]|$)")
 _INNERMOST_GROUP = re.compile(r"\([^()]*+\)")
+_INNERMOST_BLOCK = re.compile(r"\{[^{}]*+\}")
 _ARGUMENTS = re.compile(r"(?<=\w)\s*+@")
-_MAX_NESTING = 8
+_MAX_NESTING, _MAX_PASTED_NAME = 8, 128
 
 
 class Macros:
@@ -56,6 +59,7 @@ class Macros:
         found = words(body) - words(parameters or "")
         marks = {PASTES: "##" in body, LAUNCHES: "<<<" in body, STRUCTURAL: any(mark in body for mark in "{;}")}
         marks[SPECIALISES] = bool(SPECIALISATION.search(body))
+        marks[QUOTES] = "#" in body.replace("##", "")
         marks[_PACKS] = bool(_PACK.search(with_literals))
         found |= {mark for mark, present in marks.items() if present}
         self.words.setdefault(name, set()).update(found)
@@ -89,10 +93,19 @@ class Macros:
     def is_defined_once(self, name: str) -> bool:
         return len(self._bodies.get(name, ())) == 1
 
-    def declaring(self, names: set[str]) -> set[str]:
-        """The macros whose expansion may have one of the names where a declaration would."""
-        bodies = self._bodies.items()
-        return self.leading_to(name for name, texts in bodies if names.intersection(_DECLARED.findall(" ".join(texts))))
+    def bodies(self, names: Iterable[str]) -> list[str]:
+        return [body for name in names for body in self._bodies.get(name, ())]
+
+    def declared_by(self, use: set[str]) -> set[str]:
+        """The data and types that a use of macros, which has these words, may declare in its own scope."""
+        found = set()
+        for name in self.reached_from(use) & self.words.keys():
+            body = " ".join(self._bodies[name])
+            for _ in range(_MAX_NESTING):
+                body = _INNERMOST_GROUP.sub("@", body if "enum" in body else _INNERMOST_BLOCK.sub(";", body))
+            declared = set(_DECLARED.findall(body))
+            found |= declared | (set() if declared <= self.words[name] else use)  # the others are parameters
+        return found
 
     def packs(self, file: Text, start: int, end: int) -> bool:
         """Whether this code may hold a _Pragma("pack(...)"), which changes the layout of the structs after it."""
@@ -136,3 +149,12 @@ class Macros:
             for name, bodies in self._bodies.items()
             if name in structural and any(body.endswith((";", "{", "}", ")")) or body in structural for body in bodies)
         }
+
+
+def may_be_pasted(name: str, pieces: Container[str]) -> bool:
+    """Whether ## can put the name together from the pieces."""
+    cuts = [0]
+    for end in range(1, min(len(name), _MAX_PASTED_NAME) + 1):
+        if any(name[cut:end] in pieces for cut in cuts):
+            cuts.append(end)
+    return cuts[-1] == len(name)

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from launchbay.compiler.source.headers import libraries
+from launchbay.compiler.source.headers import libraries, standins
 from launchbay.compiler.source.parsing.declarations import Declaration, DeclarationReader, Role
-from launchbay.compiler.source.parsing.macros import Macros
+from launchbay.compiler.source.parsing.macros import PASTES, Macros, may_be_pasted
 from launchbay.compiler.source.parsing.text import Text, normalise, words
 from launchbay.protocol.code import SOURCE_FILE
 
@@ -41,6 +41,7 @@ class ParsedSource:
         self.headers: dict[str, Text] = {}
         self.includes: list[Include] = []
         self.computes_includes = False  # a macro names a header
+        self.computes_tests = False  # it does so in a __has_include
         self._sent = {_clean(name): text for name, text in headers.items()}
         self._by_base: dict[str, list[str]] = defaultdict(list)
         for name in self._sent:
@@ -66,6 +67,8 @@ class ParsedSource:
         self.tested = {word for test in tests for word in words(test.rest)}
         evaluated = (_DEFINED.sub("", test.rest) for test in tests if test.keyword in ("if", "elif"))
         self.tested |= self.macros.reached_from(words(" ".join(evaluated)))
+        if PASTES in self.tested:
+            self.tested |= {name for name in standins.SUPPLIED if may_be_pasted(name, self.tested)}
 
     def declares(self, name: str) -> bool:
         """Whether it has a kernel or a device variable of this name."""
@@ -99,7 +102,8 @@ class ParsedSource:
                 else:
                     self.computes_includes = True
             elif "__has_include" in directive.rest:
-                self.computes_includes |= bool(_COMPUTED_TEST.search(directive.rest))
+                self.computes_tests |= bool(_COMPUTED_TEST.search(directive.rest))
+                self.computes_includes |= self.computes_tests
                 for test in _HAS_INCLUDE.finditer(file.raw, directive.start, directive.end):
                     if file.masked.startswith("__has_include", test.start()):
                         yield Include(file, *test.span(), *self._resolve(file, test), test=True, always=False)
@@ -107,7 +111,8 @@ class ParsedSource:
     def _resolve(self, file: Text, named: re.Match[str]) -> tuple[str, str | None]:
         """Beside the including file, then from the top, then the one header whose path ends the same way."""
         name = _clean(named[1] or named[2] or "")
-        known = libraries.is_standard(name) or name in libraries.toolkit_headers()
+        own_version = name.startswith(libraries.CUTLASS) and posixpath.basename(name) in self._by_base
+        known = libraries.is_standard(name) or (name in libraries.toolkit_headers() and not own_version)
         paths = [_clean(posixpath.join(posixpath.dirname(file.name), name))] if named[1] else []
         if named[1] or not known:
             paths.append(name)
@@ -118,7 +123,7 @@ class ParsedSource:
         tail = "/" + re.sub(r"^(\.\./)++", "", name).lstrip("/")
         alike = self._by_base.get(posixpath.basename(name), [])
         matches = [sent for sent in alike if f"/{sent}".endswith(tail)]
-        if not matches and libraries.host_macros(name) is None:
+        if not matches and not own_version and libraries.host_macros(name) is None:
             matches = [sent for sent in alike if tail.endswith(f"/{sent}")]
         return name, matches[0] if len(matches) == 1 and matches[0] != file.name else None
 

@@ -159,6 +159,13 @@ class Text:
             position = self.closing.get(word.start(2), word.end(1))
             yield word.start(1), position
 
+    def literals(self) -> Iterator[tuple[int, int]]:
+        """The start and end of each string or character literal, with its prefix."""
+        for found in _COMMENT_OR_LITERAL.finditer(self.raw):
+            if not found["comment"]:
+                before = self.raw[max(0, found.start() - 2) : found.start()]
+                yield found.start() - (2 if before == "u8" else before.endswith(("u", "U", "L"))), found.end()
+
     def erase(self, start: int, end: int) -> Iterator[Edit]:
         """Edits that remove code but spare its directives, which have an effect on what follows."""
         for directive in self.directives_within(start, end):

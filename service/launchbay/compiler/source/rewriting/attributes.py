@@ -1,15 +1,22 @@
-"""Puts a struct's layout attributes where NVRTC heeds them. Unlike nvcc, it ignores those after the closing brace."""
+"""Makes a struct's layout attributes mean what they do to nvcc. NVRTC ignores those after the closing brace."""
 
 import re
 from collections.abc import Iterator
 
+from launchbay.compiler.source.headers.standins import PREFIX
+from launchbay.compiler.source.parsing.declarations import Declaration, Role
 from launchbay.compiler.source.parsing.macros import Macros
-from launchbay.compiler.source.parsing.text import Edit, Text, words
+from launchbay.compiler.source.parsing.text import WORD, Edit, Text, words
 
 MEND = "NVRTC would ignore the attribute here. Write it right after the word struct"
 _BUILT_IN = ("__attribute__", "__attribute", "__align__", "__builtin_align__")
-_LAYOUT = ("packed", "__packed__", "aligned", "__aligned__", "__align__", "__builtin_align__")
+LAYOUT = ("packed", "__packed__", "aligned", "__aligned__", "__align__", "__builtin_align__")
+_PACKED = ("packed", "__packed__")
 _MAX_HEAD = 512
+_CLASS_HEAD = re.compile(r"\b(?:struct|class|union)\b")
+_NO_ALIGNAS = re.compile(r"aligned_*\s*\)|\)\s*,|,\s*_*aligned")
+_NO_FIELDS = {"typedef", "using", "friend", "struct", "class", "union", "enum", "mutable", "static"}
+_FIELD = re.compile(r"((?:[\w\s]|::|<[^;()]*>)+?)\s\w++\s*+(?:\[[^;]*\]\s*+)?(?:,[\w\s,]++)?;")
 _AFTER_BODY = re.compile(r"\}\s*+(\w++)")
 _PIECE = re.compile(r"\S++")
 _CLASS_KEY = re.compile(
@@ -17,27 +24,59 @@ _CLASS_KEY = re.compile(
         (?= \s*+ (?:\w++\s*+\([^;{}]*\)|\[\[[^;{}]*\]\])? (?:[\w\s]|::)*+ (?:<[^;{}]*>[\w\s]*+)? (?::[^;{}]*+)? \Z)""",
     re.DOTALL | re.VERBOSE,
 )
-_BRACKETED = re.compile(r"\[\[\s*+(?:gnu::_*+(?:packed|aligned)_*+(?:\([^\[\]]*+)?[\s,]*+)++\]\]")
+BRACKETED = re.compile(r"\[\[\s*+(?:gnu::_*+(?:packed|aligned)_*+(?:\([^\[\]]*+)?[\s,]*+)++\]\]")
 _WRAPPER = re.compile(r"\s*+\w++\(\s*+(\w++|\.\.\.)[^()]*+\)\s*+(?:\1|__VA_ARGS__)\s++(\w++)")
 
 
 class Attributes:
     def __init__(self, macros: Macros) -> None:
         self._names = macros.leading_to(_BUILT_IN) & {*_BUILT_IN, *macros.decorations}
-        self._layout = macros.leading_to(_LAYOUT)
+        self._layout = macros.leading_to(LAYOUT)
+        self._packed = macros.leading_to(_PACKED)
 
     def edits(self, file: Text) -> Iterator[Edit]:
-        for found in _BRACKETED.finditer(file.masked):
+        for found in BRACKETED.finditer(file.masked):
             yield Edit(*found.span(), f"__attribute__(({' '.join(found[0][2:-2].replace('gnu::', '').split())}))")
         yield from self._moved(file, file.view, 0)
+        yield from self._in_heads(file, file.view, 0)
         for directive in file.directives:
-            if directive.keyword == "define" and "}" in directive.rest:
+            if directive.keyword == "define" and "{" in directive.rest:
                 body = Text("", directive.rest.replace("#", "_"))
+                yield from self._in_heads(body, directive.rest, directive.end - len(directive.rest))
                 yield from self._moved(body, directive.rest, directive.end - len(directive.rest))
         for start, end, _ in file.hidden:
             for found in _AFTER_BODY.finditer(file.code, start, end):
                 if found[1] in self._names and self._layout & words(file.masked_line(file.line_of(found.end()))):
                     yield _refusal(file, found.start(1))
+
+    def in_members(self, owner: Declaration) -> Iterator[Edit]:
+        """See layout.h."""
+        if not owner.members or self._layout.isdisjoint(words(owner.code)):
+            return
+        packed = not self._packed.isdisjoint(words(owner.code))
+        for member in owner.members:
+            file, (start, end, *_) = member.file, member.span
+            if member.role is not Role.OPAQUE or member.span.body or member.specifiers & _NO_FIELDS:
+                yield from self.in_members(member)
+            elif self._layout.isdisjoint(member.specifiers):
+                if packed and (field := _FIELD.fullmatch(member.code[:_MAX_HEAD])):
+                    yield Edit(start, start, f"alignas({PREFIX}packed<{' '.join(field[1].split())}>::value) ")
+            elif "," not in member.span.head and self._packed.isdisjoint(member.specifiers | owner.specifiers):
+                starts = (word.start() for word in WORD.finditer(file.view, start, end))
+                for first, last in sorted({one for at in starts for one in file.decorations_after(at, self._names)}):
+                    if not self._layout.isdisjoint(words(file.view[first:last])):
+                        yield from (Edit(start, start, self._spelt(file.view[first:last])), Edit(first, last, " "))
+
+    def _in_heads(self, file: Text, text: str, offset: int) -> Iterator[Edit]:
+        for key in _CLASS_HEAD.finditer(file.view):
+            for first, last in file.decorations_after(key.end(), self._names):
+                if "\n" not in text[first:last] and not self._layout.isdisjoint(words(file.view[first:last])):
+                    yield Edit(offset + first, offset + last, self._spelt(text[first:last]))
+
+    def _spelt(self, attribute: str) -> str:
+        """On one line, and as alignas where that says the same."""
+        text = " ".join(attribute.split())
+        return f" {text} " if self._packed & words(text) or _NO_ALIGNAS.search(text) else f" {PREFIX}alignas({text}) "
 
     def are_appended_by_a_macro(self, file: Text) -> bool:
         """Whether a macro puts one after its argument, from where it cannot be moved."""
@@ -55,7 +94,7 @@ class Attributes:
                     if not _in_one_branch(file, key.end(), last):
                         yield _refusal(file, first)
                         continue
-                    yield Edit(offset + key.end(), offset + key.end(), f" {' '.join(text[first:last].split())} ")
+                    yield Edit(offset + key.end(), offset + key.end(), self._spelt(text[first:last]))
                     for piece in _PIECE.finditer(file.view, first, last):
                         yield Edit(offset + piece.start(), offset + piece.end(), " ")
 

@@ -13,11 +13,13 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Protocol
 
+from launchbay.compiler.source.headers.standins import REFUSED
 from launchbay.compiler.source.parsing import syntax
 from launchbay.compiler.source.parsing.declarations import Declaration, Role
-from launchbay.compiler.source.parsing.macros import PASTES
+from launchbay.compiler.source.parsing.macros import PASTES, may_be_pasted
 from launchbay.compiler.source.parsing.parsed_source import ParsedSource
 from launchbay.compiler.source.parsing.text import Edit, Text, words
+from launchbay.compiler.source.rewriting.introspection import Introspection
 
 # Names that the language, or a library's template, calls without their being written.
 _IMPLICIT = (syntax.OPERATOR, syntax.DESTRUCTOR, "begin", "end", "get", "swap")
@@ -28,8 +30,10 @@ _HOST_TYPES = re.compile(
 )
 _HOST_NAMESPACES = re.compile(r"using\s++namespace\s++(?:std::(?:chrono|filesystem|\w*literals)|cv|pybind11)\b")
 _OPENED = re.compile(r"using\s++namespace\s++(?:\w*+::)*+(\w++)")
-_LIBRARY_TYPES = re.compile(r"\b(?:std::(?:hash|string|vector)|c10::(?:complex|Float8)|torch::Tensor|at::Tensor)")
-_MAX_PASTED_NAME, _PASTING_ROUNDS = 128, 4
+_LIBRARY_TYPES = re.compile(
+    r"\b(?:std::(?:hash|(?:basic_)?string|vector|list|deque|map|set)|c10::(?:complex|Float8)|torch::Tensor|at::Tensor)"
+)
+_PASTING_ROUNDS = 4
 
 
 class Action(Enum):
@@ -63,17 +67,17 @@ class Pruning:
         self.actions: dict[Declaration, Action] = {}
         self.words: set[str] = set()  # all that the remaining code may mention
         self._waiting: dict[str, list[Declaration]] = defaultdict(list)
-        self._pending: list[str] = [*roots, *_IMPLICIT]
         everything = list(walk(parsed.declarations))
         self.declared = {name for found in parsed.declarations if not found.specialisation for name in found.names}
         self._device_names = {name for found in everything if _may_be_defined_later(found) for name in found.names}
         self._specialisable = {name for one in everything if one.role is Role.DEVICE_FUNCTION for name in one.names}
         self._with_body = {name for found in everything if found.span.function for name in found.names}
 
-        for fragment in parsed.fragments:
-            self._pending += words(fragment.code)
-        for file in parsed.files:
-            self._pending += _between(file, parsed.by_file[file.name])
+        self._owners = {member: owner for owner in parsed.declarations for member in owner.members}
+        # Code that is compiled and belongs to no declaration.
+        self._loose = [*roots, *(fragment.code for fragment in parsed.fragments)]
+        self._loose += (text for file in parsed.files for text in _between(file, parsed.by_file[file.name]))
+        self._pending = [*words(" ".join(self._loose)), *_IMPLICIT]
         for declaration in parsed.declarations:
             self._offer(declaration, always=declaration.role in _ALWAYS or self._has_unnamed_effect(declaration))
         self._close()
@@ -83,19 +87,27 @@ class Pruning:
                 self._keep(declaration)
         self._close()
 
-    def give_up(self, declaration: Declaration, undefined: set[str]) -> bool:
-        """Leaves out more of a declaration that did not compile, if that is safe. It missed the `undefined` names."""
-        if declaration.role is Role.MACRO and declaration.span.scope:
-            # What it declares is unknown and cannot be blocked, so it must not mention a name that it could be hiding.
-            mentioned = words(declaration.file.code[declaration.span.start : declaration.span.end])
-            if self._hideable & mentioned - undefined:
-                return False
+    def give_up(self, declaration: Declaration) -> bool:
+        """Leaves out more of a declaration that did not compile, if that is safe."""
         if self._may_be_innocent(declaration):
             return False
-        action = self._fallback(declaration)
-        if action is not None:
-            self.actions[declaration] = action
-        return action is not None
+        changes = self._fallback(declaration)
+        self.actions |= changes
+        return bool(changes)
+
+    def _may_hide(self, use: Declaration) -> bool:
+        """What a macro declares cannot be blocked, so the code in its namespace must not find an outer namesake."""
+        scope = use.span.scope
+        if use.role not in (Role.MACRO, Role.HOST_ONLY) or not scope or self.is_compiled(use):
+            return False
+        macros = self._parsed.macros
+        unread = use.role is Role.MACRO and macros.function_like.isdisjoint(use.specifiers)
+        declared = (macros.declared_by(use.specifiers) | (words(use.code) if unread else set())) & self.words
+        data = (one for one in self.actions if one.role in (Role.SHARED, Role.DEVICE_VARIABLE)) if declared else ()
+        if not (outer := {name for one in data if one.span.scope != scope for name in one.names & declared}):
+            return False
+        inside = (one.code for one in self.actions if one.span.scope[: len(scope)] == scope and one.names)
+        return not outer.isdisjoint(macros.reached_from(words(" ".join(inside))))
 
     def _may_be_innocent(self, declaration: Declaration) -> bool:
         """Errors are known only by line, and nothing would miss a using-directive that went for its neighbour's."""
@@ -125,6 +137,9 @@ class Pruning:
     def edits(self, declaration: Declaration) -> Iterator[Edit]:
         file, span = declaration.file, declaration.span
         action = self.actions.get(declaration, Action.DROP)
+        if (hides := self._may_hide(declaration)) or self._is_missed(declaration, action):
+            construct = "macro" if hides else "introspection"
+            yield Edit(span.start, span.start, f'static_assert(false, "{REFUSED}{construct}");')
         if action in (Action.DROP, Action.BLOCK):
             yield Edit(span.start, span.start, self._placeholder(declaration, action))
             yield from file.erase(span.start, span.end)
@@ -139,8 +154,21 @@ class Pruning:
         for member in declaration.members:
             yield from self.edits(member)
 
+    def _is_missed(self, found: Declaration, action: Action) -> bool:
+        """Whether device code may ask about something that is gone, which would quietly give another answer."""
+        untyped = action is Action.DECLARE and "auto" in found.specifiers and "->" not in found.span.head
+        gone = untyped or action in (Action.DROP, Action.BLOCK)
+        mentioned = found.runs_unnamed or not found.names.isdisjoint(self.words)
+        return gone and mentioned and self._introspection.may_ask_about(found)
+
+    @cached_property
+    def _introspection(self) -> Introspection:
+        kept = [one.code for one, action in self.actions.items() if action is not Action.DECLARE and not one.member]
+        return Introspection(kept, self._parsed.macros, self.words)
+
     def _placeholder(self, declaration: Declaration, action: Action) -> str:
-        names = sorted(declaration.names & self.words - {"", *_IMPLICIT})
+        known = declaration.member_names() if declaration.member else declaration.names
+        names = sorted(known & self.words - {"", *_IMPLICIT})
         if declaration.member:
             if "virtual" in declaration.specifiers:  # which keeps the class's layout
                 return f"__device__ virtual void __launchbay_virtual_{declaration.span.start}() = 0;"
@@ -150,7 +178,7 @@ class Pruning:
                 start = "__device__ explicit" if declaration.constructor else "__device__ void"
                 return "".join(f"{start} {name}{uncallable}" for name in names if name not in self._parsed.macros)
             # A base class or an outer scope may have the same name.
-            hidden = names if declaration.role in (Role.HOST_VARIABLE, Role.SHARED) else []
+            hidden = names if declaration.role in (Role.HOST_VARIABLE, Role.SHARED, Role.OPAQUE) else []
             return "".join(f"struct {name};" for name in hidden)
         variable = declaration.role is Role.HOST_VARIABLE and not declaration.members
         if action is Action.BLOCK or (variable and declaration.span.scope and not _is_qualified(declaration)):
@@ -207,7 +235,21 @@ class Pruning:
             return Action.ADOPT
         return _without_body(declaration)
 
-    def _fallback(self, declaration: Declaration) -> Action | None:
+    def _fallback(self, declaration: Declaration) -> dict[Declaration, Action]:
+        """What to do with a declaration that does not compile, and with others that must go with it."""
+        owner = self._owners.get(declaration)
+        if action := self._lesser_action(declaration):
+            return {declaration: action}
+        if declaration.role is Role.SHARED and declaration.specialisation and declaration.names <= self.declared:
+            # A use of it would select the template itself, so that goes too.
+            family = (one for one in self.actions if one.names & declaration.names and one.role is Role.SHARED)
+            return {one: Action.DROP if one.specialisation else Action.BLOCK for one in family if not one.member}
+        if owner and declaration.member_names() and self._is_only_a_scope(owner):
+            users = (one for one in owner.members if one in self.actions and _names_as_type(min(owner.names), one.code))
+            return dict.fromkeys([declaration, *users], Action.DROP)
+        return {}
+
+    def _lesser_action(self, declaration: Declaration) -> Action | None:
         role, action = declaration.role, self.actions[declaration]
         needed = not declaration.names.isdisjoint(self._needed)
         if role is Role.HOST_FUNCTION:
@@ -225,16 +267,21 @@ class Pruning:
             return Action.DROP if unused or _LIBRARY_TYPES.search(declaration.span.head) else None
         return Action.BLOCK if role in (Role.SHARED, Role.MACRO, Role.HOST_VARIABLE) else None
 
-    @cached_property
-    def _hideable(self) -> set[str]:
-        compiled = (found for found in self.actions if found.role is not Role.HOST_FUNCTION and not found.member)
-        names = {name for found in compiled for name in found.names}
-        return names | self._parsed.macros.declaring(names)
+    def _is_only_a_scope(self, owner: Declaration) -> bool:
+        """Whether all other compiled code names the class only before "::", and so never depends on its layout."""
+        if owner.role is not Role.SHARED or owner.variables or len(owner.names) != 1:
+            return False
+        (name,) = owner.names
+        others = [one for one in self.actions if self.is_compiled(one) and not one.member]
+        texts = [one.code for one in others if one is not owner and (one.names != owner.names or one.span.body)]
+        texts += [*self._loose, *self._parsed.macros.bodies(self.words)]
+        pasted = PASTES in self.words and may_be_pasted(name, self.words - {name})
+        return not pasted and not any(_names_as_type(name, text) for text in texts)
 
     def _close(self) -> None:
         self._spread()
         for _ in range(_PASTING_ROUNDS if PASTES in self.words else 0):
-            self._pending += [name for name in self._waiting if self._may_be_pasted(name)]
+            self._pending += [name for name in self._waiting if may_be_pasted(name, self.words)]
             self._spread()
 
     def _spread(self) -> None:
@@ -246,14 +293,6 @@ class Pruning:
                 for declaration in self._waiting.pop(word, ()):
                     self._keep(declaration)
 
-    def _may_be_pasted(self, name: str) -> bool:
-        """Whether the name can be put together from words that are in use."""
-        cuts = [0]
-        for end in range(1, min(len(name), _MAX_PASTED_NAME) + 1):
-            if any(name[cut:end] in self.words for cut in cuts):
-                cuts.append(end)
-        return cuts[-1] == len(name)
-
 
 def walk(declarations: Iterable[Declaration]) -> Iterator[Declaration]:
     for declaration in declarations:
@@ -262,11 +301,15 @@ def walk(declarations: Iterable[Declaration]) -> Iterator[Declaration]:
 
 
 def _between(file: Text, declarations: list[Declaration]) -> Iterator[str]:
-    """The words of the hidden branches that belong to no declaration, and so are compiled as they stand."""
+    """The hidden branches that belong to no declaration, and so are compiled as they stand."""
     for start, end, _ in file.hidden:
         index = bisect_right(declarations, start, key=lambda declaration: declaration.span.start)
         if not index or declarations[index - 1].span.end <= start:
-            yield from words(file.code[start:end])
+            yield file.code[start:end]
+
+
+def _names_as_type(name: str, code: str) -> bool:
+    return name in code and bool(re.search(rf"\b{name}\b(?!\s*+(?:<[^<>;{{}}]*+>\s*+)?::)", code))
 
 
 def _is_qualified(declaration: Declaration) -> bool:

@@ -11,19 +11,23 @@ from launchbay.compiler.source.parsing.parsed_source import ParsedSource
 from launchbay.compiler.source.parsing.spans import SpanFinder
 from launchbay.compiler.source.parsing.text import WORD, Directive, Edit, Text, words
 from launchbay.compiler.source.rewriting.attributes import Attributes
+from launchbay.compiler.source.rewriting.introspection import Introspection
 from launchbay.compiler.source.rewriting.pruning import Selection
+from launchbay.compiler.source.rewriting.refusals import refusals
 
 DOUBT = f"{standins.PREFIX}doubt_"
-_SYSTEM_MACRO = re.compile(rf"\b(?:{'|'.join(standins.SYSTEM_MACROS)})\b")
-_CALL = re.compile(rf"(?<!cuda::std::)(?<!thrust::)\b(?:{'|'.join(sorted(standins.RENAMED_CALLS))})(?=\s*+\()")
+_CALLS = "|".join(sorted(standins.RENAMED_CALLS))
+_LIBRARY_CALL = re.compile(rf"(?:::)?\b(?:cuda::std|thrust|cute|cutlass(?:::\w++)*?)::(?:{_CALLS})(?=\s*+\()")
+_NOT_A_CALL = re.compile(rf"(?<!using std::)\b(?:{_CALLS})\b(?!\s*+\()")
 _SAVED = re.compile(r'\b(push|pop)_macro\s*+\(\s*+"(\w++)"')
 _MACRO_HEAD = re.compile(r"\s*+\w++(?:\([^()]*+\))?")
 
 
-def rewrites(parsed: ParsedSource, pruning: Selection, used: set[str]) -> dict[Text, list[Edit]]:
+def rewrites(parsed: ParsedSource, pruning: Selection, used: set[str], doubtful: set[str]) -> dict[Text, list[Edit]]:
     edits: dict[Text, list[Edit]] = defaultdict(list)
+    for file, edit in refusals(parsed, pruning, used):  # of two edits in one place, the first counts
+        edits[file].append(edit)
     attributes = Attributes(parsed.macros)
-    renamed = used - parsed.macros.words.keys() - parsed.kernel_names
     for file in parsed.files:
         for directive in file.directives:
             if directive.keyword == "line" or directive.keyword.isdigit():
@@ -31,21 +35,30 @@ def rewrites(parsed: ParsedSource, pruning: Selection, used: set[str]) -> dict[T
             elif not pruning.keeps_launchers and directive.keyword == "define" and _makes_both(directive):
                 edits[file] += _without_launchers(file, directive, parsed.macros)
         edits[file] += attributes.edits(file)
+        for found in filter(pruning.is_compiled, parsed.by_file[file.name]):
+            edits[file] += attributes.in_members(found)
         edits[file] += _restored_macros(file, parsed.macros, used)
-        for pattern, names in ((_SYSTEM_MACRO, standins.SYSTEM_MACROS), (_CALL, standins.RENAMED_CALLS)):
-            if not renamed.isdisjoint(names):
-                matches = (match for match in pattern.finditer(file.masked) if match[0] in renamed)
-                edits[file] += (Edit(*match.span(), standins.PREFIX + match[0]) for match in matches)
-    if doubtful := _doubtful_macros(parsed):
+        if not used.isdisjoint(standins.RENAMED_CALLS):  # in parentheses, the name is safe from the macro
+            edits[file] += (Edit(*call.span(), f"({call[0]})") for call in _LIBRARY_CALL.finditer(file.masked))
+    if doubtful:
         for file in parsed.files:
             compiled = [found.span for found in parsed.by_file[file.name] if pruning.is_compiled(found)]
             bounds = [offset for span in compiled for offset in (span.start, span.end)]
-            edits[file] += _refusals(file, doubtful, bounds, used)
+            edits[file] += _doubts(file, doubtful, bounds, used)
     return edits
 
 
 def _makes_both(macro: Directive) -> bool:
     return LAUNCHES in macro.rest and "__global__" in macro.rest
+
+
+def renamed_calls(parsed: ParsedSource, pruning: Selection, used: set[str]) -> set[str]:
+    """The functions that a macro can safely send to their stand-ins: those that device code only ever calls."""
+    names = used & standins.RENAMED_CALLS - parsed.kernel_names - parsed.tested
+    if not names:
+        return set()
+    code = Introspection([one.code for one in parsed.declarations if pruning.is_compiled(one)], parsed.macros, used)
+    return names - set(_NOT_A_CALL.findall(code.text)) - code.quoted_after_expansion()
 
 
 def _without_launchers(file: Text, directive: Directive, macros: Macros) -> Iterator[Edit]:
@@ -78,16 +91,20 @@ def _restored_macros(file: Text, macros: Macros, used: set[str]) -> Iterator[Edi
                 yield Edit(directive.start, directive.end, f"#error {message}")
 
 
-def _doubtful_macros(parsed: ParsedSource) -> set[str]:
+def doubtful_macros(parsed: ParsedSource, standard: int) -> set[str]:
     """The tested macros whose values come, or may come, from a header that is not read."""
-    patterns = {libraries.host_macros(name) for name in parsed.unsent}
-    theirs = re.compile("|".join(filter(None, (libraries.STANDARD_MACROS, *patterns))))
-    candidates = (parsed.tested | parsed.macros.mentioned) - parsed.macros.words.keys()
-    unknown = [word for word in candidates if theirs.fullmatch(word) and not standins.is_torch_macro(word)]
+    exact = re.compile(libraries.standard_macros(parsed.unsent, standard))
+    # A host library's are known only by how they begin, as a program's own macros often do.
+    likely = re.compile("|".join(filter(None, map(libraries.host_macros, parsed.unsent))))
+    candidates = (parsed.tested | parsed.macros.mentioned) - parsed.defines.keys() - standins.SUPPLIED
+    unknown = [*filter(exact.fullmatch, candidates), *filter(likely.fullmatch, candidates - parsed.macros.words.keys())]
+    asked = (include.name for include in parsed.includes if include.test and include.sent is None)
+    if parsed.computes_tests or any(name.startswith(libraries.SYSTEM_FOLDERS) for name in asked):
+        unknown.append("__has_include")
     return parsed.macros.leading_to(unknown) & parsed.tested
 
 
-def _refusals(file: Text, doubtful: set[str], bounds: list[int], used: set[str]) -> Iterator[Edit]:
+def _doubts(file: Text, doubtful: set[str], bounds: list[int], used: set[str]) -> Iterator[Edit]:
     """Makes an error of each #if that tests a doubtful macro and bears on device code.
 
     `bounds` has the start and end of each compiled declaration, in order.

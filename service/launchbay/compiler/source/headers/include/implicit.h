@@ -57,6 +57,7 @@
 #define SSIZE_MAX 9223372036854775807L
 #define PATH_MAX 4096
 #define BUFSIZ 8192
+#define NULL 0L
 #define EOF (-1)
 #define RAND_MAX 2147483647
 #define EXIT_SUCCESS 0

@@ -23,6 +23,14 @@ template <> struct numeric_limits<bool> : __integer_limits<bool, 1> {};
 template <> struct numeric_limits<char> : __integer_limits<char> {};
 template <> struct numeric_limits<signed char> : __integer_limits<signed char> {};
 template <> struct numeric_limits<unsigned char> : __integer_limits<unsigned char> {};
+template <> struct numeric_limits<wchar_t> : __integer_limits<wchar_t> {};
+template <> struct numeric_limits<char16_t> : __integer_limits<char16_t> {};
+template <> struct numeric_limits<char32_t> : __integer_limits<char32_t> {};
+template <> struct numeric_limits<__int128>;
+template <> struct numeric_limits<unsigned __int128>;
+#if __cplusplus > 201703L
+template <> struct numeric_limits<char8_t> : __integer_limits<char8_t> {};
+#endif
 template <> struct numeric_limits<short> : __integer_limits<short> {};
 template <> struct numeric_limits<unsigned short> : __integer_limits<unsigned short> {};
 template <> struct numeric_limits<int> : __integer_limits<int> {};

@@ -24,15 +24,21 @@ template <> struct __launchbay_rank<double> { static const int value = 4; };
     template <class _A, __LAUNCHBAY_IF(__LAUNCHBAY_RANK(_A) == 0)> \
     __device__ inline double name(_A __a, int __b) { return name(double(__a), __b); }
 
-// NVRTC has overloads of these that C++ does not, so a program's calls are renamed to reach the ones here.
-// One that a macro hides from the renaming is made ambiguous.
+// NVRTC has overloads of these that C++ does not, so a macro renames a program's calls to reach the ones here.
+// Where the name has other uses too, there is no macro, and a call that would reach NVRTC's own is made ambiguous.
+#define __LAUNCHBAY_AMBIGUOUS(...) inline namespace __launchbay_ambiguous { __VA_ARGS__ }
+#define __LAUNCHBAY_AMBIGUOUS_POW(name) __LAUNCHBAY_AMBIGUOUS(__device__ void pow(float, int), pow(double, int);)
+#define __LAUNCHBAY_AMBIGUOUS_PREDICATE(name) __LAUNCHBAY_AMBIGUOUS(__device__ void name(float), name(double);)
+#define __LAUNCHBAY_EXACT(name) \
+    using ::__launchbay_##name; \
+    template <class... _A> __device__ inline auto name(_A... __a) -> decltype(::__launchbay_##name(__a...)) { \
+        return ::__launchbay_##name(__a...); \
+    }
 #define __LAUNCHBAY_POW(name) \
     __device__ inline float __launchbay_pow(float __a, float __b) { return pow(__a, __b); } \
     __device__ inline double __launchbay_pow(double __a, double __b) { return pow(__a, __b); } \
     __LAUNCHBAY_PROMOTE_2(__launchbay_pow) \
     __LAUNCHBAY_PROMOTE_2(pow) \
-    namespace __launchbay_ambiguous { __device__ void pow(float, int); __device__ void pow(double, int); } \
-    using namespace __launchbay_ambiguous; \
     template <class _A, class _B, __LAUNCHBAY_IF(__LAUNCHBAY_RANK(_A) + __LAUNCHBAY_RANK(_B) < 0), class... _Weaker> \
     __device__ inline auto __launchbay_pow(const _A& __a, const _B& __b, _Weaker...) -> decltype(pow(__a, __b)) { \
         return pow(__a, __b); \
