@@ -3,6 +3,7 @@
 python -m benchmarks.python_kernels
 """
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -69,6 +70,7 @@ def main() -> None:
     print("| Function | Launchbay | `do_bench` |\n|---|---|---|")
     with Client.local("cuda:0") as gpu:
         for name, (function, dtype, shapes) in CASES.items():
+            time.sleep(1)  # do_bench's steady load can leave the card at a lower clock rate
             ours = gpu.call(function, *(random(shape, dtype) for shape in shapes), benchmark=True, outputs=[]).benchmark
             assert ours is not None
             tensors = [
