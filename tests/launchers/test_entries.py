@@ -91,7 +91,7 @@ def test_steps_mix_launchers_and_kernels(gpu):
     steps = [
         {"entry": "forward", "args": [{"array": "x"}], "results": ["t"]},
         {"entry": "forward", "args": [{"array": "t", "shape": [1, 4], "strides": [4, 1], "offset": 2}]},
-        {"kernel": "relu", "threads": 4, "args": [{"array": "result"}, {"array": "y"}, 4]},
+        {"kernel": "relu", "grid": 1, "block": 32, "args": [{"array": "result"}, {"array": "y"}, 4]},
     ]
     x = np.array([[1, -2, 3], [4, 5, -6]], "float32")
     result = gpu.launch(source=source, arrays={"x": x, "y": zeros(4)}, steps=steps)

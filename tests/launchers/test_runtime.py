@@ -78,6 +78,17 @@ def test_a_launcher_decides_by_what_it_reads_back_in_every_trial(gpu):
     assert gpu.launch(source=source, **launch).verification.passed
 
 
+def test_a_long_run_of_launches_keeps_its_order(gpu):
+    source = """__global__ void mix(unsigned* y, unsigned i) { y[0] = y[0] * 31 + y[1] + i; }
+    void solve(unsigned* y) {
+        for (unsigned i = 0; i < 300; i++) { if (i == 100) cudaMemset(y + 1, 1, 4); mix<<<1, 1>>>(y, i); }
+    }"""
+    expected = 0
+    for i in range(300):
+        expected = (expected * 31 + 0x01010101 * (i >= 100) + i) % 2**32
+    assert gpu.launch(source=source, args=[zeros(2)])["y"][0] == expected
+
+
 def test_host_arithmetic_is_the_hosts(cpu):
     source = """#include <cmath>
     #include <algorithm>

@@ -60,6 +60,13 @@ def test_dispatch_and_accessors(gpu, dtype):
     )
 
 
+def test_assigning_to_a_view_writes_its_elements(gpu):
+    source = forward("auto y = x; y = x.clone(); y[0] = x[1]; y[1].select(1, 0) = 2.5; return y;")
+    expected = np.stack([X[1], X[1]])
+    expected[1, :, 0] = 2.5
+    assert gpu.launch(source=source, entry="forward", args=[X])["result"].tolist() == expected.tolist()
+
+
 def test_optional_and_list_arguments(cpu):
     params = "std::vector<torch::Tensor> xs, at::IntArrayRef shape, std::optional<int64_t> pick, c10::optional<at::Tensor> other, at::Scalar value"
     source = forward("return other ? other->fill_(value) : xs[pick.value_or(0)].view(shape);", params)

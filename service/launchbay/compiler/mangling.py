@@ -24,6 +24,8 @@ _demangle.restype = ctypes.c_void_p
 _free = ctypes.CDLL(None).free
 _free.argtypes = (ctypes.c_void_p,)
 
+PREFIX = "__launchbay_"  # of the names that the service adds to a source
+
 _SCALARS = {
     "bool": "bool",
     "char": "uint8" if platform.machine() == "aarch64" else "int8",

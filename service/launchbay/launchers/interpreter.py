@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from launchbay.compiler import mangling
-from launchbay.compiler.source.headers.standins import PREFIX
+from launchbay.compiler.mangling import PREFIX
 from launchbay.devices.base import Fault, Launch
 from launchbay.devices.cpu.device import CpuModule
 from launchbay.devices.cpu.instructions import build
@@ -53,7 +53,12 @@ class Interpreter:
     def run(self, symbol: str) -> None:
         """Raises a Fault for an illegal access. Any other error has the `file` and `line` that led to it."""
         try:
-            self._module.prepare(symbol, Launch((1, 1, 1), (1, 1, 1), []))()
+            start = self._module.prepare(symbol, Launch((1, 1, 1), (1, 1, 1), []))
+        except LaunchbayError as error:
+            cause = error.detail.removesuffix(" Use a GPU.").replace("the CPU device", "the interpreter").rstrip(".")
+            raise Unsupported(f"the launcher cannot be interpreted: {cause}") from None
+        try:
+            start()
         except LaunchbayError as error:
             if "line" not in error.extra and self._current:
                 error.extra["file"], error.extra["line"] = self.place()

@@ -3,7 +3,7 @@
 from functools import partial
 
 from launchbay.binding import plan
-from launchbay.compiler.source.headers.standins import PREFIX
+from launchbay.compiler.mangling import PREFIX
 from launchbay.devices.base import Fault
 from launchbay.launchers.calls import resolve
 from launchbay.launchers.device_memory import Executor

@@ -1,10 +1,11 @@
 """Replaces long runs of kernel launches by CUDA graphs, which the host starts a hundred kernels at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from launchbay.binding import plan
 
+T = TypeVar("T")
 _FEWEST_LAUNCHES = 257  # up to this many wait behind the clock's gate, so the host does not limit them
 _FEWEST_IN_A_LOOP = 16
 _USUAL_NODES = 128  # making a graph costs as much as starting its kernels twice, so a loop uses one again and again
@@ -49,6 +50,15 @@ def _replace(loop: plan.Loop, capture: Capture) -> plan.Loop:
     graph: Any = Graph(numbers.pop() if len(numbers) == 1 else None, capture(kernels * unrolled))
     graphs = passes // unrolled
     return plan.Loop((plan.Loop(loop.body, loop.repeat - graphs * unrolled), plan.Loop((graph,), graphs)), 1)
+
+
+def as_graphs(
+    kernels: Sequence[T], whole: int, capture: Callable[[Sequence[T]], Callable[[], None]]
+) -> list[Callable[[], None]]:
+    """Graphs of consecutive launches among the `whole` work of a launcher, or none where they would not be quicker."""
+    if whole < _FEWEST_LAUNCHES or len(kernels) < _FEWEST_IN_A_LOOP:
+        return []
+    return [capture(kernels[first : first + _MOST_NODES]) for first in range(0, len(kernels), _MOST_NODES)]
 
 
 def with_graphs(program: plan.Loop, capture: Capture) -> plan.Loop:

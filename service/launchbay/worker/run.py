@@ -4,7 +4,8 @@ import contextlib
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import filterfalse
+from itertools import filterfalse, groupby
+from typing import TYPE_CHECKING
 
 from launchbay.binding import plan
 from launchbay.devices.base import Fault, Launch, LoadedModule
@@ -14,12 +15,15 @@ from launchbay.protocol.results import RecordedLaunch
 from launchbay.worker.arena import GUARD_BYTES, Arena
 from launchbay.worker.clock import Clock
 from launchbay.worker.contents import Contents, upload_bytes
-from launchbay.worker.graphs import Graph, steps_of, with_graphs
-from launchbay.worker.launcher_steps import LiveLauncher, Start, WorkPreparer
+from launchbay.worker.graphs import Graph, as_graphs, steps_of, with_graphs
+from launchbay.worker.launcher_steps import Start, WorkPreparer
 from launchbay.worker.messages import IN_GRAPH, timed_out
 from launchbay.worker.operator_steps import RunOperators
 from launchbay.worker.resources import Resources
 from launchbay.worker.tools import Tools
+
+if TYPE_CHECKING:
+    from launchbay.worker.live_launcher import LiveLauncher
 
 _SMALLEST_BORROWED = 8 << 20  # copying less takes a few microseconds
 _SMALLEST_UNTIMED_SETUP = 16 << 20
@@ -149,13 +153,24 @@ class DeviceRun:
             self._kernels[step.number] = self._work.kernels[-1]
             return [start]
         if step.live is not None:
+            from launchbay.worker.live_launcher import LiveLauncher
+
             outside = partial(self._outside, step=step.number)
             live = self._live[step.number or 0] = LiveLauncher(self._resources, self._work, step.live, outside)
             return [live.start]
         if any(isinstance(work, plan.OperatorCall) for work in step.work):
             self._operators = self._operators or RunOperators(self._resources, self.spec, self.addresses)
         self._untimed += map(self._work.prepare, step.untimed)
-        return list(map(self._work.prepare, step.work))
+        starts: list[Start] = []
+        for are_kernels, group in groupby(step.work, lambda work: isinstance(work, plan.KernelLaunch)):
+            some = list(map(self._work.prepare, group))
+            if are_kernels and self._may_capture:
+                with contextlib.suppress(InvalidLaunch):
+                    some = (
+                        as_graphs(self._work.kernels[-len(some) :], len(step.work), self._resources.gpu.graph) or some
+                    )
+            starts += some
+        return starts
 
     def live_launches(self) -> dict[int, list[RecordedLaunch]]:
         return {number: live.launches for number, live in self._live.items()}

@@ -169,6 +169,12 @@ Tensor __reduce(const char*, Tensor, IntArrayRef, bool __keep);
 
 struct Tensor {
     long __handle = 0;
+    Tensor() = default;
+    Tensor(const Tensor&) = default;
+    Tensor& operator=(const Tensor&) & = default;
+    // To assign to a temporary, as in `y[0] = x`, is to write to its elements.
+    Tensor operator=(const Tensor& __source) && { return copy_(__source); }
+    Tensor operator=(Scalar __value) && { return fill_(__value); }
     bool defined() const { return __handle; }
 
     long dim() const;

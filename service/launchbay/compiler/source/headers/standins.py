@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from launchbay.compiler import toolkit
+from launchbay.compiler import mangling, toolkit
 
-PREFIX = "__launchbay_"
+PREFIX = mangling.PREFIX
 REFUSED = f"{PREFIX}refused_"  # with the name of a construct, makes an error that `explanations` then words
 FOLDER = "launchbay/"
 _FILES = {path.name: path.read_text() for path in (Path(__file__).parent / "include").glob("*.h")}

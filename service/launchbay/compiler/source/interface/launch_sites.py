@@ -10,7 +10,7 @@ from launchbay.compiler.source.parsing.parsed_source import ParsedSource
 from launchbay.compiler.source.parsing.text import words
 from launchbay.protocol.signatures import LaunchSite
 
-_MAX_SITES, _MAX_TEXT, _MAX_DEPTH, _MAX_FUNCTION = 64, 400, 8, 1 << 16
+_MAX_SITES, _MAX_LOOKUPS, _MAX_TEXT, _MAX_DEPTH, _MAX_FUNCTION = 64, 64, 400, 8, 1 << 16
 _LAUNCH = re.compile(r"([\w:]{1,200}+)\s*+(?:<[^<>;]{0,200}+>\s*+)?<<<([^;]{1,400}?)>>>\s*+\(")
 # An integer's or a dim3's type, and perhaps an earlier declarator.
 _DECLARATION = r"\b(?:unsigned|int|long|size_t|auto|dim3|u?int\d\d_t)\s++(?:[^;(){}]{0,200}?(?:\([^;()]*+\))?,\s*+)?"
@@ -19,6 +19,9 @@ _DIM3 = re.compile(r"\s*+(?:dim3\s*+\((.*)\)|(?:dim3\s*+)?\{(.*)\})\s*+", re.DOT
 _SIZES = {"char": 1, "half": 2, "short": 2, "int": 4, "float": 4, "double": 8}
 _SIZEOF = re.compile(rf"\bsizeof\s*+\(\s*+({'|'.join(_SIZES)})\s*+\)")
 _SUFFIX = re.compile(r"\b(\d++)[uUlL]++\b")
+_ASSIGNS = r"(?:(?:[-+*/%&|^]|<<|>>)?=(?!=)|\+\+|--)"
+_EXPOSES = r"(?:\+\+|--|&|&\s*+\w++\s*+=|\bswap\s*+\((?:\w++\s*+,)?)"  # before a variable that may then change
+_ONE_OPERAND = re.compile(r"\w++|(?:dim3\s*+)?\((?:[^()]|\([^()]*+\))*+\)")
 _UNKNOWN = ("", "", "")
 
 
@@ -30,11 +33,12 @@ def find_sites(parsed: ParsedSource) -> tuple[LaunchSite, ...]:
             continue
         if file.code.find("<<<", span.start, span.end) < 0:
             continue
+        definitions = _Definitions(parsed, function)
         for found in _LAUNCH.finditer(file.code, span.start, span.end):
             if len(sites) == _MAX_SITES:
                 return tuple(sites)
             arguments = _split(file.code[found.end() : file.closing.get(found.end() - 1, found.end() + 1) - 1])
-            reader = _Reader(parsed, function, [argument.strip() for argument in arguments])
+            reader = _Reader(definitions, [argument.strip() for argument in arguments], function.names == {"main"})
             grid, block, shared = [*_split(found[2]), "0", "0"][:3]
             geometry = reader.dim3(grid, 0), reader.dim3(block, 0), reader.integer(shared, 0)
             sites.append(LaunchSite(found[1], min(function.names), file.line_of(found.start()), *geometry))
@@ -52,12 +56,16 @@ def _split(text: str) -> list[str]:
 
 
 class _Reader:
-    def __init__(self, parsed: ParsedSource, function: Declaration, arguments: list[str]) -> None:
-        self._parsed = parsed
-        self._function = function
-        self._code = function.file.code[function.span.start : function.span.end]
-        self._arguments = arguments
-        self._lookups_left = 64
+    """In main, which is given no arguments, only constants count."""
+
+    def __init__(self, definitions: "_Definitions", arguments: list[str], in_main: bool) -> None:
+        self._definitions = definitions
+        self._arguments = [] if in_main else arguments
+        self._lookups_left = _MAX_LOOKUPS
+
+    def _definition(self, name: str) -> str | None:
+        self._lookups_left -= 1
+        return self._definitions[name] if self._lookups_left >= 0 else None
 
     def dim3(self, text: str, depth: int) -> tuple[str, str, str]:
         if depth > _MAX_DEPTH:
@@ -76,7 +84,7 @@ class _Reader:
             if name[2]:
                 return f"({self.dim3(name[1], depth + 1)['xyz'.index(name[2])]})"
             # A constant that is also an argument stands for the request's value of that argument.
-            if name[1] in self._arguments and self._function.names != {"main"}:
+            if name[1] in self._arguments:
                 return f"_{self._arguments.index(name[1])}"
             return f"({self.integer(self._definition(name[1]) or '', depth + 1)})"
 
@@ -86,13 +94,22 @@ class _Reader:
         expanded = " ".join(_NAME.sub(expand, text).split())
         return expanded if len(expanded) <= _MAX_TEXT and "()" not in expanded else ""
 
-    def _definition(self, name: str) -> str | None:
-        """What a macro, a constant or an integer variable that is never assigned to stands for."""
-        self._lookups_left -= 1
-        if self._lookups_left < 0:
-            return None
+
+class _Definitions(dict[str, str | None]):
+    """What each macro, constant or integer variable that is never assigned to stands for in a function."""
+
+    def __init__(self, parsed: ParsedSource, function: Declaration) -> None:
+        self._parsed = parsed
+        self._function = function
+        self._code = function.file.code[function.span.start : function.span.end]
+
+    def __missing__(self, name: str) -> str | None:
+        return self.setdefault(name, self._read(name) if len(self) < _MAX_LOOKUPS else None)
+
+    def _read(self, name: str) -> str | None:
         if name in self._parsed.macros:
-            return self._parsed.macros.body_of(name)
+            body = self._parsed.macros.body_of(name) or ""  # any other would bind to the operators around it
+            return body if _ONE_OPERAND.fullmatch(body) else None
         code = self._code
         pattern = rf"{_DECLARATION}{name}\s*+(?:=\s*+|(?=[({{]))"
         declared = list(re.finditer(pattern, code))
@@ -101,9 +118,7 @@ class _Reader:
             if len(outer) == 1 and outer[0].role is Role.SHARED:
                 code = outer[0].file.code[outer[0].span.start : outer[0].span.end]
                 declared = list(re.finditer(pattern, code))
-        changes = re.findall(
-            rf"\b{name}(?:\.[xyz])?\s*+(?:(?:[-+*/%&|^]|<<|>>)?=(?!=)|\+\+|--)|(?:\+\+|--|&)\s*+{name}\b", code
-        )
+        changes = re.findall(rf"\b{name}(?:\.[xyz])?\s*+{_ASSIGNS}|{_EXPOSES}\s*+\b{name}\b", code)
         if len(declared) != 1 or len(changes) != ("=" in declared[0][0].rpartition(name)[2]):
             return None
         value = _split(code[declared[0].end() :].partition(";")[0])[0]
