@@ -1,5 +1,6 @@
 """Where `entry` may stand, how it is found, and what replies say of it."""
 
+import shutil
 import subprocess
 import sys
 import warnings
@@ -82,6 +83,12 @@ def test_a_module_describes_its_launchers_and_has_the_same_code(cpu):
     result = module["forward"]([-1, 1, -1, 1], None, [], 2)
     assert result["result"].tolist() == [0, 1, 0, 1] and result.module == module.id
     assert cpu.sass(module) == cpu.sass(cpu.compile(source="\n" + RELU))
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs program: nvcc")
+def test_nvcc_can_build_the_kernels(gpu):
+    source = "template <int N> __global__ void put(int* y) { *y = N; }\nvoid solve(int* y) { put<4><<<1, 1>>>(y); }"
+    assert gpu.launch(source=source, compiler="nvcc", args=[zeros(1)])["y"][0] == 4
 
 
 def test_steps_mix_launchers_and_kernels(gpu):

@@ -109,6 +109,39 @@ def test_host_arithmetic_is_the_hosts(cpu):
     assert got.tolist() == [2.0**-127, 0, 3, 100, np.float32(math.exp(np.float32(1 / 3))), 2, 6, 28]
 
 
+def test_variables_are_initialized_once_and_in_order(cpu):
+    before = """#include <vector>
+    int made = 0;
+    int next() { return ++made; }
+    namespace { static const int first = next(); }
+    namespace config { std::vector<int> sizes(2, next()); }
+    struct Counter { Counter() { made += 10; } };
+    Counter unused;
+    std::vector<int> only_for_main[2] = {{1}, {2}};
+    int cached() {
+        static int value = next();
+        static std::vector<int> seen;
+        seen.push_back(0);
+        return 100 * seen.size() + value;
+    }
+    """
+    body = 'cached(); printf("%d %d %d", first, config::sizes[1], cached()); relu << <1, n>> > (x, y, n);'
+    assert cpu.launch(source=solve(body, before), args=ARGS).stdout == "1 2 213"
+    failure(
+        cpu, "unsupported", source=solve(GO, "int made; struct Counter { Counter() { made++; } } unused;\n"), args=ARGS
+    )
+
+
+def test_a_device_function_is_not_the_hosts(cpu):
+    error = failure(
+        cpu,
+        "launcher_failed",
+        source=solve("relu<<<one(), 1>>>(x, y, n);", "__device__ int one() { return 1; }\n"),
+        args=ARGS,
+    )
+    assert "__device__ function" in error.detail and error.line == 1
+
+
 def test_text_and_containers(cpu):
     before = "#include <iostream>\n#include <numeric>\n#include <sstream>\n#include <string>\n#include <vector>\n"
     body = """std::vector<int> v(5, 1); v.insert(v.begin() + 1, 7); v.erase(v.end() - 1); v.push_back(n); std::sort(v.begin(), v.end());
@@ -206,6 +239,7 @@ GO = "relu<<<1, n>>>(x, y, n);"
         ("invalid_launch", "2048 threads", "relu<<<1, 2048>>>(x, y, n);"),
         ("invalid_launch", "no side may be 0", "relu<<<n / 256, 256>>>(x, y, n);"),
         ("invalid_launch", "cudaFuncSetAttribute", "relu<<<1, 1, 50000>>>(x, y, n);"),
+        ("unsupported", "clock", "n += clock();"),
         ("unsupported", "fopen", 'fopen("/dev/null", "r");'),
         ("unsupported", "cudaStreamBeginCapture", "cudaStreamBeginCapture(0, 0);"),
         ("unsupported", "elsewhere", "void elsewhere(int); elsewhere(n);"),

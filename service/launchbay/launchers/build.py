@@ -19,6 +19,7 @@ from launchbay.compiler.source.parsing.parsed_source import ParsedSource
 from launchbay.compiler.source.parsing.text import words
 from launchbay.compiler.source.rewriting.translation import Translation
 from launchbay.launchers import standins
+from launchbay.launchers.initializers import NEEDS_INITIALIZER, Initializer, initializer
 from launchbay.launchers.messages import BuiltLauncher, Refusal
 from launchbay.launchers.selection import HostSelection, find_launchers, host_functions, host_rewrites, name_of
 from launchbay.launchers.signatures import read_signature
@@ -103,6 +104,7 @@ def _find_entry(parsed: ParsedSource, entry: str | None) -> tuple[str, Declarati
 def _no_entry(parsed: ParsedSource, name: str) -> UnknownKernel:
     known = list(dict.fromkeys(map(name_of, host_functions(parsed))))
     mend = 'That is a kernel: give it as "kernel".' if name in parsed.kernel_names else suggest(name, known)
+    mend = "It is overloaded: give the one to call a name of its own." if name in known else mend
     detail = f'"entry" is {brief(name)}, which is not the name of one host function. {mend}'
     return UnknownKernel(detail, kernels=[], entries=known[:_MAX_DESCRIBED], fields=["entry", "kernel"])
 
@@ -140,7 +142,8 @@ class _Build:
         self._selection = selection = HostSelection(parsed, words(" ".join(entries)), bodies=bodies)
         self._prelude = standins.prelude(parsed, selection.mentioned)
         selection.words = selection.mentioned - self._prelude.supplied | self._prelude.wanted
-        self._edits = {file: list(host_rewrites(file)) for file in parsed.files}
+        self._initializers: dict[tuple[Declaration, int], Initializer] = {}
+        self._rewrites = {file: list(host_rewrites(file)) for file in parsed.files}
         self._translation = Translation(parsed, selection, self._prelude.headers, self._prelude.lines)
         dialect = [flag for flag in options.translate(code).flags if flag in ("--std=c++20",)]
         self._flags = [f"--gpu-architecture={arch.replace('sm', 'compute')}", *_FLAGS, *dialect]
@@ -171,11 +174,17 @@ class _Build:
         return found
 
     def _compile(self) -> nvrtc.CompilerOutput:
-        unit = self._translation.unit(self._edits)
+        edits = {file: list(rewrites) for file, rewrites in self._rewrites.items()}
+        for (declaration, _), made in self._initializers.items():
+            edits[declaration.file] += made.edits
+        unit = self._translation.unit(edits)
+        calls = {declaration: made.call for (declaration, _), made in self._initializers.items()}
+        files = [*self._parsed.headers.values(), self._parsed.main]
+        starts = "".join(calls.get(one, "") for file in files for one in self._parsed.by_file[file.name])
         lines = [
             f'#line {number} "{_ENTRIES}"\n'
             f"template <> struct __launchbay::Entry<{number}> "
-            f"{{ static void call() {{ __launchbay::call(&::{name}); }} }};"
+            f"{{ static void call() {{ {starts} __launchbay::call(&::{name}); }} }};"
             f"void* {PREFIX}entry_{number}() {{ return __launchbay::instantiate<{number}>(&::{name}); }}\n"
             for number, (name, _) in self.entries.items()
         ]
@@ -188,6 +197,8 @@ class _Build:
         """Leaves out what did not compile. False if nothing is left to try."""
         missed = {found[1] for error in errors if (found := _UNDEFINED.search(error.message))}
         if "half" in missed and self._translation.widen({"half"}):
+            return True
+        if self._initialize([error for error in errors if NEEDS_INITIALIZER in error.message]):
             return True
         selection = self._selection
         first: dict[Declaration, Diagnostic] = {}
@@ -206,6 +217,22 @@ class _Build:
                 self.entry_error = self._entry_error(*self.entries.pop(line), error)
         return bool(failed)
 
+    def _initialize(self, errors: list[Diagnostic]) -> bool:
+        """True if a variable has been given a function that makes it."""
+        count = len(self._initializers)
+        for error in errors:
+            for declaration in self._selection.at(error.file, error.line):
+                key = declaration, error.line or 0
+                if key not in self._initializers and (made := initializer(*key)):
+                    self._initializers[key] = made
+        if len(self._initializers) > count:
+            return True
+        for error in errors:
+            declarations = (one for one in self._parsed.by_file.get(error.file or "", ()) if error.line in one.lines)
+            if any(map(self._selection.runs_source_code, declarations)):
+                raise self._reason(error).error()  # to leave it out would leave out what its constructor does
+        return False
+
     def _leave_out(self, declaration: Declaration, reason: Refusal) -> None:
         selection = self._selection
         self.refusals.append(reason)
@@ -215,6 +242,7 @@ class _Build:
             selection.refused[declaration] = number
             return
         selection.dropped.add(declaration)
+        self._initializers = {key: made for key, made in self._initializers.items() if key[0] is not declaration}
         for name in declaration.names:
             self._missing.setdefault(name, selection.refused.get(declaration, number))
         if declaration.role in (Role.HOST_VARIABLE, Role.SHARED):  # its name must not come to mean something else

@@ -29,7 +29,9 @@ def interpret(job: Record, executor: Executor) -> Recorder:
 def _run(recorder: Recorder) -> None:
     try:
         recorder.cpu = Interpreter(recorder.job.launcher.ptx, partial(resolve, recorder))
-        recorder.cpu.run(recorder.job.launcher.entry.function.symbol)
+        recorder.cpu.run((entry := recorder.job.launcher.entry).function.symbol)
+        if entry.returns in ("number", "tensor") and len(recorder.results) != 1:
+            raise LauncherFailed("the launcher ended without its result.")
     except Fault as fault:
         raise _explained(recorder, _illegal(recorder, fault)) from None
     except LaunchbayError as error:
@@ -39,6 +41,10 @@ def _run(recorder: Recorder) -> None:
 def _illegal(recorder: Recorder, fault: Fault) -> LaunchbayError:
     place = {"file": fault.file, "line": fault.line}
     if (located := recorder.memory.find(fault.address or 0)) is None:
+        if fault.message.startswith("stack overflow"):
+            return LauncherFailed(
+                "the launcher needs more than its limit of 512 KiB of stack, or 1,024 calls.", **place
+            )
         return LauncherFailed(f"the launcher crashed: {fault.message}.", **place)
     if located[0].managed:
         return Unsupported("the host's access to managed memory cannot be recorded", **place)
@@ -49,6 +55,8 @@ def _illegal(recorder: Recorder, fault: Fault) -> LaunchbayError:
 def _explained(recorder: Recorder, error: LaunchbayError) -> LaunchbayError:
     """The error with its place, and with what the launcher had printed."""
     file, line = error.extra.get("file"), error.extra.get("line")
+    if file and file.startswith("launcher_"):  # a stand-in header, as no line of the source led here
+        file = line = error.extra["file"] = error.extra["line"] = None
     detail = error.detail.replace(PREFIX, "")
     if isinstance(error, LauncherFailed) and recorder.try_blocks:
         return Refusal(f"a failure within a try block cannot be recorded: {detail.rstrip('.')}", file, line).error()

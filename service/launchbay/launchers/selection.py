@@ -10,6 +10,7 @@ from launchbay.compiler.source.parsing.declarations import Declaration, Role
 from launchbay.compiler.source.parsing.macros import LAUNCHES, PASTES
 from launchbay.compiler.source.parsing.parsed_source import ParsedSource
 from launchbay.compiler.source.parsing.text import WORD, Edit, Text, words
+from launchbay.protocol.code import OPENS_LAUNCH
 
 _LAUNCHING = (LAUNCHES, "cudaLaunchKernel", "cudaLaunchKernelEx", "cudaLaunchKernelExC", "cudaLaunchCooperativeKernel")
 _CALLED_UNNAMED = (syntax.OPERATOR, syntax.DESTRUCTOR, "begin", "end", "get", "swap")
@@ -26,7 +27,7 @@ def text_of(declaration: Declaration) -> str:
 
 def _mentions(declaration: Declaration) -> set[str]:
     text = text_of(declaration)
-    return words(text) | ({LAUNCHES} if LAUNCHES in text else set())
+    return words(text) | ({LAUNCHES} if OPENS_LAUNCH.search(text) else set())
 
 
 def _runs_on_host(declaration: Declaration) -> bool:
@@ -87,7 +88,7 @@ class HostSelection:
         self._pending = [*roots, *_CALLED_UNNAMED, *(word for file in parsed.fragments for word in words(file.code))]
         self._pending += (word for file in parsed.files for each in file.hidden for word in words(_hidden(file, each)))
         for declaration in parsed.declarations:
-            if self._has_unknown_names(declaration):
+            if self._has_unknown_names(declaration) or (bodies and self.runs_source_code(declaration)):
                 self._keep(declaration)
             for name in declaration.names - {"main"}:
                 self._waiting[name].append(declaration)
@@ -104,6 +105,12 @@ class HostSelection:
         unnamed = not declaration.names or any(name in macros for name in declaration.names)
         foreign = declaration.specialisation and declaration.names.isdisjoint(self.declared)
         return unnamed or foreign or declaration.role in (Role.MACRO, Role.OPAQUE)
+
+    def runs_source_code(self, declaration: Declaration) -> bool:
+        """Whether it is a variable whose constructor or initializer may be the source's own, and change others."""
+        if declaration.role is not Role.HOST_VARIABLE:
+            return declaration.instances_from is not None
+        return not self.declared.isdisjoint(words(text_of(declaration)) - declaration.names)
 
     def _keep(self, declaration: Declaration) -> None:
         if declaration not in self.kept:
@@ -122,7 +129,19 @@ class HostSelection:
 
     def _loses_body(self, declaration: Declaration) -> bool:
         unwanted = not self._bodies and declaration.role is Role.HOST_FUNCTION and not declaration.constexpr
-        return declaration.span.function and (declaration.role is Role.KERNEL or unwanted)
+        return declaration.span.function and (
+            declaration.role is Role.KERNEL or unwanted or self._is_for_kernels(declaration)
+        )
+
+    def _is_for_kernels(self, function: Declaration) -> bool:
+        """Other than one whose body gives a constant or a type."""
+        said = self._parsed.macros.reached_from(function.specifiers)
+        return (
+            function.role is Role.DEVICE_FUNCTION
+            and "__device__" in said
+            and said.isdisjoint(("__host__", "constexpr", "auto"))
+            and not function.constructor
+        )
 
     def is_compiled(self, declaration: Declaration) -> bool:
         return declaration in self.kept and declaration not in self.dropped
@@ -144,6 +163,8 @@ class HostSelection:
             yield from file.erase(span.start, span.end)
         elif declaration in self.refused or self._loses_body(declaration):
             refusal = f"::__launchbay::refuse({self.refused.get(declaration, 0)});"
+            if self._is_for_kernels(declaration):
+                refusal = "::__launchbay::device_function();"
             yield from file.erase(declaration.signature_end, span.end - 1)
             yield Edit(span.end - 1, span.end, "{}" if declaration.role is Role.KERNEL else f"{{ {refusal} }}")
         for member in declaration.members:

@@ -18,7 +18,15 @@ _BASE, _RUNTIME, _STANDARD, _DRIVER, _TENSOR = (
 # The compiler calls these two by name, and the types of streams and events are the same as its own.
 _SHARED = {"cudaGetParameterBufferV2", "cudaLaunchDeviceV2", "cudaStream_t", "cudaEvent_t"}
 _RUNTIME_NAMES = set(re.findall(r"\bcuda[A-Z]\w+", HEADERS[_RUNTIME] + HEADERS[_DRIVER]))
-_BUILT_IN = {"memcpy", "memmove", "memset", "calloc", *re.findall(r"int (__builtin_\w+)", HEADERS[_BASE])}
+_BUILT_IN = {
+    "clock",
+    "clock64",
+    "memcpy",
+    "memmove",
+    "memset",
+    "calloc",
+    *re.findall(r"int (__builtin_\w+)", HEADERS[_BASE]),
+}
 _STANDARD_NAMES = {name for line in re.findall(r"// Provides: (.*)", HEADERS[_STANDARD]) for name in line.split()}
 _DRIVER_NAMES = {"cuTensorMapEncodeTiled", "cudaGetDriverEntryPoint", "cudaGetDriverEntryPointByVersion", "cuInit"}
 _NAMESPACES = {"torch", "at", "c10"}
@@ -44,6 +52,8 @@ def prelude(parsed: ParsedSource, mentioned: set[str]) -> Prelude:
     lines = [f"#undef {name}\n#define {name} {PREFIX}{name}" for name in sorted(renamed)]
     lines += [f"#include <{_BASE}>", f"#include <{_RUNTIME}>"]
     lines += [f"__LAUNCHBAY_HOST_MATH_{count}({name}, {name}f)" for name, count in maths.items()]
+    if "helper_cuda.h" in parsed.unsent:
+        lines += ["#define checkCudaErrors(call) ((void)(call))", "#define getLastCudaError(message) ((void)0)"]
     wanted, headers = set(), []
     if not mentioned.isdisjoint(_DRIVER_NAMES):
         lines.append(f"#include <{_DRIVER}>")

@@ -1,11 +1,13 @@
 """The code of a request, exactly as it was sent."""
 
 import hashlib
+import re
 from typing import Literal
 
 import msgspec
 
 CompilerName = Literal["nvrtc", "nvcc"]
+OPENS_LAUNCH = re.compile("<< ?<")  # Visual Studio formats it with a space
 
 
 class Code(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -30,7 +32,7 @@ class Code(msgspec.Struct, frozen=True, omit_defaults=True):
     def may_launch(self) -> bool:
         """False where it is plain, without parsing, that the code has no launcher."""
         texts = () if self.source is None else (self.source, *self.headers.values(), *self.defines.values())
-        return any("<<<" in text or "cudaLaunch" in text for text in texts)
+        return any(OPENS_LAUNCH.search(text) or "cudaLaunch" in text for text in texts)
 
 
 _encode = msgspec.msgpack.Encoder(order="sorted").encode

@@ -56,6 +56,11 @@ def _refuse(recorder: Recorder, number: int) -> NoReturn:
     raise refusals[number].error() if 0 <= number < len(refusals) else Unsupported("this function cannot be recorded")
 
 
+@answers("__launchbay::device_function")
+def _device_function(recorder: Recorder) -> NoReturn:
+    raise LauncherFailed("host code calls this __device__ function. Mark it __host__ __device__.")
+
+
 @answers("__launchbay::fail", "__launchbay::thrown")
 def fail(recorder: Recorder, message: bytes) -> NoReturn:
     raise LauncherFailed(_quoted(message))

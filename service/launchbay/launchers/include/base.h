@@ -22,6 +22,15 @@ template <class _T> using if_number = typename only_if<is_number<_T>::value>::ty
 // The body of a function that did not compile.
 [[noreturn]] void refuse(int __reason);
 
+// Memory for a variable that is made when the launcher starts.
+template <class _T> union Room {
+    char __unmade;
+    _T value;
+    constexpr Room() : __unmade() {}
+    ~Room() {}
+};
+[[noreturn]] void device_function();  // the body of one that only kernels may call
+
 // Text that the recorder holds. It never changes, and 0 is the empty one.
 struct Text { long __handle; };
 Text text(const char*);
