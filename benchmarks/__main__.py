@@ -29,6 +29,7 @@ _SUITES = (
     "roundtrip",
     "throughput",
     "compile",
+    "cute",
     "launchers",
     "faults",
     "footprint",

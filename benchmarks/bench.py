@@ -24,7 +24,9 @@ LAUNCHBAY = "Launchbay"
 HAND_BUILT, RPYC, KCORAL = "hand-built", "RPyC", "KCoral"
 NVRTC, CUPTI, KERNEL_TUNER, DRIVER = "NVRTC", "CUPTI", "Kernel-Tuner", "driver"
 LOAD_INLINE = "load_inline"
+NVCC = "nvcc"
 PEER_PACKAGES = {
+    NVCC: "cutlass_library",
     HAND_BUILT: "cupy",
     RPYC: "rpyc",
     KCORAL: "kcoral",

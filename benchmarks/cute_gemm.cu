@@ -1,4 +1,4 @@
-// c = SCALE * a * transpose(b) on tensor cores, with CuTe. Launch (m / 128, n / 128) blocks of 128 threads.
+// c = SCALE * a * transpose(b) with CuTe, with or without TENSOR_CORES. Launch (m / 128, n / 128) blocks of 128 threads.
 #include <cute/tensor.hpp>
 
 using namespace cute;
@@ -13,6 +13,7 @@ __global__ void __launch_bounds__(128) gemm_tn(const half_t* a, const half_t* b,
     Tensor global_b = local_tile(rows(b, n, k), tile, place, Step<X, _1, _1>{});
     Tensor global_c = local_tile(rows(c, m, n), tile, place, Step<_1, _1, X>{});
 
+#if TENSOR_CORES
     using Staged = decltype(composition(Swizzle<2, 3, 3>{}, Layout<Shape<_128, _32>, Stride<_32, _1>>{}));
     __shared__ __align__(16) half_t memory_a[cosize_v<Staged>], memory_b[cosize_v<Staged>];
     Tensor shared_a = make_tensor(make_smem_ptr(memory_a), Staged{});
@@ -40,4 +41,27 @@ __global__ void __launch_bounds__(128) gemm_tn(const half_t* a, const half_t* b,
         __syncthreads();
     }
     axpby(float(SCALE), sums, 0.0f, own.partition_C(global_c));
+#else
+    using Staged = Layout<Shape<_128, _32>>;
+    __shared__ half_t memory_a[cosize_v<Staged>], memory_b[cosize_v<Staged>];
+    Tensor shared_a = make_tensor(make_smem_ptr(memory_a), Staged{});
+    Tensor shared_b = make_tensor(make_smem_ptr(memory_b), Staged{});
+
+    auto loaders = Layout<Shape<_4, _32>, Stride<_32, _1>>{};
+    auto threads = Layout<Shape<_8, _16>>{};
+    Tensor own_c = local_partition(global_c, threads, threadIdx.x);
+    Tensor sums = make_tensor<float>(shape(own_c));
+    clear(sums);
+
+    for (int step = 0; step < size<2>(global_a); ++step) {
+        auto own = [&](auto whole) { return local_partition(whole, loaders, threadIdx.x); };
+        copy(own(global_a(_, _, step)), own(shared_a));
+        copy(own(global_b(_, _, step)), own(shared_b));
+        __syncthreads();
+        gemm(local_partition(shared_a, threads, threadIdx.x, Step<_1, X>{}),
+             local_partition(shared_b, threads, threadIdx.x, Step<X, _1>{}), sums);
+        __syncthreads();
+    }
+    axpby(float(SCALE), sums, 0.0f, own_c);
+#endif
 }
