@@ -5,7 +5,7 @@ import pytest
 from cuda.bindings import nvjitlink
 
 from compiler.compiler_kit import HEADER, VARIED, nvcc
-from launchbay.compiler import fatbin
+from launchbay.compiler import fatbin, programs
 from launchbay.compiler.assembler import link
 from launchbay.compiler.binaries import build_binary
 from launchbay.compiler.cubin import inspect_cubin
@@ -83,6 +83,12 @@ def test_the_best_entry_of_a_fatbin_is_chosen(node, tmp_path, mode):
         assert [type(param.type) for param in artifact.kernels[0].params] == [Untyped] * 2
     assert node.artifact(binary=binary, arch="sm_80").kernels[0].dynamic_shared
     assert node.artifact(binary=binary, arch="sm_75").image is None
+
+
+def test_a_relocatable_cubin_is_linked(node):
+    command = [programs.find("ptxas"), "--compile-only", "--gpu-name=sm_90", "--output-file=/proc/self/fd/1"]
+    binary, _ = programs.convert(command, f"{HEADER}.visible .entry k() {{ ret; }}".encode())
+    assert inspect_cubin(binary).relocatable and not inspect_cubin(node.artifact(binary=binary).image).relocatable
 
 
 def test_a_fatbin_of_link_time_code_is_refused(node, tmp_path):

@@ -1,6 +1,6 @@
-"""Importing this loads and exercises NVRTC. The fork server does so once, and all its children start warm."""
+"""Importing this loads and exercises the compilers. The fork server does so once, and all its children start warm."""
 
-from cuda.bindings import nvrtc
+from cuda.bindings import nvjitlink, nvrtc
 
 from launchbay.compiler import toolkit
 from launchbay.compiler.source import build_source
@@ -13,6 +13,7 @@ __constant__ Pair pair;
 extern "C" __global__ void warm(Pair value, half* out) { *out = value.first + pair.first; }
 """
 
+nvjitlink.version()  # loads it, which a confined process cannot
 nvrtc.nvrtcSetPCHHeapSize(precompiled.HEAP_BYTES)
 toolkit.fingerprint()
 libraries.cub_headers(None)

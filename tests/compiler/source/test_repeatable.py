@@ -38,8 +38,14 @@ def test_fifty_sources_in_any_order(node):
     images = [{module: artifact.image for module, artifact in built.items()} for built in rounds]
     assert len(images[0]) == 50 and images[0] == images[1] == images[2]
     indexed = [code for code in codes if BODIES[0] in code.source and "-G" not in code.options]
-    assert not any("ld.global.nc" in rounds[0][code.id].ptx for code in codes if "-restrict" not in code.options)
     assert not any(".local .align" in rounds[0][code.id].ptx for code in indexed)
+
+
+def test_pointers_may_overlap_after_a_build_that_said_they_do_not(server):
+    source = "__global__ void k(const int* in, int* out) { out[0] = in[0] + 1; out[1] = in[0]; }"
+    server.compile(source=source, options=["-restrict"])
+    arguments = {"arrays": {"x": [1, 0]}, "args": [{"array": "x"}, {"array": "x"}]}
+    assert server.output("x", source=source, threads=1, **arguments) == [2, 2]
 
 
 def test_ptx_builds_as_its_source_does(node):
