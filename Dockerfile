@@ -4,12 +4,15 @@ ARG CUDA=12.9.1
 
 FROM nvidia/cuda:${CUDA}-base-ubuntu24.04 AS base
 ARG DEBIAN_FRONTEND=noninteractive
+# cuda-compat would replace an older host's driver library with one that refuses GeForce cards.
 # Ubuntu withdraws a package's version when it issues a fix, so a pin would break the build.
 # hadolint ignore=DL3008
 RUN release="${CUDA_VERSION%.*}" \
     && apt-get update \
     && apt-get install -y --no-install-recommends curl python3 tini g++ \
         "cuda-sanitizer-${release%.*}-${release#*.}" "cuda-nvcc-${release%.*}-${release#*.}" \
+        "cuda-nvdisasm-${release%.*}-${release#*.}" \
+    && apt-get purge -y "cuda-compat-*" \
     && rm -rf /var/lib/apt/lists/* \
     && compute-sanitizer --version \
     && nvcc --version
@@ -37,7 +40,11 @@ RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp --shell /u
     && install -d -o launchbay -g launchbay -m 0700 /data
 COPY --from=build /opt/launchbay /opt/launchbay
 # With "cuda" in place of "auto", a container that was given no GPU stops, and does not serve from the CPU.
+# GKE mounts the driver in /usr/local/nvidia. The base image asks for a driver as new as itself, and the server needs
+# only one of its major version, which it checks for itself.
 ENV PATH="/opt/launchbay/bin:${PATH}" \
+    LD_LIBRARY_PATH="/usr/local/nvidia/lib64:${LD_LIBRARY_PATH}" \
+    NVIDIA_REQUIRE_CUDA="cuda>=12.0" \
     LAUNCHBAY_HOST=0.0.0.0 \
     LAUNCHBAY_PORT=8000 \
     LAUNCHBAY_DEVICES=cuda \

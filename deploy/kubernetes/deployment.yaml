@@ -29,6 +29,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 10001
         runAsGroup: 10001
+        # Many shared volumes ignore this. Their top folder must then belong to this user already.
         fsGroup: 10001
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile:

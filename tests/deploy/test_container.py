@@ -56,3 +56,10 @@ def test_the_manual_lists_every_setting_and_the_image_sets_no_other():
     manual = (ROOT / "docs/settings.md").read_text()
     assert set(re.findall(r"^\| `(LAUNCHBAY_\w+)`", manual, re.MULTILINE)) == settings
     assert set(image_settings()) <= settings
+
+
+def test_the_image_takes_the_hosts_own_driver_from_cuda_12_0_on():
+    variables = dict(pair.split("=", 1) for line in instructions("ENV") for pair in shlex.split(line))
+    assert variables["LD_LIBRARY_PATH"].startswith("/usr/local/nvidia/lib64:")
+    assert variables["NVIDIA_REQUIRE_CUDA"] == "cuda>=12.0"
+    assert any('purge -y "cuda-compat-' in line for line in instructions("RUN"))
