@@ -1,11 +1,13 @@
 """Cards and drivers that the tests do not have, played by a stand-in driver under the real bindings."""
 
+import importlib.util
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from harness import Server, wait_for
+from harness import Server, problem, wait_for
 from launchbay.compiler import toolkit
 from machines.machine_kit import refusal, stand_in
 from safety.safety_kit import TENSORS, tensors
@@ -101,3 +103,16 @@ def test_an_old_card_compiles_without_warnings(awkward):
 )
 def test_a_card_or_driver_outside_the_stack_is_told_what_to_change(tmp_path, macros, advice):
     assert advice in refusal(card(tmp_path, **macros))
+
+
+@pytest.mark.skipif(not CUDA_12, reason="CUDA 13 builds nothing before sm_75")
+def test_sass_before_sm_75_comes_from_a_cuda_12_toolkit(tmp_path):
+    if not (triton := importlib.util.find_spec("triton")):
+        pytest.skip("needs program: Triton, for its nvdisasm")
+    program = Path(triton.origin).parent / "backends/nvidia/bin/nvdisasm"
+    (tmp_path / "bin").mkdir()
+    with Server(env={"CUDA_HOME": str(tmp_path)}) as server:
+        old, new = (server.compile(source=UNTOUCHED, arch=arch)["module"] for arch in ("sm_60", "sm_80"))
+        assert "CUDA 12 toolkit" in problem(server.http.get(f"/kernels/{old}/sass"), "unsupported")["detail"]
+        (tmp_path / "bin/nvdisasm").symlink_to(program)
+        assert all("EXIT" in server.http.get(f"/kernels/{module}/sass").text for module in (old, new))

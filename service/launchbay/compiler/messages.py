@@ -25,6 +25,7 @@ class Build(CompilerMessage):
 
 class Disassemble(CompilerMessage):
     image: bytes
+    arch: str
 
 
 class LauncherJob(CompilerMessage):

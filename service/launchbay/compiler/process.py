@@ -104,7 +104,7 @@ def _usable(scratch: str | None) -> Path | None:
 def _run(job: CompilerJob, scratch: Path | None) -> CompilerOutcome:
     try:
         if isinstance(job, Disassemble):
-            text = programs.disassemble(job.image)
+            text = programs.disassemble(job.image, job.arch)
             _check_size(len(text))
             return Disassembled(text)
         if isinstance(job, LauncherJob):

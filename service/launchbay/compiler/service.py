@@ -24,7 +24,8 @@ _LARGEST_HASHED_INLINE = 256 << 10
 
 
 async def id_of(code: Code) -> str:
-    return code.id if code_bytes(code) <= _LARGEST_HASHED_INLINE else await asyncio.to_thread(lambda: code.id)
+    size = len(code.source or code.ptx or code.binary or "") + sum(map(len, code.headers.values()))
+    return code.id if size <= _LARGEST_HASHED_INLINE else await asyncio.to_thread(lambda: code.id)
 
 
 @dataclass
@@ -108,13 +109,13 @@ class Compiler:
         await self._cache.delete((owner, module))
 
     async def sass(self, owner: str, artifact: Artifact) -> str:
-        programs.find("nvdisasm")
+        programs.find(program := programs.disassembler_for(artifact.arch))
         if artifact.image is None:
             raise Unsupported(
                 f"the module is for {artifact.arch}, and has no machine code for this device. "
                 f'Compile it with "arch": "{artifact.arch}" to see its SASS.'
             )
-        outcome = await self._pool.run(owner, Disassemble(artifact.image), len(artifact.image), "nvdisasm")
+        outcome = await self._pool.run(owner, Disassemble(artifact.image, artifact.arch), len(artifact.image), program)
         assert isinstance(outcome, Disassembled)
         return outcome.text
 
