@@ -3,7 +3,6 @@
 import codecs
 import gc
 import mmap
-import os
 import resource
 import socket
 from collections.abc import Callable
@@ -26,9 +25,9 @@ _decode = msgspec.json.Decoder().decode
 
 
 class Parsed(msgspec.Struct, tag=True):
-    """`tree` is MessagePack, in which each extension value stands for an array in the output file."""
+    """The output file has the arrays, and from `tree_offset` on MessagePack, whose extension values stand for them."""
 
-    tree: bytes
+    tree_offset: int
     size: int
 
 
@@ -142,18 +141,20 @@ def _parse_into(text: memoryview, output: int) -> Parsed:
         tree = msgspec.msgpack.encode(_Walk(store).visit(_load(text)))
     except OverflowError:
         raise InvalidRequest("the request has an integer of more than 64 bits.") from None
-    os.ftruncate(output, size)
-    return Parsed(tree, size)
+    with open(output, "r+b", closefd=False) as file:
+        file.seek(size)
+        file.write(tree)
+    return Parsed(size, size + len(tree))
 
 
 def restore(parsed: Parsed, output: int) -> Any:
-    memory = mmap.mmap(output, parsed.size) if parsed.size else b""
+    memory = mmap.mmap(output, parsed.size)
 
     def view(_: int, data: memoryview) -> Values:
         dtype, shape, offset = msgspec.msgpack.decode(data)
         return np.ndarray(shape, dtype, memory, offset)
 
-    return msgspec.msgpack.decode(parsed.tree, ext_hook=view)
+    return msgspec.msgpack.decode(memoryview(memory)[parsed.tree_offset :], ext_hook=view)
 
 
 def main(sock: socket.socket, sandbox: bool, memory_bytes: int) -> None:
