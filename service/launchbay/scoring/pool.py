@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import importlib.util
+import mmap
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -53,7 +53,7 @@ def _group_usage(leader: int) -> tuple[int, int]:
             if os.getpgid(int(pid)) == leader:
                 fields = Path("/proc", pid, "stat").read_bytes().rpartition(b")")[2].split()
                 tasks, pages = tasks + int(fields[17]), pages + int(fields[21])
-    return tasks, pages * resource.getpagesize()
+    return tasks, pages * mmap.PAGESIZE
 
 
 def _fills_disk(folder: str) -> bool:
