@@ -23,6 +23,8 @@ MISTAKES = {
     "reduction": ("half > 0", "half > 1"),
     "softmax_bfloat16": ("lanes > 0; lanes /= 2) total", "lanes > 1; lanes /= 2) total"),
     "stencil": ("x - 1 : width - 1", "x - 1 : 0"),
+    "launcher": ("sum_squares<<<blocks,", "sum_squares<<<blocks - 1,"),
+    "torch_extension": ("slope * x[i]", "0"),
 }
 
 pytestmark = pytest.mark.skipif(not shutil.which("curl"), reason="needs program: curl")
