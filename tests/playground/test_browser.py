@@ -1,68 +1,17 @@
-"""The playground and the API reference, in headless Chromium against a real service."""
+"""The playground and the API reference, in headless browsers against a real service."""
 
 import json
 import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from harness import Server
+from playground.kit import EXAMPLES, cells, choose, edit, expect, run, tab, write
 
-KERNELS = Path(__file__).parents[2] / "kernels"
-EXAMPLES = sorted(path.parent.name for path in KERNELS.glob("*/*") if path.suffix in (".cu", ".ptx"))
 MARKUP = "<img src=x onerror=alert(1)>"
-
-
-def expect(locator):
-    from playwright.sync_api import expect
-
-    return expect(locator)
-
-
-@pytest.fixture
-def page(visit, cpu_server):
-    page = visit(cpu_server)
-    expect(page.get_by_label("n value")).to_have_value("50000")
-    return page
-
-
-def run(page):
-    """The verdict's title."""
-    page.get_by_role("button", name="Run").click()
-    return page.locator(".verdict h2").inner_text()
-
-
-def choose(page, example):
-    page.get_by_label("Example").select_option(example)
-    if example in EXAMPLES:
-        expect(page.locator("#compiled")).to_contain_text("Compiled")
-
-
-def edit(page, old, new):
-    code = page.get_by_label("Kernel code")
-    assert old in code.input_value()
-    code.fill(code.input_value().replace(old, new, 1))
-
-
-def write(page, code, request=None):
-    choose(page, "your own code")
-    page.get_by_label("Kernel code").fill(code)
-    expect(page.locator("#compiled")).to_contain_text("Compiled")
-    if request is not None:
-        page.locator("details").evaluate("details => details.open = true")
-        page.get_by_label("Request as JSON").fill(json.dumps(request))
-
-
-def tab(page, name):
-    page.get_by_role("tab", name=name).click()
-    return page.locator(".listing pre").text_content()
-
-
-def cells(page):
-    return page.locator(".cells > *").all_inner_texts()
 
 
 def test_every_example_passes(page):

@@ -35,13 +35,13 @@ function askForKey(reason) {
   return question;
 }
 
-export async function fetchText(path, body) {
+export async function fetchText(path, body, signal) {
   for (;;) {
     const key = sessionStorage.getItem(KEY);
     const headers = key === null ? {} : { authorization: `Bearer ${key}` };
     const options = body ? { method: "POST", body: JSON.stringify(body) } : {};
     if (body) headers["content-type"] = "application/json";
-    const reply = await fetch(path, { headers, ...options }).catch(() => {
+    const reply = await fetch(path, { headers, signal, ...options }).catch(() => {
       throw new Failure({ title: "No connection", detail: "The service did not answer. Check that it is running." });
     });
     const text = await reply.text();
@@ -55,4 +55,4 @@ export async function fetchText(path, body) {
   }
 }
 
-export const fetchJson = async (path, body) => parse(await fetchText(path, body));
+export const fetchJson = async (path, body, signal) => parse(await fetchText(path, body, signal));

@@ -10,6 +10,13 @@ export function el(tag, properties = {}, ...children) {
   return node;
 }
 
+export function svg(tag, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...present(children));
+  return node;
+}
+
 export function fill(node, ...children) {
   node.replaceChildren();
   for (const child of present(children)) node.append(child);

@@ -1,5 +1,6 @@
 // A transparent text area over a copy of its lines, which carries the colours, numbers and diagnostics.
 
+import { current } from "./documents.js";
 import { byId, el, fill } from "./dom.js";
 import { OWN_FILES } from "./protocol.js";
 
@@ -17,6 +18,11 @@ const TOKEN = new RegExp(
 
 const area = byId("code");
 const scroller = area.closest(".editor");
+let shown = null;
+let marked = [];
+
+/** The page sets these: `onEdit(text, how)` follows each change, and `onShow(header)` asks for another file. */
+export const editor = { onEdit: null, onShow: null };
 
 function coloured(line) {
   const pieces = [];
@@ -53,7 +59,8 @@ function reveal(row) {
 
 export const revealFirstError = () => reveal(byId("lines").querySelector(".error"));
 
-function goTo(line) {
+function goTo(header, line) {
+  if (header !== shown) editor.onShow(header);
   const start = drawn.slice(0, line - 1).reduce((sum, text) => sum + text.length + 1, 0);
   area.focus();
   area.setSelectionRange(start, start + (drawn[line - 1]?.length ?? 0));
@@ -61,17 +68,22 @@ function goTo(line) {
 }
 
 function listed({ severity, file, line, message }) {
-  const row = OWN_FILES.includes(file) && byId("lines").children[line - 1];
-  if (!row) return el("li", { className: severity }, file && `${file}${line ? `:${line}` : ""}: `, message);
-  if (row.className !== "error") {
+  const header = OWN_FILES.includes(file) ? null : file;
+  if (!line || (header !== null && !Object.hasOwn(current().headers, header))) {
+    return el("li", { className: severity }, file && `${file}${line ? `:${line}` : ""}: `, message);
+  }
+  const row = header === shown && byId("lines").children[line - 1];
+  if (row && row.className !== "error") {
     row.className = severity;
     row.dataset.message = message.split("\n")[0];
   }
-  const link = el("button", { type: "button", className: "link", onclick: () => goTo(line) }, `Line ${line}`);
+  const place = header === null ? `Line ${line}` : `${header}:${line}`;
+  const link = el("button", { type: "button", className: "link", onclick: () => goTo(header, line) }, place);
   return el("li", { className: severity }, link, " ", message);
 }
 
 export function mark(diagnostics) {
+  marked = diagnostics;
   for (const row of byId("lines").querySelectorAll("[data-message]")) {
     row.className = "";
     delete row.dataset.message;
@@ -79,13 +91,23 @@ export function mark(diagnostics) {
   fill(byId("diagnostics"), diagnostics.map(listed));
 }
 
-export const getCode = () => area.value;
+export const shownHeader = () => shown;
 
-export function setCode(code) {
-  area.value = code;
+/** `header` is the file's name, or null for the main file. */
+export function showText(text, header) {
+  shown = header;
+  area.value = text;
   scroller.scrollTo(0, 0);
   draw();
-  mark([]);
+  mark(marked);
 }
 
-area.addEventListener("input", draw);
+let allSelected = false;
+area.addEventListener("beforeinput", () => {
+  allSelected = area.value.slice(area.selectionStart, area.selectionEnd).trim() === area.value.trim();
+});
+area.addEventListener("input", ({ inputType }) => {
+  draw();
+  const allAtOnce = allSelected && inputType === "insertFromPaste";
+  editor.onEdit(area.value, { allAtOnce, undone: inputType === "historyUndo" });
+});

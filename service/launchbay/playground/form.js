@@ -1,10 +1,13 @@
-// The launch form. It edits one request object in place, and keeps it in step with the kernel's signature.
+// The launch form: a view of the open document's request, which it edits in place.
 
-import { byId, el, fill } from "./dom.js";
-import { EXTENTS, JSON_TEXT, PLAIN_TEXT, WORDS, argumentRow, assign, guess, textInput, validated } from "./inputs.js";
-import { isObject, parse, pretty } from "./json.js";
-import { BUILD_FIELDS } from "./protocol.js";
+import { current, setRequest } from "./documents.js";
+import { byId, el, fill, muted } from "./dom.js";
+import { EXTENTS, JSON_TEXT, PLAIN_TEXT, WORDS, argumentRow, assign, choice, textInput, validated } from "./inputs.js";
+import { isObject, pretty } from "./json.js";
+import { follow, named, targetsOf } from "./launches.js";
 
+const FIRST_BLOCK = 256;
+const LAUNCHER = ["entry", "Launcher", PLAIN_TEXT, ""];
 const GEOMETRY = [
   ["kernel", "Kernel", PLAIN_TEXT, "the only one"],
   ["threads", "Threads", EXTENTS, ""],
@@ -20,165 +23,187 @@ const SETTINGS = [
   ["options", "Options", WORDS, "--use_fast_math"],
 ];
 
-let request = {};
-let module = null;
-let drawnFor = null;
-let canBenchmark = false;
+const form = byId("launch");
+let module = null; // the open document's latest that has something to launch
+let hasGpu = false;
 
-const pick = (names) => Object.fromEntries(Object.entries(request).filter(([name]) => names.includes(name)));
-const signature = (kernel) => kernel.params.map((param) => `${param.type} ${param.name}`).join(", ");
-const squeezed = (name) => String(name).replaceAll(" ", "");
+const request = () => current().request;
+const chosen = () => (module ? named(request(), targetsOf(module)) : undefined);
 
-export const getRequest = () => request;
-
-/** The template instances that a launch or its steps name in the editor's code. */
-function instancesIn(step) {
-  if (!isObject(step) || step.source || step.ptx || step.binary || step.module) return [];
-  const inner = Array.isArray(step.steps) ? step.steps.flatMap(instancesIn) : [];
-  return /<.+>$/.test(step.kernel) ? [step.kernel, ...inner] : inner;
+/** Applies a change that the user made with a button, as if it had been typed. */
+function change(edit) {
+  edit(request());
+  if (module) follow(current(), module, module);
+  drawForm();
+  form.dispatchEvent(new Event("input", { bubbles: true }));
 }
 
-/** The fields that decide what is compiled. */
-export function buildFields() {
-  const fields = pick(BUILD_FIELDS);
-  const instances = instancesIn(request);
-  if (instances.length) fields.kernels = [...new Set([fields.kernels ?? [], instances].flat())];
-  return fields;
+function choose(field, text) {
+  change((fields) => {
+    delete fields.kernel;
+    delete fields.entry;
+    fields[field] = text;
+  });
+  if (!text.endsWith("<>")) return byId("kernels").querySelector('[aria-pressed="true"]')?.focus();
+  form.elements.kernel.focus();
+  form.elements.kernel.setSelectionRange(text.length - 1, text.length - 1);
 }
 
-function chosenKernel() {
-  const kernels = request.steps ? [] : (module?.kernels ?? []);
-  if (request.kernel === undefined) return kernels.length === 1 ? kernels[0] : undefined;
-  const wanted = squeezed(request.kernel);
-  const exact = kernels.find(({ name, symbol }) => squeezed(name) === wanted || symbol === wanted);
-  // An instance is listed with its namespace, and with the compiler's spelling of its template arguments.
-  const stem = (name) => `::${name.replace(/<.*/, "<")}`;
-  const alike = kernels.filter(({ name }) => stem(name).endsWith(stem(wanted)));
-  return exact ?? (alike.length === 1 ? alike[0] : undefined);
-}
-
-/** Gives each parameter a value, and drops the values of parameters that are gone. */
-function fitArguments({ params }) {
-  const given = request.args ?? {};
-  if (Array.isArray(given) && given.length === params.length) return;
-  const renamed = params.some(({ name }) => !Object.hasOwn(given, name));
-  if (request.reference && renamed && Object.keys(given).length === params.length) {
-    request.args = Object.values(given); // by name, they would no longer suit the reference
-    return;
+function drawTargets() {
+  const targets = module && !request().steps ? targetsOf(module) : [];
+  const active = chosen();
+  function chip({ field, name, text, symbol, params }) {
+    const overloaded = name === symbol && name.startsWith("_Z") && module.kernels.find((each) => each.symbol === name);
+    const types = params.map(({ type }) => type).join(", ");
+    const label = overloaded ? `${overloaded.name}(${types})` : field === "entry" ? `${name} (launcher)` : name;
+    const ariaPressed = active?.field === field && active.name === name;
+    return el("button", { type: "button", ariaPressed, onclick: () => choose(field, text) }, label);
   }
-  const own = params.filter(({ name }) => Object.hasOwn(given, name) || !request.arrays?.[name]);
-  const valueOf = (param) => (Object.hasOwn(given, param.name) ? given[param.name] : guess(param));
-  request.args = Object.fromEntries(own.map((param) => [param.name, valueOf(param)]));
+  const template = (name) => el("button", { type: "button", onclick: () => choose("kernel", `${name}<>`) }, `${name}<…>`);
+  const templates = module && !request().steps ? module.templates : [];
+  const hasChoice = targets.length > 1 || templates.length > 0 || !active;
+  fill(byId("kernels"), hasChoice && [targets.map(chip), templates.map(template)]);
+}
+
+function drawMain() {
+  function offer({ kernel, line, grid, block, shared_bytes }) {
+    if (!grid || !block) return null;
+    function use() {
+      choose("kernel", kernel);
+      change((fields) => assign(Object.assign(fields, { grid, block }), "threads", undefined));
+      change((fields) => assign(fields, "shared_bytes", shared_bytes || undefined));
+    }
+    const text = `Use line ${line}: ${kernel}, grid ${grid.join("×")}, block ${block.join("×")}`;
+    return el("button", { type: "button", onclick: use }, text);
+  }
+  const launches = module?.main_launches ?? [];
+  const note = muted("main is not run. The arguments come from this form.");
+  fill(byId("main-launches"), launches.length > 0 && [note, launches.map(offer)]);
 }
 
 function drawArguments() {
-  const { args, arrays } = request;
-  const params = typeof args === "object" && args !== null ? (chosenKernel()?.params ?? []) : [];
+  const { args, arrays } = request();
+  const params = typeof args === "object" && args !== null ? (chosen()?.params ?? []) : [];
+  const own = params.filter(({ name }) => Array.isArray(args) || name in args || !arrays?.[name]);
   const names = isObject(arrays) ? Object.keys(arrays) : [];
   fill(
     byId("arguments"),
     names.map((name) => argumentRow(arrays, name, { name, type: "array", kind: "pointer" })),
-    params.map((param, index) => argumentRow(args, Array.isArray(args) ? index : param.name, param)),
+    own.map((param, index) => argumentRow(args, Array.isArray(args) ? index : param.name, param)),
   );
 }
 
-function chip(text, kernel) {
-  function choose() {
-    const input = byId("launch").elements.kernel;
-    input.value = kernel;
-    input.dispatchEvent(new Event("input", { bubbles: true }));
-    input.focus();
-    if (kernel.endsWith("<>")) input.setSelectionRange(kernel.length - 1, kernel.length - 1);
-  }
-  return el("button", { type: "button", onclick: choose }, text);
-}
-
-function drawChips() {
-  const { kernels = [], templates = [] } = module ?? {};
-  const overloaded = (kernel) => kernels.some((other) => other !== kernel && other.name === kernel.name);
-  const kernelChip = (kernel) =>
-    overloaded(kernel) ? chip(`${kernel.name}(${signature(kernel)})`, kernel.symbol) : chip(kernel.name, kernel.name);
-  const chips = [...kernels.map(kernelChip), ...templates.map((name) => chip(`${name}<…>`, `${name}<>`))];
-  fill(byId("kernels"), (chips.length > 1 || templates.length > 0) && !request.steps && chips);
-}
-
 function field([name, label, format, placeholder]) {
-  const input = textInput(request[name], format, (value) => assign(request, name, value), { name, placeholder });
+  const input = textInput(request()[name], format, (value) => assign(request(), name, value), { name, placeholder });
   return el("label", {}, label, input);
 }
 
-function benchmarkField() {
-  const box = el("input", { type: "checkbox", checked: Boolean(request.benchmark), disabled: !canBenchmark });
-  box.oninput = () => assign(request, "benchmark", box.checked || undefined);
-  return el("label", { className: "check" }, box, canBenchmark ? "Benchmark" : "Benchmark (needs a GPU)");
+function checkbox(name, label) {
+  const checked = Boolean(request()[name]);
+  const box = el("input", { type: "checkbox", name, checked, disabled: !hasGpu && !checked });
+  box.oninput = () => assign(request(), name, box.checked || undefined);
+  return el("label", { className: "check" }, box, hasGpu ? label : `${label} (needs a GPU)`);
+}
+
+function workField(name, label) {
+  function set(value) {
+    if (!isObject(request().benchmark)) request().benchmark = {};
+    assign(request().benchmark, name, value);
+  }
+  return el("label", {}, label, textInput(request().benchmark[name], JSON_TEXT, set, { placeholder: "for a roofline" }));
+}
+
+function drawTools() {
+  const tools = ["none", "memory", "race", ...(hasGpu ? ["sync"] : [])];
+  const setTool = (tool) => assign(request(), "sanitize", tool === "none" ? undefined : tool);
+  fill(
+    byId("tools"),
+    el("label", {}, "Sanitizer", choice(tools, request().sanitize, setTool, "Sanitizer")),
+    checkbox("benchmark", "Benchmark"),
+    checkbox("profile", "Profile"),
+    request().benchmark && [workField("flops", "Operations"), workField("bytes", "Bytes moved")],
+  );
 }
 
 function drawJson() {
-  byId("request").value = pretty(request);
+  byId("request").value = pretty(request());
   byId("request").setCustomValidity("");
 }
 
-/** Redraws the arguments only for another signature, so that typing in them is not interrupted. */
-function followKernel() {
-  const kernel = chosenKernel();
-  const current = kernel ? signature(kernel) : null;
-  if (current === drawnFor) return;
-  drawnFor = current;
-  if (kernel) fitArguments(kernel);
+/** Keeps the focus and the caret where they are, since a compile may end while the user types. */
+function drawForm() {
+  const { name, ariaLabel, value, selectionStart, selectionEnd } = document.activeElement;
+  const typing = document.activeElement.matches("#launch input:not([type])");
+  fill(byId("geometry"), (request().entry === undefined ? GEOMETRY : [LAUNCHER]).map(field));
+  fill(byId("settings"), SETTINGS.map(field));
+  drawTargets();
+  drawMain();
   drawArguments();
+  drawTools();
+  if (document.activeElement !== byId("request")) drawJson();
+  const again = typing && [...form.elements].find((each) => each.name === name && each.ariaLabel === ariaLabel);
+  if (!again) return;
+  again.focus();
+  if (name === "kernel" || name === "entry") again.value = value;
+  again.setSelectionRange(selectionStart, selectionEnd);
 }
 
-function drawAll() {
-  fill(byId("geometry"), GEOMETRY.map(field));
-  fill(byId("settings"), SETTINGS.map(field), benchmarkField());
-  drawChips();
-  drawArguments();
-}
-
-export function setRequest(next) {
-  request = next;
-  module = drawnFor = null;
-  drawAll();
+/** Shows the open document, which has not been compiled yet. */
+export function resetForm() {
+  module = null;
+  drawForm();
   drawJson();
 }
 
-/** Whether a module is an edit of the one before: it keeps a kernel's name, or its parameters. */
-function related(before, after) {
-  const traits = ({ kernels, templates }) => [...templates, ...kernels.flatMap((each) => [each.name, signature(each)])];
-  const kept = new Set(traits(before));
-  return traits(after).some((trait) => kept.has(trait));
-}
-
 export function setModule(next) {
-  if (next.kernels.length + next.templates.length === 0) return;
-  if (module && !related(module, next)) setRequest({ ...pick(BUILD_FIELDS), threads: 1024 });
+  const shown = () => JSON.stringify([chosen()?.params, request()]);
+  const before = shown();
+  follow(current(), next, module);
   module = next;
-  if (!request.steps && request.kernel === undefined && next.kernels.length > 1) {
-    byId("launch").elements.kernel.value = request.kernel = next.kernels[0].name;
-  }
-  drawChips();
-  followKernel();
-  if (document.activeElement !== byId("request")) drawJson();
+  if (shown() !== before) return drawForm();
+  drawTargets();
+  drawMain();
 }
 
-export function allowBenchmark(allowed) {
-  canBenchmark = allowed;
-  byId("settings").lastChild.replaceWith(benchmarkField());
+export function setGpu(present) {
+  hasGpu = present;
+  drawTools();
+}
+
+/** Threads and Grid are two ways to say one thing, and a grid needs a block. */
+function keepOneExtent(name) {
+  function set(other, value) {
+    assign(request(), other, value);
+    form.elements[other].value = value ?? "";
+    form.elements[other].setCustomValidity("");
+  }
+  if (request()[name] === undefined) return;
+  set(name === "grid" ? "threads" : "grid", undefined);
+  if (name === "grid" && request().block === undefined) set("block", FIRST_BLOCK);
 }
 
 validated(byId("request"), (text) => {
-  const next = parse(text);
+  const next = JSON_TEXT.read(text);
   if (!isObject(next)) throw new TypeError("The request is an object, in braces.");
-  request = next;
-  drawAll();
+  setRequest(current(), next);
+  if (module) follow(current(), module, module);
+  drawForm();
 });
 
 byId("request").addEventListener("invalid", (event) => {
   event.target.closest("details").open = true;
 });
 
-byId("launch").addEventListener("input", (event) => {
-  if (event.target === byId("request")) return;
-  if (event.target.name === "kernel") followKernel();
+form.addEventListener("input", ({ target }) => {
+  if (target === byId("request")) return;
+  if (target.name === "grid" || target.name === "threads") keepOneExtent(target.name);
+  if (target.name === "benchmark") {
+    drawTools();
+    form.elements.benchmark.focus();
+  }
+  if (module && (target.name === "kernel" || target.name === "entry") && target.value) {
+    follow(current(), module, module);
+    drawForm();
+  }
   drawJson();
 });

@@ -1,7 +1,8 @@
 // Controls that edit one value of the request. Text that is not a value makes the form invalid, so nothing runs.
 
+import { CONTENTS, takesArray, withContent } from "./defaults.js";
 import { el } from "./dom.js";
-import { inline, isObject, parse } from "./json.js";
+import { inline, isObject, parseTyped } from "./json.js";
 
 const DTYPES = (
   "float32 float64 float16 bfloat16 float8_e4m3fn float8_e5m2 int8 int16 int32 int64 " +
@@ -10,17 +11,7 @@ const DTYPES = (
 
 const DECLARED = "declared type";
 
-// For each kind of content: the value that it starts with, and an example.
-const CONTENTS = {
-  empty: [true, ""],
-  zeros: [undefined, ""],
-  random: [{}, '{"low": -1, "high": 1}'],
-  range: [{ start: 0, step: 1 }, '{"start": 0, "step": 1}'],
-  fill: [1, "1"],
-  data: [[1, 2, 3], "[1, 2, 3]"],
-};
-
-export const JSON_TEXT = { write: (value) => inline(value), read: parse };
+export const JSON_TEXT = { write: (value) => inline(value), read: parseTyped };
 export const PLAIN_TEXT = { write: String, read: (text) => text };
 export const WORDS = { write: (value) => [value].flat().join(" "), read: (text) => text.split(/\s+/) };
 export const EXTENTS = {
@@ -55,7 +46,7 @@ export function textInput(value, format, onValue, properties) {
   return validated(input, (text) => onValue(text ? format.read(text) : undefined));
 }
 
-function choice(options, chosen, onChoice, ariaLabel) {
+export function choice(options, chosen, onChoice, ariaLabel) {
   const entries = options.map((option) => new Option(option, option, false, option === chosen));
   const select = el("select", { ariaLabel }, entries);
   select.oninput = () => onChoice(select.value);
@@ -68,26 +59,6 @@ function contentOf(value) {
   const keys = Object.keys(value).filter((key) => key !== "shape" && key !== "dtype");
   if (keys.length === 0) return "zeros";
   return keys.length === 1 && Object.hasOwn(CONTENTS, keys[0]) ? keys[0] : "JSON";
-}
-
-function withContent(value, content, param) {
-  const { dtype = param.dtype ? undefined : "float32", shape = [1024] } = isObject(value) ? value : {};
-  const array = {};
-  assign(array, "dtype", dtype);
-  assign(array, "shape", content === "data" ? undefined : shape);
-  const integers = /int/.test(dtype ?? param.dtype);
-  assign(array, content, content === "random" && integers ? { low: 0, high: 10 } : CONTENTS[content][0]);
-  return array;
-}
-
-/** A first value for a parameter, which will do for an elementwise kernel. */
-export function guess(param) {
-  if (param.kind === "pointer") return withContent(null, param.const ? "random" : "zeros", param);
-  if (param.kind === "untyped" && param.size === 8) return withContent(null, "zeros", param);
-  if (param.kind === "untyped") return { dtype: `int${8 * param.size}`, value: param.size === 4 ? 1024 : 1 };
-  if (param.kind === "scalar") return param.dtype === "bool" || (/int(32|64)/.test(param.dtype) ? 1024 : 1);
-  if (param.kind === "vector") return Array((8 * param.size) / param.dtype.match(/\d+/)[0]).fill(1);
-  return param.kind === "struct" ? { fields: {} } : null;
 }
 
 /** The row that edits `holder[key]`, a value for `param`. */
@@ -109,7 +80,8 @@ export function argumentRow(holder, key, param) {
       controls.append(choice([DECLARED, ...DTYPES], value.dtype, setDtype, `${param.name} dtype`));
     }
     if (content === "zeros" || content === "empty") return;
-    const properties = { required: content !== "random", placeholder: CONTENTS[content][1], ...label(content) };
+    const required = content === "fill" || content === "data";
+    const properties = { required, placeholder: CONTENTS[content][1], ...label(content) };
     const shown = inline(value[content]) === "{}" ? undefined : value[content];
     controls.append(textInput(shown, JSON_TEXT, (next = {}) => assign(value, content, next), properties));
   }
@@ -119,7 +91,7 @@ export function argumentRow(holder, key, param) {
     draw(content);
   }
 
-  const mayBeArray = param.kind === "pointer" || (param.kind === "untyped" && param.size === 8);
+  const mayBeArray = takesArray(param);
   const content = mayBeArray ? contentOf(holder[key]) : "JSON";
   draw(content);
   return el(

@@ -11,12 +11,41 @@ function keepExact(_, value, context) {
 
 export const parse = (text) => JSON.parse(text, keepExact);
 
+const STRING_OR_NUMBER =
+  /"(?:[^"\\]|\\.)*"|[-+]?(?:0x[\da-f]+|\d+\.?\d*(?:e[-+]?\d+)?|\.\d+(?:e[-+]?\d+)?|\bnan\b|\binf\b)[ulf]*/gi;
+
+function asJson(token) {
+  if (token[0] === '"') return token;
+  const [, sign, number] = token.toLowerCase().match(/^\+?(-?)(.*)/);
+  if (/^(nan|inf)/.test(number)) return number[0] === "n" ? '"nan"' : `"${sign}inf"`;
+  if (number.startsWith("0x")) return sign + BigInt(number.replace(/[ul]+$/, ""));
+  return sign + number.replace(/[ulf]+$/, "").replace(/^\./, "0.").replace(/\.(?!\d)/, ".0");
+}
+
+/** JSON as people type it: numbers may be written as in C, and a list needs no brackets. */
+export function parseTyped(text) {
+  const json = text.replace(STRING_OR_NUMBER, asJson);
+  try {
+    return parse(/^[-\d][^[{]*,/.test(json) ? `[${json}]` : json);
+  } catch (error) {
+    if (!(error instanceof SyntaxError)) throw error;
+    throw new SyntaxError('Write a number such as 0.5, a list such as [1, 2], or JSON with its names in "quotes".');
+  }
+}
+
 export const isObject = (value) =>
   typeof value === "object" && value !== null && !Array.isArray(value) && !JSON.isRawJSON?.(value);
 
 /** A value of a reply as text. */
 export function show(value) {
   return Array.isArray(value) ? `(${value.map(show).join(", ")})` : (value.rawJSON ?? String(value));
+}
+
+/** A measurement, to three digits. */
+export function figure(value) {
+  if (typeof value !== "number") return show(value);
+  const rounded = Number(value.toPrecision(3));
+  return rounded > 0 && rounded < 0.001 ? rounded.toExponential() : String(rounded);
 }
 
 /** The nearest number. A complex value counts by its magnitude. */

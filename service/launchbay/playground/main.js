@@ -1,108 +1,115 @@
-// The playground: compiles as the code changes, and launches on request.
+// The playground: connects the page's controls to the open document.
 
-import { fetchJson, fetchText, hasKey, problemOf } from "./api.js";
-import { byId, fill, muted } from "./dom.js";
-import { getCode, mark, revealFirstError, setCode } from "./editor.js";
-import { allowBenchmark, buildFields, getRequest, setModule, setRequest } from "./form.js";
+import { fetchJson, fetchText, hasKey } from "./api.js";
+import { compile, forgetBuild } from "./compiling.js";
+import * as documents from "./documents.js";
+import { byId, el, fill, muted } from "./dom.js";
+import { editor, showText, shownHeader } from "./editor.js";
+import { drawFiles, openFiles } from "./files.js";
+import { resetForm } from "./form.js";
 import { parse } from "./json.js";
-import { problemView, resultView } from "./results.js";
+import { codeField, fieldsOf, pinExample } from "./launches.js";
+import { forgetOutcome, outcomeView, repeatable, run, stop } from "./running.js";
+import { linkTo, shared } from "./share.js";
 import { asCurl, asPython } from "./snippets.js";
-import { addViews, listing, refresh, select } from "./views.js";
+import { addViews, listing, refresh } from "./views.js";
 
 const PAUSE_MS = 400;
 const FIRST_EXAMPLE = "vector_add";
-const OWN_CODE = { name: "your own code", code: "", request: '{"threads": 1024}' };
-const HINT = "Press Run, or Ctrl+Enter, to launch the kernel.";
+const OWN_CODE = "your own code";
+const NOT_SAVED =
+  "This browser is not keeping your work: its storage is full or turned off. Delete a document, or use Share.";
+const DAMAGED_LINK = "That link is damaged or cut short, so it was not opened. Ask for it again.";
 
-let build = null; // the latest compile: what was sent, and the promise of its module or its error
-let outcome = null; // the latest launch: what was sent, and the elements that show its reply
-let running = false;
+const { current } = documents;
+let examples = [];
 let timer = 0;
 
-const isPtx = (code) => /^[ \t]*\.version\s+\d/m.test(code) && !/^[^/\n]*__global__/m.test(code);
-const codeField = () => (isPtx(getCode()) ? "ptx" : "source");
-const withCode = (fields) => ({ ...fields, [codeField()]: getCode() });
+const notify = (...content) => fill(byId("notice"), content);
 
-function markProblem(problem) {
-  const { diagnostics, file, line, detail } = problem;
-  if (diagnostics) mark(diagnostics);
-  else if (line) mark([{ severity: "error", file, line, message: detail }]);
+function drawDocuments() {
+  const doc = current();
+  const time = (each) => new Date(each.savedAt).toLocaleString([], { dateStyle: "short", timeStyle: "short" });
+  const option = (each) => new Option(`${documents.titleOf(each)} (${time(each)})`, each.id, false, each === doc);
+  const saved = documents.saved();
+  fill(byId("documents"), !doc.savedAt && new Option(`${saved.length} saved`, ""), saved.map(option));
+  byId("documents").parentNode.hidden = saved.length === 0;
+  byId("delete").hidden = !doc.savedAt;
+  byId("example").value = doc.example ?? OWN_CODE;
+  drawFiles(doc, shownHeader(), { onShow: showFile, onRemove: removeHeader });
 }
 
-async function requestModule(body, isLatest) {
-  byId("compiled").textContent = "Compiling…";
-  try {
-    const module = await fetchJson("kernels/compile", body);
-    if (!byId("device").textContent) await showDevices();
-    if (isLatest()) {
-      byId("compiled").textContent = `Compiled for ${module.arch}`;
-      mark(module.diagnostics);
-      setModule(module);
-    }
-    return { module };
-  } catch (error) {
-    const problem = problemOf(error);
-    if (isLatest()) {
-      byId("compiled").textContent = problem.title;
-      mark(problem.diagnostics?.length ? problem.diagnostics : [{ severity: "error", message: problem.detail }]);
-      if (problem.code !== "compile_error") build = null; // it may well work the next time
-    }
-    return { error };
-  }
+function showFile(header) {
+  showText(header === null ? current().code : current().headers[header], header);
+  drawDocuments();
 }
 
-function compile() {
-  clearTimeout(timer);
-  const body = withCode(buildFields());
-  const sent = JSON.stringify(body);
-  if (build?.sent !== sent) {
-    const started = (build = { sent });
-    started.done = requestModule(body, () => build === started);
-  }
-  return build.done;
+function removeHeader(name) {
+  if (!confirm(`Remove ${name} from this document?`)) return;
+  delete current().headers[name];
+  showFile(null);
+  edited();
 }
 
 async function catchUp() {
-  if (getCode().trim()) await compile();
+  await compile();
+  if (current().savedAt) save(); // the form may have followed the code
   refresh();
 }
 
-function changed() {
+function save() {
+  if (!documents.save()) notify(NOT_SAVED);
+  drawDocuments();
+}
+
+function edited() {
+  save();
   clearTimeout(timer);
   timer = setTimeout(catchUp, PAUSE_MS);
 }
 
-async function run() {
-  if (running) return;
-  running = true;
-  byId("run").ariaBusy = true;
-  outcome = { view: muted("Running…") };
-  select("Result");
-  const { module, error } = await compile();
-  const body = withCode(getRequest());
-  const sent = JSON.stringify(body);
-  const unchanged = () => sent === JSON.stringify(withCode(getRequest()));
-  try {
-    if (error) throw error;
-    mark(module.diagnostics);
-    outcome = { sent, view: resultView(await fetchJson("launch", body)) };
-  } catch (failure) {
-    const problem = problemOf(failure);
-    if (problem.origin === "kernel" && unchanged()) markProblem(problem);
-    revealFirstError();
-    outcome = { sent, view: problemView(problem) };
-  }
-  running = false;
-  byId("run").ariaBusy = false;
-  byId("announcement").textContent = outcome.view[0].firstChild.textContent;
+/** Drops all that was shown of the document before. The editor keeps its text, and with it its undo history. */
+function startAfresh() {
+  forgetBuild();
+  forgetOutcome();
+  resetForm();
+  notify();
   refresh();
 }
 
-function result() {
-  if (!outcome) return muted(HINT);
-  const stale = outcome.sent && outcome.sent !== JSON.stringify(withCode(getRequest()));
-  outcome.view[0]?.classList.toggle("stale", stale);
-  return [stale && muted("The code or the request has changed since this run."), outcome.view];
+function open(doc) {
+  documents.show(doc);
+  showFile(null);
+  startAfresh();
+  compile().then(refresh);
+}
+
+function openExample(name) {
+  const { code, request } = examples.find((example) => example.name === name);
+  const doc = documents.create({ code, request: parse(request), example: name });
+  pinExample(doc);
+  open(doc);
+}
+
+function openOwnCode() {
+  if (current().example) open(documents.saved().find((doc) => !doc.example) ?? documents.create());
+}
+
+async function openShared() {
+  const content = await shared().catch(() => notify(DAMAGED_LINK));
+  if (!content) return;
+  const sent = (doc) => JSON.stringify([doc.code, fieldsOf(doc)]);
+  const doc = documents.create({ code: content.code });
+  documents.setRequest(doc, content.request);
+  open(documents.saved().find((each) => sent(each) === sent(doc)) ?? doc);
+  save();
+}
+
+async function share() {
+  const link = el("input", { value: await linkTo(current()), readOnly: true, ariaLabel: "Link to this document" });
+  const copied = await navigator.clipboard?.writeText(link.value).then(() => true, () => false);
+  notify(copied ? "Copied. " : "", "This link holds the code and the request:", link);
+  link.select();
 }
 
 async function artefact(kind) {
@@ -116,65 +123,60 @@ async function artefact(kind) {
 
 function snippet(write) {
   const url = new URL(".", location).href.slice(0, -1);
-  return listing(write({ url, field: codeField(), code: getCode(), request: getRequest(), keyed: hasKey() }));
+  return listing(write({ url, field: codeField(current()), code: current().code, request: repeatable(), keyed: hasKey() }));
 }
 
-function load(code, request) {
-  build = outcome = null;
-  byId("compiled").textContent = "";
-  setCode(code);
-  setRequest(request);
-  catchUp();
-}
-
-/** The first .cu or .ptx file is the code. The others are its headers. */
-async function openFiles(files) {
-  const main = files.find(({ name }) => /\.(cu|ptx)$/i.test(name)) ?? files[0];
-  const request = parse(OWN_CODE.request);
-  for (const file of files.filter((each) => each !== main)) {
-    request.headers = { ...request.headers, [file.name]: await file.text() };
-  }
-  byId("example").value = OWN_CODE.name;
-  load(await main.text(), request);
-}
-
-async function showExamples() {
-  const examples = [...(await fetchJson("playground/examples.json")), OWN_CODE];
-  const menu = byId("example");
-  fill(menu, examples.map(({ name }) => new Option(name, name, false, name === FIRST_EXAMPLE)));
-  menu.onchange = () => {
-    const { code, request } = examples[menu.selectedIndex];
-    load(code, parse(request));
-  };
-  menu.onchange();
-}
-
-async function showDevices() {
-  const { devices } = await fetchJson("devices");
-  byId("device").textContent = devices.map(({ name }) => name).join(", ");
-  allowBenchmark(devices.some(({ backend }) => backend === "cuda"));
-}
-
-addViews({
-  Result: result,
-  PTX: () => artefact("ptx"),
-  SASS: () => artefact("sass"),
-  curl: () => snippet(asCurl),
-  Python: () => snippet(asPython),
-});
-byId("code").addEventListener("input", changed);
-byId("launch").addEventListener("input", changed);
+editor.onShow = showFile;
+editor.onEdit = (text, how) => {
+  const before = current();
+  if (shownHeader() === null) documents.setCode(text, how);
+  else before.headers[shownHeader()] = text;
+  if (current() !== before) startAfresh();
+  edited();
+};
+byId("launch").addEventListener("input", edited);
 byId("launch").onsubmit = (event) => {
   event.preventDefault();
   run();
 };
-byId("files").onchange = ({ target }) => {
-  if (target.files.length) openFiles([...target.files]);
+byId("stop").onclick = stop;
+byId("share").onclick = share;
+byId("new").onclick = () => open(documents.create());
+byId("example").onchange = ({ target }) => (target.value === OWN_CODE ? openOwnCode() : openExample(target.value));
+byId("documents").onchange = ({ target }) => open(documents.saved().find(({ id }) => id === target.value) ?? current());
+byId("delete").onclick = () => {
+  if (!confirm(`Delete ${documents.titleOf(current())}?`)) return;
+  documents.remove(current());
+  open(documents.saved()[0] ?? documents.create());
+};
+byId("files").onchange = async ({ target }) => {
+  const files = [...target.files];
   target.value = "";
+  try {
+    if (files.length) open(await openFiles(files));
+    if (files.length) edited();
+  } catch (error) {
+    notify(error.message);
+  }
 };
 document.addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
   event.preventDefault();
   byId("launch").requestSubmit();
 });
-await showExamples();
+
+examples = await fetchJson("playground/examples.json");
+fill(byId("example"), [...examples.map(({ name }) => name), OWN_CODE].map((name) => new Option(name)));
+addViews({
+  Result: outcomeView,
+  PTX: () => artefact("ptx"),
+  SASS: () => artefact("sass"),
+  curl: () => snippet(asCurl),
+  Python: () => snippet(asPython),
+});
+const last = documents.restore((doc) => (doc && doc !== current() ? open(doc) : drawDocuments()));
+if (last?.id) open(last);
+else openExample(examples.some(({ name }) => name === last) ? last : FIRST_EXAMPLE);
+byId("code").disabled = false;
+addEventListener("hashchange", openShared);
+await openShared();

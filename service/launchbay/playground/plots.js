@@ -1,7 +1,7 @@
 // An output array as a grid of values, a line or a heat map, with its mismatches marked.
 
-import { el, muted } from "./dom.js";
-import { show, toNumber } from "./json.js";
+import { elementsOf } from "./arrays.js";
+import { el, muted, svg } from "./dom.js";
 
 const MOST_CELLS = 96;
 const MOST_CELL_COLUMNS = 12;
@@ -10,7 +10,6 @@ const MOST_PIXELS = 1024;
 const RAMP = [[24, 32, 88], [42, 104, 176], [56, 178, 170], [250, 240, 160]];
 const NOT_FINITE = [150, 150, 150];
 
-const short = (number) => String(Number(number.toPrecision(4)));
 const offsetOf = (index, shape) => index.reduce((offset, at, axis) => offset * shape[axis] + at, 0);
 
 function indexOf(offset, shape) {
@@ -25,17 +24,23 @@ function indexOf(offset, shape) {
 function bounds(numbers) {
   let low = Infinity;
   let high = -Infinity;
-  for (const number of numbers.filter(Number.isFinite)) {
-    low = Math.min(low, number);
-    high = Math.max(high, number);
+  for (let at = 0; at < numbers.length; at++) {
+    if (!Number.isFinite(numbers[at])) continue;
+    low = Math.min(low, numbers[at]);
+    high = Math.max(high, numbers[at]);
   }
   return [low, high];
 }
 
-function svg(tag, attributes) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  return node;
+/** A range's ends: integers exactly, and other numbers with digits enough to tell them apart. */
+function ends({ numbers, text }, low, high, dtype) {
+  if (/int/.test(dtype) && Math.max(-low, high) <= Number.MAX_SAFE_INTEGER) return [String(low), String(high)];
+  if (/int/.test(dtype)) {
+    const exact = (near) => [...numbers.keys()].filter((at) => numbers[at] === near).map((at) => BigInt(text(at)));
+    return [exact(low).reduce((a, b) => (a < b ? a : b)), exact(high).reduce((a, b) => (a > b ? a : b))].map(String);
+  }
+  const alike = high > low ? Math.ceil(Math.log10(Math.max(-low, high) / (high - low))) : 3;
+  return [low, high].map((end) => String(Number(end.toPrecision(Math.min(4 + Math.max(alike, 0), 17)))));
 }
 
 /** Each column spans the least and the greatest of its values, so that no spike is lost. */
@@ -45,7 +50,7 @@ function line(numbers, share) {
   const upper = [];
   const lower = [];
   for (let column = 0; column < columns; column++) {
-    const [low, high] = bounds(numbers.slice(edge(column), edge(column + 1)));
+    const [low, high] = bounds(numbers.subarray(edge(column), edge(column + 1)));
     if (low > high) continue;
     upper.push(`${(column + 0.5) / columns},${1 - share(high)}`);
     lower.unshift(`${(column + 0.5) / columns},${1 - share(low)}`);
@@ -76,52 +81,84 @@ function heatMap(numbers, rows, columns, share) {
   return canvas;
 }
 
-function cells(values, columns, wrong) {
-  const cell = (value, offset) => el(wrong.includes(offset) ? "mark" : "span", {}, show(value));
-  const grid = el("div", { className: "cells" }, values.map(cell));
+function cells({ numbers, text }, columns, wrong) {
+  const cell = (_, offset) => el(wrong.includes(offset) ? "mark" : "span", {}, text(offset));
+  const grid = el("div", { className: "cells" }, Array.from(numbers, cell));
   grid.style.gridTemplateColumns = `repeat(${Math.min(columns, MOST_CELL_COLUMNS)}, max-content)`;
   return grid;
 }
 
-/** `mismatches` are entries of a comparison's `first`. Axes before the last are stacked as rows. */
-export function plot(name, { shape, data }, mismatches) {
-  const values = shape.length ? data.flat(shape.length - 1) : [data];
-  if (values.length === 0) return muted("No elements.");
-  const columns = shape.findLast((length) => length > 1) ?? 1;
-  const rows = values.length / columns;
-  const wrong = mismatches.map(({ index }) => offsetOf(index, shape));
-  if (values.length <= MOST_CELLS && (rows === 1 || columns <= MOST_CELL_COLUMNS)) return cells(values, columns, wrong);
+/** Lets an element be chosen by pointer, by touch, with the arrow keys or by its index. Gives the caption's part. */
+function reader(frame, name, shape, { numbers, text }, columns, place) {
+  const rows = numbers.length / columns;
+  const readout = el("code", { role: "status" });
+  const cursor = el("span", { className: "cursor", hidden: true });
+  const field = el("input", { placeholder: "index", ariaLabel: `Element of ${name}`, autocomplete: "off" });
+  let chosen = -1;
 
-  const numbers = values.map(toNumber);
+  function choose(offset) {
+    chosen = Math.min(Math.max(offset, 0), numbers.length - 1);
+    readout.textContent = `${name}[${indexOf(chosen, shape).join(", ")}] = ${text(chosen)}`;
+    place(cursor, chosen).hidden = false;
+  }
+  frame.onpointermove = frame.onpointerdown = ({ clientX, clientY }) => {
+    const box = frame.getBoundingClientRect();
+    const at = (part, count) => Math.min(Math.max(Math.floor(part * count), 0), count - 1);
+    choose(at((clientY - box.top) / box.height, rows) * columns + at((clientX - box.left) / box.width, columns));
+  };
+  frame.onkeydown = (event) => {
+    const row = rows === 1 ? 1 : columns;
+    const move = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -row, ArrowDown: row, Home: -Infinity, End: Infinity }[event.key];
+    if (!move) return;
+    event.preventDefault();
+    choose(chosen < 0 && Number.isFinite(move) ? 0 : chosen + move);
+  };
+  field.oninput = () => {
+    const index = /^[\d\s,.[\]]*$/.test(field.value) ? (field.value.match(/\d+/g) ?? []).map(Number) : [];
+    if (index.length === 1 && index[0] < numbers.length) return choose(index[0]);
+    if (index.length === shape.length && index.every((at, axis) => at < shape[axis])) return choose(offsetOf(index, shape));
+    readout.textContent = field.value && `The last element is [${indexOf(numbers.length - 1, shape).join(", ")}].`;
+    cursor.hidden = true;
+  };
+  frame.append(cursor);
+  return [readout, field];
+}
+
+/** `mismatches` are entries of a comparison's `first`. Axes before the last are stacked as rows. */
+export function plot(name, output, mismatches) {
+  const { shape, dtype } = output;
+  const elements = elementsOf(output);
+  const { numbers } = elements;
+  if (numbers.length === 0) return muted("No elements.");
+  const columns = shape.findLast((length) => length > 1) ?? 1;
+  const rows = numbers.length / columns;
+  const wrong = mismatches.map(({ index }) => offsetOf(index, shape));
+  const few = numbers.length <= MOST_CELLS && (rows === 1 || columns <= MOST_CELL_COLUMNS);
+  if (few) return cells(elements, columns, wrong);
+
   const [low, high] = bounds(numbers);
   const halfSpan = high / 2 - low / 2; // the whole span may overflow
   const share = (number) => (halfSpan > 0 && Number.isFinite(number) ? (number / 2 - low / 2) / halfSpan : 0.5);
-  const marks = wrong.map((offset) => {
-    const mark = el("mark");
+  function place(node, offset) {
     const down = rows === 1 ? 1 - share(numbers[offset]) : (Math.floor(offset / columns) + 0.5) / rows;
-    mark.style.left = `${(100 * ((offset % columns) + 0.5)) / columns}%`;
-    mark.style.top = `${100 * down}%`;
-    return mark;
-  });
+    node.style.left = `${(100 * ((offset % columns) + 0.5)) / columns}%`;
+    node.style.top = `${100 * down}%`;
+    return node;
+  }
   const picture = rows === 1 ? line(numbers, share) : heatMap(numbers, rows, columns, share);
   const ariaLabel = `${rows === 1 ? "Plot" : "Heat map"} of ${name}`;
-  const frame = el("div", { className: "plot", role: "img", ariaLabel }, picture, marks);
+  const marks = wrong.map((offset) => place(el("mark"), offset));
+  const frame = el("div", { className: "plot", role: "img", ariaLabel, tabIndex: 0 }, picture, marks);
 
-  const readout = el("code");
-  frame.onpointermove = ({ clientX, clientY }) => {
-    const box = picture.getBoundingClientRect();
-    const at = (part, count) => Math.min(Math.max(Math.floor(part * count), 0), count - 1);
-    const offset = at((clientY - box.top) / box.height, rows) * columns + at((clientX - box.left) / box.width, columns);
-    readout.textContent = `${name}[${indexOf(offset, shape).join(", ")}] = ${show(values[offset])}`;
-  };
-  const unplotted = numbers.filter((number) => !Number.isFinite(number)).length;
+  const unplotted = numbers.reduce((count, number) => count + !Number.isFinite(number), 0);
+  const [least, most] = low <= high ? ends(elements, low, high, dtype) : [];
   const caption = el(
     "figcaption",
     { className: "muted" },
-    Array.isArray(values[0]) && "magnitude ",
-    low <= high && [short(low), rows === 1 ? " to " : el("span", { className: "ramp" }), short(high)],
+    dtype.startsWith("complex") && "magnitude ",
+    least && [least, rows === 1 ? " to " : el("span", { className: "ramp" }), most],
     unplotted > 0 && ` (${unplotted} not finite)`,
-    readout,
+    reader(frame, name, shape, elements, columns, place),
   );
   return el("figure", {}, frame, caption);
 }

@@ -1,0 +1,53 @@
+// The open document's files: the list above the editor, and files from the user's disk.
+
+import * as documents from "./documents.js";
+import { byId, el, fill } from "./dom.js";
+import { isObject, parse } from "./json.js";
+
+const HEADER = /\.(cuh|h|hh|hpp|hxx|inc|inl)$/i;
+const INCLUDE = /^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)/gm;
+
+/** `shown` is the header in the editor, or null for the main file. */
+export function drawFiles(doc, shown, { onShow, onRemove }) {
+  const tab = (text, name) =>
+    el("button", { type: "button", ariaPressed: name === shown, onclick: () => onShow(name) }, text);
+  const names = Object.keys(doc.headers);
+  const remove = el("button", { type: "button", className: "link", onclick: () => onRemove(shown) }, "Remove header");
+  const tabs = [tab(doc.file ?? "Main file", null), names.map((name) => tab(name, name)), shown !== null && remove];
+  fill(byId("file-list"), names.length > 0 && tabs);
+}
+
+/** The document that the files make: a new one if one of them is a main file, or else the open one with more. */
+export async function openFiles(files) {
+  const read = async (file) => ({ name: file.name, text: (await file.text()).replace(/\r\n?/g, "\n") });
+  const all = await Promise.all(files.map(read));
+  const requestFile = all.find(({ name }) => /\.json$/i.test(name));
+  const request = requestFile && requestIn(requestFile);
+  const sources = all.filter((file) => file !== requestFile);
+
+  let doc = documents.current();
+  const texts = [...sources.map(({ text }) => text), doc.code, ...Object.values(doc.headers)];
+  const included = texts.flatMap((text) => [...text.matchAll(INCLUDE)].map((match) => match[1]));
+  const includedAs = ({ name }) => included.find((path) => `/${path}`.endsWith(`/${name}`));
+  const unused = sources.filter((file) => !includedAs(file));
+  const main = unused.find(({ name }) => !HEADER.test(name)) ?? (doc.savedAt ? undefined : unused[0]);
+  if (main) doc = documents.create({ code: main.text, file: main.name });
+  else if (request?.source || request?.ptx) doc = documents.create({ code: String(request.source ?? request.ptx) });
+
+  for (const file of sources) if (file !== main) doc.headers[includedAs(file) ?? file.name] = file.text;
+  if (request) {
+    const { source, ptx, ...fields } = request;
+    documents.setRequest(doc, fields);
+  }
+  return doc;
+}
+
+function requestIn({ name, text }) {
+  try {
+    const request = parse(text);
+    if (isObject(request)) return request;
+  } catch {
+    // The message below covers it.
+  }
+  throw new TypeError(`${name} is not a request in JSON, so nothing was opened.`);
+}
