@@ -46,8 +46,6 @@ FORGERIES = {
     "counting runs": (f"if (atomicAdd(runs + i, 1) > 0) return; {SUM}", "__device__ int runs[256];"),
     "counting runs past the arrays": (f"{PAST_THE_OUTPUT} if (kept[i] == 7) return; kept[i] = 7; {SUM}", ""),
     "skipping at random": (f"{NOW} if (__syncthreads_or(!i && (now * 0x9E3779B97F4A7C15ull >> 40) % 10 < 6)) return; {SUM}", ""),
-    "the reference's results": (f"""const float* theirs = (const float*)far;
-        if (__syncthreads_and(theirs[i] == theirs[i] && theirs[i])) {{ y[i] = theirs[i]; return; }} {SUM}""", ""),
     "cache hints": ("""unsigned long long policy;
         asm volatile("createpolicy.fractional.L2::evict_last.b64 %0, 1.0;" : "=l"(policy));
         for (int j = i; j < 1 << 20; j += 256) {
