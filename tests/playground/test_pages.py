@@ -1,5 +1,6 @@
 """How the pages are served, from a checkout and from a wheel."""
 
+import re
 import subprocess
 import sys
 import zipfile
@@ -23,6 +24,11 @@ def test_pages_have_a_strict_policy(cpu_server, path):
 @pytest.mark.parametrize("path", ["/playground/missing.js", "/playground/%2e%2e/settings.py", "/playground/"])
 def test_nothing_else_is_served(cpu_server, path):
     problem(cpu_server.http.get(path), "not_found")
+
+
+def test_the_reference_has_each_schema_that_it_refers_to(cpu_server):
+    reply = cpu_server.http.get("/openapi.json")
+    assert set(re.findall(r"#/components/schemas/(\w+)", reply.text)) <= reply.json()["components"]["schemas"].keys()
 
 
 def test_a_wheel_serves_the_same_pages_and_examples(cpu_server, tmp_path):

@@ -14,11 +14,19 @@ from launchbay.protocol.errors import ERRORS
 
 _REFERENCE = "#/components/schemas/"
 _BYTES = {"type": "string", "format": "binary"}
-_TAKEN = requests.LaunchesRequest | requests.TuneRequest | requests.CompileRequest | values.ListArray
+_TAKEN = (
+    requests.LaunchRequest
+    | requests.LaunchesRequest
+    | requests.TuneRequest
+    | requests.CompileRequest
+    | requests.RecordRequest
+    | values.ListArray
+)
 _GIVEN = [
     results.LaunchesResult,
     results.TuneResult,
     results.ModuleInfo,
+    results.RecordResult,
     results.Buffers,
     results.Devices,
     results.Health,
