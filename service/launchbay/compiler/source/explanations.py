@@ -165,7 +165,7 @@ class Explainer:
         if host_type := _HOST_TYPE.search(line):
             return (
                 f"{host_type[0]} is a host type, and device code cannot use it or a class that holds one. "
-                "Pass the members that the kernel needs."
+                f"Pass the members that the kernel needs{f', or set {_NVCC}' if self._nvrtc else ''}."
             )
         if self._nvrtc and (advice := _first_match(_NVRTC_ADVICE, error.message, line)):
             return f"{advice}, or set {_NVCC}."

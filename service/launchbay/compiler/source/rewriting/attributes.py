@@ -15,8 +15,9 @@ _PACKED = ("packed", "__packed__")
 _MAX_HEAD = 512
 _CLASS_HEAD = re.compile(r"\b(?:struct|class|union)\b")
 _NO_ALIGNAS = re.compile(r"aligned_*\s*\)|\)\s*,|,\s*_*aligned")
-_NO_FIELDS = {"typedef", "using", "friend", "struct", "class", "union", "enum", "mutable", "static"}
-_FIELD = re.compile(r"((?:[\w\s]|::|<[^;()]*>)+?)\s\w++\s*+(?:\[[^;]*\]\s*+)?(?:,[\w\s,]++)?;")
+_NO_FIELDS = {"typedef", "using", "friend", "struct", "class", "union", "enum", "mutable", "static", "template"}
+_MEMBER_END = re.compile(r"[;{]|(?<!:):(?!:)")
+_FIELD = re.compile(r"\s*+((?:[\w\s]|::|<[^;()]*>)+?)\s\w++\s*+(?:\[[^;]*\]\s*+)?(?:,[\w\s,]++)?;")
 _AFTER_BODY = re.compile(r"\}\s*+(\w++)")
 _PIECE = re.compile(r"\S++")
 _CLASS_KEY = re.compile(
@@ -53,14 +54,10 @@ class Attributes:
         """See layout.h."""
         if not owner.members or self._layout.isdisjoint(words(owner.code)):
             return
-        packed = not self._packed.isdisjoint(words(owner.code))
         for member in owner.members:
             file, (start, end, *_) = member.file, member.span
             if member.role is not Role.OPAQUE or member.span.body or member.specifiers & _NO_FIELDS:
                 yield from self.in_members(member)
-            elif self._layout.isdisjoint(member.specifiers):
-                if packed and (field := _FIELD.fullmatch(member.code[:_MAX_HEAD])):
-                    yield Edit(start, start, f"alignas({PREFIX}packed<{' '.join(field[1].split())}>::value) ")
             elif "," not in member.span.head and self._packed.isdisjoint(member.specifiers | owner.specifiers):
                 starts = (word.start() for word in WORD.finditer(file.view, start, end))
                 for first, last in sorted({one for at in starts for one in file.decorations_after(at, self._names)}):
@@ -72,6 +69,22 @@ class Attributes:
             for first, last in file.decorations_after(key.end(), self._names):
                 if "\n" not in text[first:last] and not self._layout.isdisjoint(words(file.view[first:last])):
                     yield Edit(offset + first, offset + last, self._spelt(text[first:last]))
+            start = file.view.find("{", key.end(), key.end() + _MAX_HEAD)
+            if (end := file.closing.get(start)) and ";" not in (head := file.view[key.end() : start]):
+                after = max((last for _, last in file.decorations_after(end, self._names)), default=end)
+                in_attribute = self._names & words(around := head + file.view[end:after]) or "[[" in head
+                is_parameter = ">" in head.partition("<")[0]
+                if in_attribute and not is_parameter and self._packed & words(around):
+                    yield from self._in_packed(file, start, end, offset)
+
+    def _in_packed(self, file: Text, position: int, end: int, offset: int) -> Iterator[Edit]:
+        """Gives each data member of a packed struct the alignment that nvcc does. See layout.h."""
+        while mark := _MEMBER_END.search(file.view, position + 1, end):
+            field = _FIELD.fullmatch(file.view, max(position + 1, mark.end() - _MAX_HEAD), mark.end())
+            if field and words(field[0]).isdisjoint(_NO_FIELDS | self._layout):
+                at = offset + field.start(1)
+                yield Edit(at, at, f"alignas({PREFIX}packed<{' '.join(field[1].split())}>::value) ")
+            position = file.closing.get(mark.start(), mark.end()) - 1
 
     def _spelt(self, attribute: str) -> str:
         """On one line, and as alignas where that says the same."""

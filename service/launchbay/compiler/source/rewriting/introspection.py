@@ -10,6 +10,7 @@ from launchbay.compiler.source.parsing.text import Text, words
 
 _TRAIT = re.compile(r"_*(is|has)_\w*(struct|convert|assign|abstract|invoc|trivial|pod)\w*|declval|void_t|requires")
 _CALLED = re.compile(r"\b(\w++)\s*+(?:<[^<>;]{0,200}+>\s*+)?(?=[({])")
+_OPERATOR = re.compile(r"\boperator\s*+([^\w\s])")
 _TYPE_PARAMETER = re.compile(r"\b(?:class|typename)\s++(\w++)\s*+[,>=]")
 
 
@@ -25,6 +26,8 @@ class Introspection:
             return found.member and not found.names.isdisjoint(words(" ".join(self._operands({"decltype"}))))
         if found.member and found.runs_unnamed and "friend" not in found.specifiers and self._asks_about_classes:
             return True
+        if (symbol := _OPERATOR.search(found.span.head)) and "stream" not in found.span.head:
+            return any(symbol[1] in operand for operand in self._operands({"decltype", "requires"}))
         return not found.names.isdisjoint(self._calls)
 
     def quoted_after_expansion(self) -> set[str]:

@@ -33,6 +33,7 @@ _OPENED = re.compile(r"using\s++namespace\s++(?:\w*+::)*+(\w++)")
 _LIBRARY_TYPES = re.compile(
     r"\b(?:std::(?:hash|(?:basic_)?string|vector|list|deque|map|set)|c10::(?:complex|Float8)|torch::Tensor|at::Tensor)"
 )
+_UNBOUND = ("static", "typedef", "using", "struct", "class", "union", "enum")  # the members that need no object
 _PASTING_ROUNDS = 4
 
 
@@ -245,7 +246,8 @@ class Pruning:
             family = (one for one in self.actions if one.names & declaration.names and one.role is Role.SHARED)
             return {one: Action.DROP if one.specialisation else Action.BLOCK for one in family if not one.member}
         if owner and declaration.member_names() and self._is_only_a_scope(owner):
-            users = (one for one in owner.members if one in self.actions and _names_as_type(min(owner.names), one.code))
+            as_type = _use_as_type(owner)
+            users = (one for one in owner.members if one in self.actions and as_type.search(one.code))
             return dict.fromkeys([declaration, *users], Action.DROP)
         return {}
 
@@ -276,7 +278,7 @@ class Pruning:
         texts = [one.code for one in others if one is not owner and (one.names != owner.names or one.span.body)]
         texts += [*self._loose, *self._parsed.macros.bodies(self.words)]
         pasted = PASTES in self.words and may_be_pasted(name, self.words - {name})
-        return not pasted and not any(_names_as_type(name, text) for text in texts)
+        return not pasted and not any(map(_use_as_type(owner).search, texts))
 
     def _close(self) -> None:
         self._spread()
@@ -308,8 +310,11 @@ def _between(file: Text, declarations: list[Declaration]) -> Iterator[str]:
             yield file.code[start:end]
 
 
-def _names_as_type(name: str, code: str) -> bool:
-    return name in code and bool(re.search(rf"\b{name}\b(?!\s*+(?:<[^<>;{{}}]*+>\s*+)?::)", code))
+def _use_as_type(owner: Declaration) -> re.Pattern[str]:
+    """Matches a class's name other than before "::", and before a member whose address would lead back to the class."""
+    bound = (one for one in owner.members if one.specifiers.isdisjoint(_UNBOUND))
+    members = "|".join(re.escape(name) for one in bound for name in one.member_names() if name) or "(?!)"
+    return re.compile(rf"\b{min(owner.names)}\b(?!\s*+(?:<[^<>;{{}}]*+>\s*+)?::\s*+(?!(?:{members})\b))")
 
 
 def _is_qualified(declaration: Declaration) -> bool:

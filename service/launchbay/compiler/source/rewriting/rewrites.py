@@ -87,8 +87,7 @@ def _restored_macros(file: Text, macros: Macros, used: set[str]) -> Iterator[Edi
             elif name in local and macros.is_defined_once(name):
                 yield Edit(directive.start, directive.end, f"#undef {name}")
             elif name in macros and name in used:
-                message = f"NVRTC ignores pop_macro. Use #undef {name} and define it again."
-                yield Edit(directive.start, directive.end, f"#error {message}")
+                yield Edit(directive.start, directive.end, f"#error {standins.REFUSED}pop_macro")
 
 
 def doubtful_macros(parsed: ParsedSource, standard: int) -> set[str]:
