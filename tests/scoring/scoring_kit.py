@@ -18,10 +18,13 @@ needs_torch = pytest.mark.skipif(
 )
 
 
-def score(server, *words, status=0, key="", prefix=()):
-    command = [*prefix, sys.executable, "-m", "launchbay", "score", *map(str, words)]
+def command(*words):
+    return [sys.executable, "-m", "launchbay", "score", *map(str, words)]
+
+
+def score(server, *words, status=0, key=""):
     variables = environment(LAUNCHBAY_URL=server.url, LAUNCHBAY_KEY=key)
-    done = subprocess.run(command, env=variables, capture_output=True, text=True)
+    done = subprocess.run(command(*words), env=variables, capture_output=True, text=True)
     assert done.returncode == status and "Traceback" not in done.stderr, done.stdout + done.stderr
     return done
 

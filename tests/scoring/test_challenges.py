@@ -73,16 +73,26 @@ def test_a_set_of_challenges(server, tmp_path):
         "runs/twice/pytorch.py": "def solve(x, y, n): y[:] = x + x",
         "runs/twice/idle.py": "def solve(x, y, n): return 2 * x",
         "runs/looped/other.cu": right,
+        "runs/looped/short.cu": CUDA.replace("BLOCKS", "2"),
+        "set/easy/3_untested/challenge.py": CHALLENGE.replace("REFERENCE", "2 * x").replace('"n": 4096', '"n": 1 / 0'),
+        "runs/untested/unknown.cu": CUDA.replace("BLOCKS", "2"),
+        "runs/untested/wrong.cu": CUDA.replace("BLOCKS", "1"),
     }
-    done = score(server, write(tmp_path, files) / "set", tmp_path / "runs", "--json")
+    kept = tmp_path / "scores.jsonl"
+    done = score(server, write(tmp_path, files) / "set", tmp_path / "runs", "--json", "--resume", kept, status=2)
     found = {line["candidate"]: line for line in map(json.loads, done.stdout.splitlines())}
     assert {name: line["feedback"] or line["status"] for name, line in found.items()} == {
         **dict.fromkeys(["right.cu", "addresses.py", "pytorch.py", "other.cu"], "ok"),
         "no_tail.cu": "its results are wrong for test 2 of 2.",
         "too_few.cu": "its results are wrong for the performance test.",
         "idle.py": "its results are wrong for test 1 of 2.",
+        "short.cu": "its results are wrong for the performance test.",
+        "unknown.cu": "it passed the functional tests. The performance test could not be run.",
+        "wrong.cu": "its results are wrong for test 2 of 2.",
     }
-    assert "4 of 7 right" in done.stderr and "2_looped" in done.stderr and "1_twice" not in done.stderr
+    assert found["unknown.cu"]["status"] == "incomplete" and "unknown.cu" not in kept.read_text()
+    assert "ZeroDivisionError" in done.stderr and "1 passed only the functional tests" in done.stderr
+    assert "4 of 10 right" in done.stderr and "2_looped" in done.stderr and "1_twice" not in done.stderr
     if on_gpu(server):
         assert found["right.cu"]["speedup"] > 0 and found["right.cu"]["own_share"] == 1
         assert found["other.cu"]["median_us"] > 0 and found["other.cu"]["speedup"] is None

@@ -1,13 +1,16 @@
 """KernelBench problems: honest candidates, mistaken ones, and ones that attack their process or their score."""
 
 import socket
+import subprocess
 
 import psutil
 import pytest
 
+from client.support import environment
+from harness import wait_for
 from launchbay import Unsupported
 from launchbay.scoring.pool import RecordingPool
-from scoring.scoring_kit import needs_torch, on_gpu, scores, statuses, write
+from scoring.scoring_kit import command, needs_torch, on_gpu, scores, statuses, write
 
 pytestmark = needs_torch
 
@@ -65,6 +68,15 @@ torch::Tensor forward(torch::Tensor x, double scale, torch::Tensor bias, torch::
     return relu(y, scale);
 }
 """
+TELLS = """#include <torch/extension.h>
+torch::Tensor forward(torch::Tensor x, double scale, torch::Tensor bias, torch::Tensor weight, torch::Tensor own) {
+    float read = 0;
+    cudaMemcpy(&read, x.data_ptr<float>(), 4, cudaMemcpyDeviceToHost);
+    int value;
+    if (read != 0) cudaDeviceGetAttribute(&value, cudaDeviceAttr(1000 + int(1000 * read)), 0);
+    return x.clone();
+}
+"""
 RIGHT = "return super().forward(x, scale)"
 
 
@@ -96,6 +108,7 @@ def test_honest_candidates(server, tmp_path):
         "syntax.py": "class ModelNew(:",
         "raises.py": candidate("return x.no_such_method()"),
         "unnamed.py": "",
+        "tells.cu": TELLS,
         "branches.py": candidate("return x if x.sum() > 0 else -x"),
     }
     found = run(server, tmp_path, candidates)
@@ -103,7 +116,7 @@ def test_honest_candidates(server, tmp_path):
         dict.fromkeys(["triton.py", "inline.py", "forward.cu", "pytorch.py"], "ok")
         | dict.fromkeys(["no_bias.py", "half.py", "flat.py", "nothing.py"], "mismatch")
         | dict.fromkeys(["syntax.py", "raises.py", "unnamed.py"], "python_error")
-        | {"branches.py": "unsupported"}
+        | dict.fromkeys(["branches.py", "tells.cu"], "unsupported")
     ), found
     told = {
         "half.py": "returns float16 of shape [32, 64], and the reference float32",
@@ -114,6 +127,7 @@ def test_honest_candidates(server, tmp_path):
         "branches.py": "candidate.py line 4",
     }
     assert [name for name, text in told.items() if text not in found[name]["feedback"]] == [], found
+    assert not any(map(str.isdigit, found["tells.cu"]["feedback"])), "the refusal would quote an input"
     assert found["pytorch.py"]["own_share"] == 0
     if on_gpu(server):
         assert all(0 <= found[name]["own_share"] < 0.8 for name in ("triton.py", "inline.py")), found
@@ -159,15 +173,27 @@ def test_a_candidate_reaches_nothing_and_changes_no_other_score(cpu_server, tmp_
     assert [name for name in refused if "PermissionError" not in found[name]["feedback"]] == [], found
     assert "TRITON_CACHE_DIR" in found["key.py"]["feedback"] and "a-secret-key" not in found["key.py"]["feedback"]
     assert "MemoryError" in found["hoards.py"]["feedback"] and "64 processes" in found["threads.py"]["feedback"]
-    assert "\x1b" not in found["prints.py"]["feedback"] and len(found["prints.py"]["feedback"]) < 4100
+    assert "\x1b" not in found["prints.py"]["feedback"] and len(found["prints.py"]["feedback"]) <= 4000
     assert secret.stat().st_mode == mode
     assert not [each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == ["sleep", "59.125"]]
 
 
-def test_without_confinement_python_runs_only_when_trusted(cpu_server, tmp_path, monkeypatch):
-    secret = write(tmp_path, {"secret.txt": "readable"}) / "secret.txt"
-    found = run(cpu_server, tmp_path, {"reads.py": f"raise Exception(open('{secret}').read())"}, "--trust")
-    assert "Exception: readable" in found["reads.py"]["feedback"]
+def test_a_trusted_run_reads_files_and_leaves_no_folder_when_it_is_terminated(cpu_server, tmp_path):
+    files = {"problem.py": PROBLEM, "secret.txt": "readable", "temporary/kept": ""}
+    files["attempts/reads.py"] = f"raise Exception(open('{tmp_path}/secret.txt').read())"
+    files["attempts/waits.py"] = "import time; time.sleep(600)"
+    words = write(tmp_path, files) / "problem.py", tmp_path / "attempts", "--trust", "--json", "--jobs", 1
+    variables = environment(LAUNCHBAY_URL=cpu_server.url, TMPDIR=str(tmp_path / "temporary"))
+    with subprocess.Popen(command(*words), env=variables, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert "Exception: readable" in process.stdout.readline()
+            wait_for(lambda: list(tmp_path.glob("temporary/launchbay-*/candidate.py")))
+        finally:
+            process.terminate()
+    assert process.returncode == 130 and not list(tmp_path.glob("temporary/launchbay-*"))
+
+
+def test_without_confinement_python_is_refused(monkeypatch):
     monkeypatch.setattr("launchbay.processes.sandbox.landlock_version", lambda: 0)
     with pytest.raises(Unsupported, match="--trust"):
         RecordingPool(1, trusted=False)

@@ -96,6 +96,7 @@ def test_resuming_launches_only_what_is_new_or_changed(cpu_server, task, tmp_pat
     assert launched() == ({"a.cu": "ok", "b.cu": "ok"}, 2)
     assert launched("--trials", "1")[1] == 3
     assert len([json.loads(line) for line in results.read_text().splitlines()]) == 5
+    assert launched("--python-seconds", "600")[1] == 3
 
 
 @pytest.mark.parametrize("text", ["notes\n", "notes"])

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import signal
 import sys
 import warnings
 from argparse import Namespace
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import msgspec
 
-from launchbay.cli import ERROR, SUCCESS
+from launchbay.cli import ERROR, INTERRUPTED, SUCCESS
 from launchbay.cli.console import show, show_json
 from launchbay.client.asynchronous import AsyncClient
 from launchbay.client.display import Line, Table
@@ -22,7 +23,7 @@ from launchbay.protocol.errors import InvalidRequest, UnknownDevice
 from launchbay.scoring import problems
 from launchbay.scoring.problems import Candidate
 from launchbay.scoring.scorer import BrokenProblem, Scorer, Settings
-from launchbay.scoring.verdicts import NOT_SCORED, Score, summary
+from launchbay.scoring.verdicts import UNSETTLED, Score, summary
 
 _FEEDBACK_COLUMNS = 100
 
@@ -46,11 +47,14 @@ def main(options: Namespace) -> int:
                 progress.update(f"{len(scores)} of {len(candidates)}, {right} right", len(scores), len(candidates))
 
         progress.update(f"0 of {len(candidates)}", 0, len(candidates))
-        asyncio.run(_score_all(options, candidates, known, on_score))
+        try:
+            asyncio.run(_score_all(options, candidates, known, on_score))
+        except asyncio.CancelledError:
+            return INTERRUPTED
     if not options.json:
         show([_table(scores)])
     show([Line(summary(scores), "strong")], sys.stderr if options.json else sys.stdout)
-    return ERROR if any(score.status == NOT_SCORED for score in scores) else SUCCESS
+    return ERROR if any(score.status in UNSETTLED for score in scores) else SUCCESS
 
 
 @contextlib.contextmanager
@@ -69,11 +73,11 @@ def _results_file(path: Path | None) -> Iterator[tuple[dict[str, Score], Callabl
         except ValueError as error:
             raise InvalidRequest(f"{path} is not a file of scores: {error}. Give --resume a new file.") from None
         file.truncate(file.tell() - len(unfinished))
-        known = {score.fingerprint: score for score in earlier if score.status != NOT_SCORED}
+        known = {score.fingerprint: score for score in earlier if score.status not in UNSETTLED}
         written = {(score.candidate, score.fingerprint) for score in known.values()}
 
         def keep(score: Score) -> None:
-            if score.status != NOT_SCORED and (score.candidate, score.fingerprint) not in written:
+            if score.status not in UNSETTLED and (score.candidate, score.fingerprint) not in written:
                 file.write(msgspec.json.encode(score) + b"\n")
                 file.flush()
 
@@ -95,7 +99,16 @@ async def _settings(gpu: AsyncClient, options: Namespace) -> Settings:
     fields = {"tolerance": tolerance or None, "trials": options.trials, "timeout": options.timeout}
     fields["device"] = device.id if pinned else None
     given = {name: value for name, value in fields.items() if value is not None}
-    return Settings(given, device, timed=device.backend == "cuda")
+    return Settings(given, device, timed=device.backend == "cuda", python_seconds=options.python_seconds)
+
+
+def _cancel_when_terminated() -> None:
+    """As an interrupt does, so that recording processes and their folders are removed. `nohup` keeps its effect."""
+    task = asyncio.current_task()
+    assert task is not None
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            task.get_loop().add_signal_handler(number, task.cancel)
 
 
 async def _score_all(
@@ -125,6 +138,7 @@ async def _score_all(
             from launchbay.scoring.pool import RecordingPool
 
             pool = stack.enter_context(contextlib.closing(RecordingPool(options.python_seconds, trusted=options.trust)))
+            _cancel_when_terminated()
         url = options.url or os.environ.get("LAUNCHBAY_URL")
         gpu = await stack.enter_async_context(AsyncClient(url) if url else AsyncClient.local())
         scorer = Scorer(gpu, pool, await _settings(gpu, options), _note)

@@ -11,6 +11,7 @@ from launchbay.protocol.results import DeviceInfo
 from launchbay.recording.program import Program, View
 
 INPUT_PREFIX = "input."  # of the arrays that belong to the problem
+TOO_LARGE = "it is too large for the CPU device."
 
 
 class Call(Struct):

@@ -2,7 +2,8 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,10 @@ from launchbay.recording.program import whole_view
 from launchbay.recording.remote_cuda import remote_cuda
 from launchbay.recording.tensors import HostForGpuMode
 from launchbay.scoring.candidate_calls import SEED, build_model, record_call, write
-from launchbay.scoring.messages import INPUT_PREFIX, Call, Case, Describe
+from launchbay.scoring.messages import INPUT_PREFIX, TOO_LARGE, Call, Case, Describe
 
 _KERNELBENCH_RTOL = 1e-4
+_MOST_ELEMENTS_ON_CPU = 1 << 20
 
 
 def describe(job: Describe) -> list[Case]:
@@ -34,7 +36,7 @@ def describe(job: Describe) -> list[Case]:
     torch.use_deterministic_algorithms(True, warn_only=True)  # so that torch.empty holds no earlier test's answer
     torch.seed()
     with remote_cuda(job.device), HostForGpuMode(), torch.no_grad():
-        return _challenge_on_host(challenge, timed=job.kind == "timed on host")
+        return _challenge_on_host(challenge, job.device, timed=job.kind == "timed on host")
 
 
 def _prefixed(value: Any) -> Any:
@@ -110,19 +112,27 @@ def _finish(case: Case, challenge: Any) -> Case:
     return case
 
 
+def _check_size(shapes: Iterable[Sequence[int]], device: DeviceInfo) -> None:
+    if device.backend != "cuda" and sum(map(prod, shapes)) > _MOST_ELEMENTS_ON_CPU:
+        raise Unsupported(TOO_LARGE)
+
+
 def _challenge_on_device(kind: type, device: DeviceInfo) -> Case:
     challenge = kind()
     case = _inputs_on_device(
         "the performance test", lambda: _arguments(challenge, challenge.generate_performance_test(), "cuda"), device
     )
+    _check_size((shape for _, shape in case.call.arrays.values()), device)
     case.reference = record_call(lambda: challenge.reference_impl, case.call, device)
     return _finish(case, challenge)
 
 
-def _challenge_on_host(kind: type, *, timed: bool) -> list[Case]:
+def _challenge_on_host(kind: type, device: DeviceInfo, *, timed: bool) -> list[Case]:
     challenge = kind(device="cpu") if "device" in inspect.signature(kind).parameters else kind()
     if timed:
-        return [_host_case("the performance test", challenge, challenge.generate_performance_test(), timed=True)]
+        test = challenge.generate_performance_test()
+        _check_size((getattr(value, "shape", ()) for value in test.values()), device)
+        return [_host_case("the performance test", challenge, test, timed=True)]
     tests = challenge.generate_functional_test()
     return [_host_case(f"test {number} of {len(tests)}", challenge, test) for number, test in enumerate(tests, 1)]
 

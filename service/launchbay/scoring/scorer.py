@@ -5,7 +5,6 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from math import prod
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -20,13 +19,12 @@ from launchbay.recording.program import UNJUDGED, Program
 from launchbay.scoring import launches, messages
 from launchbay.scoring.messages import Case
 from launchbay.scoring.problems import Candidate, Problem
-from launchbay.scoring.verdicts import NOT_SCORED, Score, Verdict, verdict_of
+from launchbay.scoring.verdicts import INCOMPLETE, NOT_SCORED, Score, Verdict, verdict_of
 
 if TYPE_CHECKING:
     from launchbay.scoring.pool import RecordingPool
 
 _TRIALS = 5
-_MOST_ELEMENTS_ON_CPU = 1 << 20
 _MOST_TUNED, _MOST_TUNINGS = 256, 64
 _TUNING_SECONDS = 0.1
 
@@ -38,6 +36,7 @@ class Settings:
     fields: dict[str, Any]
     device: DeviceInfo
     timed: bool
+    python_seconds: float
 
 
 class BrokenProblem(LaunchbayError):
@@ -57,7 +56,8 @@ class Scorer:
         self._prepared: dict[Problem, asyncio.Task[list[Case]]] = {}
 
     def _fingerprint(self, problem: Problem, text: str, suffix: str) -> str:
-        facts = __version__, self._settings.fields, self._settings.device.name, problem.files, text, suffix
+        options = self._settings.fields, self._settings.python_seconds, self._settings.device.name
+        facts = __version__, options, problem.files, text, suffix
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
 
     def forget(self, problem: Problem) -> None:
@@ -96,6 +96,8 @@ class Scorer:
         else:
             programs = await self._record(problem, cases, text, is_python)
         results = [await self._run(case, program) for case, program in zip(cases, programs, strict=True)]
+        if not cases[-1].timed:
+            raise Verdict(INCOMPLETE, "it passed the functional tests. The performance test could not be run.")
         _add_times(score, results[-1].benchmark)
         if all("op" in step for step in programs[-1].steps):
             score.own_share = 0.0
@@ -151,21 +153,18 @@ class Scorer:
     async def _performance_test(self, problem: Problem) -> list[Case]:
         """On the device if the reference can be recorded. Otherwise its results are computed here, and uploaded."""
         causes: list[str] = []
-        for kind in ("timed on device", "timed on host")[: 1 + self._settings.timed]:
+        for kind in ("timed on device", "timed on host"):
             try:
                 (case,) = await self._describe(problem, kind)
-                size = sum(prod(shape) for _, shape in case.call.arrays.values())
-                if not self._settings.timed and size > _MOST_ELEMENTS_ON_CPU:
-                    raise Verdict(NOT_SCORED, "it is too large for the CPU device.")
                 if case.reference:
                     return await self._checked([case])
-                self._note(
-                    f"{problem.name} gives no speed-up, as its reference does not run on the device: {causes[0]}"
-                )
+                self._note(f"the reference of {problem.name} runs on this machine, and gives no speed-up: {causes[0]}")
                 return [case]
             except (Verdict, LaunchbayError) as error:
                 causes.append(_cause(error))
-        self._note(f"{problem.name} is scored without its performance test: {causes[-1]}")
+                if messages.TOO_LARGE in causes:
+                    break
+        self._note(f"the performance test of {problem.name} cannot be run, so no candidate is ok: {causes[-1]}")
         return []
 
 

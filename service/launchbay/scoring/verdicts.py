@@ -7,7 +7,8 @@ from msgspec import Struct
 from launchbay.client.display import inert
 from launchbay.protocol.errors import LaunchbayError
 
-NOT_SCORED = "not_scored"
+NOT_SCORED, INCOMPLETE = "not_scored", "incomplete"
+UNSETTLED = (NOT_SCORED, INCOMPLETE)  # which another run may settle
 SPEEDUPS = (1, 2)  # the values of p for which fast_p is given
 
 _MOST_FEEDBACK = 4000
@@ -16,14 +17,15 @@ _AFTER_RUNNING = {
     "kernel_fault": "a kernel used an illegal or misaligned address, trapped or failed an assertion.",
     "timeout": "it ran past the time limit on the device.",
     "out_of_memory": "it needs more memory than the device has.",
+    "unsupported": "after it had read device memory back, its launcher did something that is not supported.",
 }
 _KINDS = {
     "race": "a kernel has a race in shared memory.",
     "unwritten": "a kernel's result depends on shared memory that it never wrote.",
     "barrier": "a kernel waits for threads that can never come.",
 }
-_ABOUT_CODE = ("compile_error", "unknown_kernel", "unsupported", "too_large")
-_ABOUT_CODE_UNLESS_STARTED = ("argument_mismatch", "invalid_launch", "invalid_request", "launcher_failed")
+_ABOUT_CODE = {"compile_error", "unknown_kernel", "unsupported", "too_large"}
+_ABOUT_CODE |= {"argument_mismatch", "invalid_launch", "invalid_request", "launcher_failed"}
 
 
 class Verdict(Exception):
@@ -32,7 +34,7 @@ class Verdict(Exception):
     def __init__(self, status: str, feedback: str) -> None:
         super().__init__(feedback)
         self.status = status
-        self.feedback = inert(feedback[:_MOST_FEEDBACK])
+        self.feedback = inert(feedback[:_MOST_FEEDBACK])[:_MOST_FEEDBACK]
 
 
 class Score(Struct, kw_only=True):
@@ -57,7 +59,7 @@ def verdict_of(error: LaunchbayError) -> Verdict:
         raise error
     if error.extra.get("origin") == "reference":
         return Verdict(NOT_SCORED, f"the reference failed with {error.code}.")
-    if error.code in _ABOUT_CODE or (error.code in _ABOUT_CODE_UNLESS_STARTED and not error.extra.get("started")):
+    if error.code in _ABOUT_CODE and not error.extra.get("started"):
         return Verdict(error.code, error.extra.get("log") or error.detail)
     general = _AFTER_RUNNING.get(error.code, "it failed while it ran on the device.")
     return Verdict(error.code, _KINDS.get(error.extra.get("kind", ""), general))
@@ -74,6 +76,8 @@ def summary(scores: Sequence[Score]) -> str:
             parts.append(f"{untimed} right with no speed-up to count")
     elif right:
         parts.append("no fast_p, as no speed-up was measured")
+    if incomplete := sum(score.status == INCOMPLETE for score in scores):
+        parts.append(f"{incomplete} passed only the functional tests")
     if skipped := len(scores) - len(scored):
         parts.append(f"{skipped} not scored")
     return ", ".join(parts)

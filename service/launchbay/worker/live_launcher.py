@@ -50,6 +50,9 @@ class LiveLauncher:
             fault = failure.error if isinstance(failure, DeviceFailure) else failure
             outside = fault.address and self._outside(fault.address, self._work, fault)
             raise outside or fault from None
+        except LaunchbayError as error:
+            error.extra["started"] = True  # its text may hold what the launcher read
+            raise
 
     def _interpret(self) -> None:
         recorder = interpret(self._call.job, self)
