@@ -91,6 +91,38 @@ def test_another_layout_is_refused_wherever_it_comes_from(run, gpu, dtype):
         run("constant", globals={"table": wrong})
 
 
+def test_stored_records_need_their_layout(run, gpu):
+    right, wrong = gpu.upload(records()), gpu.upload(records(WRONG["reordered"]))
+    for value, fields in [({"buffer": wrong.id}, {}), (named("a"), {"arrays": {"a": {"buffer": wrong.id}}})]:
+        with pytest.raises(ArgumentMismatch, match="keeps no layout"):
+            run("many", value, **fields)
+    for value in ({"buffer": wrong}, {"buffer": wrong.id, "record": WRONG["reordered"]}):
+        with pytest.raises(ArgumentMismatch, match="not laid out as P"):
+            run("many", value)
+    plain = gpu.upload(records().view("uint8"))
+    for value in ({"buffer": right.id, "record": P}, {"buffer": right.id, "reinterpret": True}, plain):
+        assert run("many", value)["o"] == 11.5
+    assert run("opaque", {"buffer": right.id})["o"] == 1.5
+
+
+def test_expected_records_are_refused_unless_their_bytes_say_all(run, gpu):
+    after = records()
+    after["tag"][0] += 1
+    with pytest.raises(InvalidRequest, match="padding or floats"):
+        run("many", records(), expect={"p": after})
+    assert run("many", records(), expect={"p": {"data": after, "reinterpret": True}})
+    source = "struct C { int a, b; }; __global__ void k(C* c) { c->b = c->a + 1; }"
+    start, right, wrong = (np.array([(100, b)], [("a", "i4"), ("b", "i4")]) for b in (0, 101, 101 + 256))
+    launch = {"source": source, "threads": 1, "args": [start], "tolerance": {"atol": 1}}
+    assert gpu.launch(**launch, expect={"c": right}) and not gpu.launch(**launch, expect={"c": wrong})
+
+
+def test_a_tolerance_does_not_apply_to_the_bytes_of_records(gpu):
+    source = "struct V { float x; }; __global__ void k(V* v) { v->x = -0.5f; }"
+    launch = {"threads": 1, "args": [np.zeros(1, [("x", "f4")])], "tolerance": {"rtol": 0.01}}
+    assert not gpu.launch(source=source, reference={"source": source.replace("0.5f", "2.0f")}, **launch)
+
+
 def test_swapped_fields_of_one_type_are_refused(gpu):
     source = "struct V { float x, y; }; __global__ void k(V* v) { v->x = v->y; }"
     with pytest.raises(ArgumentMismatch, match='field "x" is float32 at byte 4'):

@@ -7,22 +7,33 @@ from msgspec.structs import replace
 from launchbay.binding import plan
 from launchbay.binding.numbers import Unfit
 from launchbay.binding.program_binder import ProgramBinder
+from launchbay.binding.records import is_exact
 from launchbay.protocol.dtypes import COMPONENTS
 from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.npy import BIT_PATTERNS
 from launchbay.protocol.requests import Tolerance, TuneRequest, VerifiedRequest
 from launchbay.protocol.results import Notice
-from launchbay.protocol.values import FilledArray, NamedArray, ScalarValue, StoredArray, Typed, UploadedArray, Value
+from launchbay.protocol.values import (
+    FilledArray,
+    InlineArray,
+    NamedArray,
+    ScalarValue,
+    StoredArray,
+    Typed,
+    UploadedArray,
+    Value,
+)
 from launchbay.protocol.wording import brief, suggest
 
 _DEFAULT_RTOL = {"float64": 1e-9, "float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}
 _DEFAULT_RTOL |= {"float8_e4m3fn": 1e-5, "float8_e5m2": 1e-5}  # computed in float32, and rounded once
 
 
-def _tolerance(request: VerifiedRequest, array: plan.Array) -> tuple[float, float | None, bool]:
+def _tolerance(request: VerifiedRequest, array: plan.Array, *, records: bool) -> tuple[float, float | None, bool]:
+    """Records get none: their bytes are compared, and one that is a little off may be a float's exponent."""
     chosen = request.tolerance.get(array.name) if isinstance(request.tolerance, dict) else request.tolerance
     chosen = chosen or Tolerance()
-    if chosen.rtol is None and chosen.atol is None:
+    if records or (chosen.rtol is None and chosen.atol is None):
         return _DEFAULT_RTOL.get(COMPONENTS.get(array.dtype, array.dtype), 0.0), None, False
     return chosen.rtol or 0.0, chosen.atol, True
 
@@ -63,7 +74,14 @@ def _expectation(request: VerifiedRequest, kernel: ProgramBinder, name: str, val
     if isinstance(expected.source, plan.Empty):
         raise Unfit("is an empty array, which has no values to expect.").of_field(f"expect.{name}")
     _require_alike(tested, expected, f'"expect.{name}"')
-    return plan.Check(index, expected, *_tolerance(request, tested))
+    layout = table.record_of(value) if isinstance(value, InlineArray | NamedArray) else None
+    if layout and not is_exact(layout):
+        raise Unfit(
+            "is records with padding or floats, and only their bytes could be compared, so right results might fail. "
+            'Compare the fields of the output yourself, or if every byte must be equal, set "reinterpret": true.',
+            "reinterpret",
+        ).of_field(f"expect.{name}")
+    return plan.Check(index, expected, *_tolerance(request, tested, records=bool(layout) or index in table.records))
 
 
 def _refuse_uncompared_outputs(request: VerifiedRequest, kernel: ProgramBinder, reference: ProgramBinder) -> None:
@@ -136,7 +154,8 @@ def _against_reference(request: VerifiedRequest, kernel: ProgramBinder, referenc
         if compare is not None or other in theirs.writable:
             _require_alike(tested, theirs.arrays[other], f'the reference\'s "{name}"')
             asked = compare is not None or index in ours.writable
-            checks.append(plan.Check(index, other, *_tolerance(request, tested), "asked" if asked else "implied"))
+            tolerance = _tolerance(request, tested, records=index in ours.records)
+            checks.append(plan.Check(index, other, *tolerance, "asked" if asked else "implied"))
         elif name in (request.expect or ()) or kernel.sets(name):
             continue
         elif not isinstance(tested.source, plan.Packed | plan.TensorMapPlan):

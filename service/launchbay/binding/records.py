@@ -113,6 +113,13 @@ def _mismatch(kind: types.Type, difference: str) -> Unfit:
     )
 
 
+def is_exact(layout: RecordLayout) -> bool:
+    """Whether records are right only if all of their bytes are: they have no padding, and nothing that is rounded."""
+    fields = _fields(layout)
+    gapless = [0, *(field.end for field in fields)] == [*(field.offset for field in fields), layout.size]
+    return gapless and all(field.dtype in (*INTEGERS, "bool") for field in fields)
+
+
 def check_records(layout: RecordLayout, kind: types.Type) -> None:
     """An array of records is never converted, so that what the kernel writes to it can be read with the same dtype."""
     if difference := _difference(layout, kind):

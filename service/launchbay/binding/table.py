@@ -46,6 +46,7 @@ class ArrayTable:
         self.indices: dict[str, int] = {}
         self.writable: set[int] = set()
         self.pointers: Counter[int] = Counter()  # how many point to each array
+        self.records: set[int] = set()  # those that were checked against a struct, and are bytes from then on
         self._reference = reference
 
     def add(self, array: plan.Array, *, named: bool = True) -> int:

@@ -65,6 +65,10 @@ def _untyped_list(value: Value, kind: types.Type) -> bytes:
     return raw
 
 
+def _points_to_struct(kind: types.Pointer) -> bool:
+    return kind.dtype is None and not kind.spelling.removeprefix("const ").startswith("void*")
+
+
 class ParameterEncoder:
     def __init__(self, table: ArrayTable, device: DeviceInfo, step: int | None) -> None:
         self._table = table
@@ -97,7 +101,10 @@ class ParameterEncoder:
                     found = "a number" if isinstance(value, kinds.ScalarValue) else "a struct"
                     mend = 'takes an array, such as [1, 2] or {"shape": [2]}, or null'
                     raise Unfit(f"is {found}, but {kind.spelling} {mend}.", "shape")
-                return self._pointer(value, kind, name)
+                address = self._pointer(value, kind, name)
+                if _points_to_struct(kind):
+                    self._refuse_lost_layout(value, self._table.arrays[address.array], kind)
+                return address
             case types.Scalar():
                 return _scalar(value, kind)
             case types.Integer() | types.Untyped():
@@ -120,7 +127,20 @@ class ParameterEncoder:
                 return self._listed(entry, kind, value.array if isinstance(value, NamedArray) else name)
         if layout := table.record_of(value):
             self._check_pointee(layout, kind, name)
-        return table.point(value, name, kind.dtype, kind.const, self._step)
+        address = table.point(value, name, kind.dtype, kind.const, self._step)
+        if layout:
+            table.records.add(address.array)
+        return address
+
+    def _refuse_lost_layout(self, value: InlineArray | NamedArray, array: plan.Array, kind: types.Pointer) -> None:
+        """Stored records are bytes with one more axis, and nothing else tells them from other bytes."""
+        like_records = isinstance(array.source, plan.Stored) and array.dtype == "uint8" and len(array.shape) > 1
+        if like_records and not self._table.record_of(value) and not self._table.reinterprets(value):
+            raise Unfit(
+                f"is stored bytes, and a buffer keeps no layout to check against {kind.spelling}. State its "
+                '"record", which in Python may be a NumPy dtype, or set "reinterpret": true to pass them unchecked.',
+                "reinterpret",
+            )
 
     def _check_pointee(self, layout: kinds.RecordLayout, kind: types.Pointer, name: str) -> None:
         if kind.target and not isinstance(kind.target, types.Untyped):
@@ -129,7 +149,7 @@ class ParameterEncoder:
             raise Unfit(f"is records, but the parameter points to {kind.dtype}. Send a plain array of {kind.dtype}.")
         elif kind.target and kind.target.size != layout.size:
             raise Unfit(f"has records of {layout.size} bytes, but {kind.target.spelling} has {kind.target.size}.")
-        elif not kind.target and not kind.dtype and not kind.spelling.removeprefix("const ").startswith("void*"):
+        elif not kind.target and _points_to_struct(kind):
             message = f'the code does not give the members behind {kind.spelling}, so "{name}" was not checked.'
             self._table.inputs.warnings.append(Notice("unchecked_records", message))
 

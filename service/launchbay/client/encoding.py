@@ -15,6 +15,7 @@ from launchbay.protocol import safetensors
 from launchbay.protocol.code import BUILD_FIELDS, CONTENT_FIELDS
 from launchbay.protocol.dtypes import NAMES, raw_bytes
 from launchbay.protocol.errors import InvalidRequest
+from launchbay.protocol.records import layout_of
 from launchbay.protocol.results import Notice
 
 JSON = "application/json"
@@ -154,7 +155,12 @@ class RequestEncoder:
         return self._part(value)
 
     def _object(self, value: dict[str, Any]) -> dict[str, Any]:
-        encoded = {name: plain(item) for name, item in value.items() if name not in ("fields", "data")}
+        encoded = {name: plain(item) for name, item in value.items() if name not in ("fields", "data", "record")}
+        if isinstance(buffer := value.get("buffer"), Buffer):
+            encoded = self._value(buffer) | encoded
+        if "record" in value:
+            stated = value["record"]
+            encoded["record"] = layout_of(stated) if isinstance(stated, np.dtype) else plain(stated)
         if "fields" in value:
             encoded["fields"] = _each(self._argument, value["fields"])
         if "data" in value:
