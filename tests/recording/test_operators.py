@@ -35,6 +35,13 @@ def into_out(x):
     return y
 
 
+def into_out_of_another_dtype(x):
+    sums, copy = torch.empty(4, device=x.device), x.double()
+    torch.sum((x.abs() * 9000 + 20000).half(), 1, out=sums)  # beyond float16
+    torch.add(torch.ones(4, 6), 1, out=x)  # from the host
+    return sums, x, torch.mul(copy.int(), 3, out=copy)
+
+
 def default_device(x):
     with torch.device(x.device):
         y = torch.ones(6) + torch.tensor([2.0])
@@ -73,7 +80,12 @@ FUNCTIONS = {
     "channels_last": lambda x: F.avg_pool2d(x.view(1, 2, 3, 4).contiguous(memory_format=torch.channels_last), 2),
     "ends_on_cpu": lambda x: (x * 2).cpu(),
     "in_place_through_views": in_place_through_views,
+    "python_types": lambda x: ((x * 9).to(int), x.relu().to(bool), x.to(dtype=float)),
+    "copy_by_position": lambda x: (x.to(x.dtype, False, True).add_(1), x),
+    "nested_indices": lambda x: (x[(0, 1), (1, 0)], x[[[0, 1], [1, 2]]], x[[[0, 1]] * 32], x[[0, 1], ...]),
+    "own_conjugate": lambda x: (z := torch.complex(x, x + 1)).mul_(z.conj()),
     "into_out": into_out,
+    "into_out_of_another_dtype": into_out_of_another_dtype,
     "default_device": default_device,
     "long_chain": long_chain,
 }
@@ -86,6 +98,7 @@ def same(got, expected):
         torch.testing.assert_close(one, other, rtol=2e-4, atol=2e-5)
 
 
+@pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function_gives_what_pytorch_gives(gpu, name):
     x = torch.randn(4, 6, generator=torch.Generator().manual_seed(1))
@@ -124,6 +137,55 @@ def test_modules_keep_their_own_state(gpu, module, shape):
     got = gpu.call(lambda x: model.cuda()(x), x).value
     same(model.state_dict(), untouched.state_dict())
     same(got, untouched(x))
+
+
+def test_a_module_gets_its_buffers_back(cpu):
+    model = nn.BatchNorm1d(2).eval()
+
+    def function(x):
+        model.running_mean = model.running_mean + 1
+        return model.double().cpu()(x)
+
+    for _ in range(2):
+        same(cpu.call(function, torch.ones(3, 2).double()).value, torch.zeros(3, 2).double())
+    same(model.state_dict(), nn.BatchNorm1d(2).state_dict())
+
+
+def test_a_move_to_the_cpu_is_a_copy(gpu):
+    def history(x):
+        states = [x.add_(1).cpu(), x.add_(1)[1:].to("cpu"), x.add_(1).cpu().cpu()]
+        x.cpu().zero_()
+        return [*states, x]
+
+    assert [each.tolist() for each in gpu.call(history, torch.zeros(2)).value] == [[1, 1], [2], [3, 3], [3, 3]]
+    program, _ = record(lambda x: (x * 2).cpu().cpu(), [random(8)], gpu.devices()[0])
+    assert len(program.steps) == 1 and list(program.arrays) == ["x", "result"]
+    lengths = torch.tensor([[1, 2], [3, 4]])
+    read = gpu.call(lambda n: (n + 1, n.cpu().tolist(), n.t().cpu().tolist(), n[:, 1].cpu().tolist()), lengths).value
+    assert read[1:] == ([[1, 2], [3, 4]], [[1, 3], [2, 4]], [2, 4])
+
+
+def test_a_default_dtype_of_float64_is_computed_in_float64(gpu):
+    def function(n):
+        return n / 7, torch.where(n > 1, 0.1, 0.3), torch.linspace(0, 1, 7, device=n.device)
+
+    torch.set_default_dtype(torch.float64)
+    try:
+        got, expected = gpu.call(function, torch.arange(4)).value, function(torch.arange(4))
+    finally:
+        torch.set_default_dtype(torch.float32)
+    torch.testing.assert_close(got, expected, rtol=1e-14, atol=0)
+
+
+def test_a_seed_changes_and_repeats_the_draws(gpu):
+    def draws(x, seed):
+        torch.manual_seed(seed)
+        first, second = F.dropout(x), F.dropout(x)
+        torch.manual_seed(seed)
+        return first, second, F.dropout(x)
+
+    (first, second, again), (other, *_) = (gpu.call(draws, torch.ones(99), seed).value for seed in (1, 2))
+    assert first.equal(again) and not first.equal(second) and not first.equal(other)
 
 
 def test_every_kind_of_argument(gpu):
@@ -177,6 +239,8 @@ def test_dropout_drops_the_same_elements_on_both_sides(gpu):
         lambda x: x.cpu().numpy(),
         lambda x: torch.equal(x, x),
         lambda x: x.unique(),
+        lambda x: torch.tensor([x.sum(), x.max()]),
+        lambda x: x.apply_(abs),
     ],
 )
 def test_a_need_for_values_names_its_line(cpu, function):
@@ -200,6 +264,7 @@ def autocast(x):
     ("function", "cause"),
     [
         (autocast, "autocast"),
+        (lambda x: [z := torch.complex(x, x), z.conj().mul_(2)], "conjugate"),
         (lambda x: torch.compile(torch.sin)(x), "torch.compile"),
         (lambda x: x.sum().backward(), "autograd"),
         (lambda x: torch.linalg.svd(x), "not among"),

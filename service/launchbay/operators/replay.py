@@ -136,7 +136,6 @@ class _PreparedOperator:
         self._name = call.name
         self._step = {} if call.number is None else {"step": call.number}
         self._operator = _find(call.name)
-        self._seed = seed if torch.Tag.nondeterministic_seeded in self._operator.tags else None
         self._targets: list[Any] = [None if view is None else tensor(view) for view in call.results]
         arrays = [view.array for view in (*call.tensors, *call.results) if view]
         self._alone = [view is not None and arrays.count(view.array) == 1 for view in call.results]
@@ -148,6 +147,15 @@ class _PreparedOperator:
             }
         except (RuntimeError, TypeError, ValueError, OverflowError) as error:
             raise self._mismatch(_first_line(error)) from None
+        self._seed = None
+        if torch.Tag.nondeterministic_seeded in self._operator.tags:
+            self._seed = self._arguments.pop("generator", None)
+            self._seed = seed if self._seed is None else self._seed
+        if "generator" in self._arguments or not isinstance(self._seed, int | None):
+            raise self._mismatch('"generator" is a whole number, the seed of a random operator.', "generator")
+        # A float64 result of integers or of Python numbers is computed in float64.
+        doubles = any(view and view.dtype in ("float64", "complex128") for view in call.results)
+        self._default_dtype = torch.float64 if doubles else torch.float32
         parameters = [each.name for each in self._operator._schema.arguments]
         for name in self._arguments.keys() - parameters:
             raise self._mismatch(f"it has no parameter {brief(name)}. {suggest(name, parameters)}", name)
@@ -163,7 +171,8 @@ class _PreparedOperator:
     def __call__(self) -> None:
         runner, allocator = self._runner, self._runner.allocator
         if self._seed is not None:
-            runner.generator.manual_seed(self._seed)
+            runner.generator.manual_seed(self._seed % 2**64)
+        torch.set_default_dtype(self._default_dtype)
         if allocator:
             allocator.begin(self._places or {})
         first, failure = self._places is None, None

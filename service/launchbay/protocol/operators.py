@@ -54,7 +54,7 @@ _FACTORIES = """
 """
 
 OPERATORS = frozenset(f"{_ELEMENTWISE}{_ACTIVATIONS}{_REDUCTIONS}{_PRODUCTS}{_LAYERS}{_MOVEMENT}{_FACTORIES}".split())
-CHOSEN_BY_SERVER = frozenset({"device", "layout", "pin_memory", "generator"})  # arguments that a step leaves out
+CHOSEN_BY_SERVER = frozenset({"device", "layout", "pin_memory"})  # arguments that a step leaves out
 
 
 def is_listed(name: str) -> bool:

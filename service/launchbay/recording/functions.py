@@ -1,6 +1,7 @@
 """Records a whole function, from its arguments to what it returns."""
 
 import contextlib
+import functools
 import importlib.util
 import inspect
 import sys
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -107,12 +109,41 @@ def _parameters(function: Function) -> tuple[list[str], bool]:
 @contextlib.contextmanager
 def _recording(recorder: Recorder) -> Iterator[None]:
     tensors = TensorMode(recorder)
-    with remote_cuda(recorder.device), torch.inference_mode(), tensors, OperatorMode(recorder, tensors):
+    with (
+        remote_cuda(recorder.device),
+        _buffers_kept(),
+        torch.inference_mode(),
+        tensors,
+        OperatorMode(recorder, tensors),
+    ):
         outer, Recorder.active = Recorder.active, recorder
         try:
             yield
         finally:
             Recorder.active = outer
+
+
+@contextlib.contextmanager
+def _buffers_kept() -> Iterator[None]:
+    """A module gets back each buffer that `.half()` or an assignment has replaced by a tensor without values."""
+    saved: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
+
+    def saving(method: Function) -> Function:
+        @functools.wraps(method)
+        def save(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+            if buffers := vars(module).get("_buffers"):
+                saved.setdefault(id(buffers), (buffers, dict(buffers)))
+            return method(module, *args, **kwargs)
+
+        return save
+
+    methods = {name: saving(getattr(torch.nn.Module, name)) for name in ("_apply", "register_buffer")}
+    try:
+        with patch.multiple(torch.nn.Module, **methods):  # type: ignore[call-overload]
+            yield
+    finally:
+        for buffers, before in saved.values():
+            buffers.update({name: old for name, old in before.items() if getattr(buffers.get(name), "is_meta", False)})
 
 
 def is_server_array(value: Any) -> bool:
@@ -187,6 +218,7 @@ class _Call:
         places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
         stem = "returned" if any(name.startswith("result") for name in self._views) else "result"
         results = {}
+        recorder.drop_needless_copies()
         with unrecorded():
             for number, place in enumerate(places):
                 name = f"{stem}{number}" if len(places) > 1 else stem

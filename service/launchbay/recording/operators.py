@@ -1,6 +1,5 @@
 """Records PyTorch's operators. A listed one is a step, a view is none, and others are taken apart into those."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from math import isfinite, prod
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 from torch._C import DispatchKey
 from torch._library.custom_ops import OPDEFS
-from torch._ops import OpOverload
+from torch._ops import OpOverload, OpOverloadPacket
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -20,6 +19,7 @@ _EMPTY = frozenset({"empty", "empty_like", "empty_permuted", "empty_strided", "n
 _RANDOM = frozenset({"rand", "randn", "randint", "randperm", "normal"})
 _UNMARKED_VIEWS = frozenset({"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "lift_fresh"})
 _LAZY_VIEWS = {"_conj": torch.conj_physical, "_neg_view": torch.neg}  # a step's view has no such flags
+_COMPUTE_IN_OUT_DTYPE = frozenset({"sum", "nansum", "mean", "prod", "cumsum", "cumprod"})
 _READ_VALUES = frozenset({"item", "_local_scalar_dense", "is_nonzero"})
 _DEPEND_ON_VALUES = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 _LARGEST_PREPARED_ON_HOST = 1 << 16  # elements
@@ -68,7 +68,10 @@ class OperatorMode(TorchDispatchMode):  # type: ignore[misc]
             return self._record(op, args, kwargs)
         with self:
             if name in _LAZY_VIEWS:
-                return _LAZY_VIEWS[name](*args)
+                result = _LAZY_VIEWS[name](*args)
+                source, copy = recorder.array_of(args[0]), recorder.array_of(result)
+                recorder.conjugates += [(source, copy), (copy, source)]
+                return result
             if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), DispatchKey.CompositeImplicitAutograd):
                 return op._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         if op.is_view or name in _UNMARKED_VIEWS or (torch.Tag.inplace_view in op.tags and "resize" not in name):
@@ -112,6 +115,9 @@ class OperatorMode(TorchDispatchMode):  # type: ignore[misc]
                 recorder.add(tensor, None)
         if recorder.preparing and self._becomes_content(name, given, results[0]):
             return result
+        given.pop("generator", None)
+        if torch.Tag.nondeterministic_seeded in op.tags and (seed := recorder.next_seed(str(op))) is not None:
+            given["generator"] = seed
         arguments = {key: self._encode(value) for key, value in given.items() if key not in CHOSEN_BY_SERVER}
         step: dict[str, Any] = {"op": str(op), "args": arguments}
         if fresh:
@@ -125,21 +131,28 @@ class OperatorMode(TorchDispatchMode):  # type: ignore[misc]
             return self._recorder.on_device(tensor)
         return self._recorder.copy_to_device(tensor) if tensor.dim() else tensor
 
-    def _record_out(self, packet: Callable[..., Any], args: Any, kwargs: dict[str, Any], outs: list[str]) -> Any:
+    def _record_out(self, packet: OpOverloadPacket, args: Any, kwargs: dict[str, Any], outs: list[str]) -> Any:
         """The plain operator, with the `out` tensors as the places of its results."""
         recorder = self._recorder
         targets = [recorder.on_device(kwargs[name]) for name in outs]
         others = {name: value for name, value in kwargs.items() if name not in outs}
         if not _tensors(args):
             others |= {"device": META, "dtype": targets[0].dtype}
+        elif packet.__name__ in _COMPUTE_IN_OUT_DTYPE and others.get("dtype") is None:
+            others["dtype"] = targets[0].dtype
         preparing, recorder.preparing = recorder.preparing, False
         with self:
             results = _tensors(packet(*args, **others))
         recorder.preparing = preparing
         if [each.shape for each in results] != [each.shape for each in targets]:
             raise unsupported(f"`out` must have the result's shape {list(results[0].shape)}: it is not resized.")
-        step = recorder.steps.pop() | {"results": [recorder.view(each) for each in targets]}
-        recorder.add_step(step, [recorder.array_of(each) for each in targets])
+        pairs = list(zip(targets, results, strict=True))
+        if all(result.is_meta and result.dtype == target.dtype for target, result in pairs):
+            step = recorder.steps.pop() | {"results": [recorder.view(each) for each in targets]}
+            recorder.add_step(step, [recorder.array_of(each) for each in targets])
+        else:
+            for pair in pairs:
+                self._record(torch.ops.aten.copy_.default, pair, {})
         return targets[0] if len(targets) == 1 else tuple(targets)
 
     def _becomes_content(self, name: str, given: dict[str, Any], tensor: torch.Tensor) -> bool:

@@ -6,12 +6,13 @@ The function sees meta tensors, which have shapes, strides and storages but no v
 import contextlib
 import os
 import sys
-from collections import defaultdict
+import zlib
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count, takewhile
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
@@ -43,6 +44,7 @@ class RecordedArray:
     written: bool = False  # by the function itself
     declared: bool = True  # not so a launcher's result, which its step makes, or an array that the launch has already
     mapped: bool = False  # a tensor map depends on its shape
+    stale: bool = False  # PyTorch would share it with an array that has been written since
 
 
 @dataclass
@@ -51,6 +53,12 @@ class ArrayUse:
 
     array: RecordedArray
     fields: dict[str, Any] | None
+
+
+class _HostCopy(NamedTuple):
+    source: RecordedArray
+    copy: RecordedArray
+    step: dict[str, Any]
 
 
 def calling_line() -> tuple[str, int]:
@@ -100,6 +108,10 @@ class Recorder:
         self.host_storages: dict[int, torch.UntypedStorage] = {}  # made by the function, on the CPU
         self.stand_ins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # by id: a real tensor and its meta one
         self.gave_addresses = False
+        self.conjugates: list[tuple[RecordedArray, RecordedArray]] = []  # copies that stand for views, both ways round
+        self._needless_copies: list[_HostCopy] = []  # neither side has been written so far
+        self._seed: int | None = None
+        self._draws: Counter[str] = Counter()
         self._arrays: list[RecordedArray] = []
         self._by_storage: dict[int, RecordedArray] = {}
         self._numbers: dict[str, Iterator[int]] = defaultdict(count)
@@ -114,6 +126,15 @@ class Recorder:
         for array in self._arrays:
             if array.name.startswith("random."):
                 array.name = self.new_name("earlier")
+
+    def set_seed(self, seed: int) -> None:
+        if not self.preparing:
+            self._seed, self._draws = int(seed), Counter()
+
+    def next_seed(self, operator: str) -> int | None:
+        """None leaves it to the server, until the function has set a seed."""
+        self._draws[operator] += 1
+        return None if self._seed is None else zlib.crc32(f"{self._seed} {operator} {self._draws[operator]}".encode())
 
     def add(self, tensor: torch.Tensor, content: Any, kind: str = "temporary") -> RecordedArray:
         """Make a new meta tensor's storage an array."""
@@ -166,6 +187,24 @@ class Recorder:
                 raise unsupported("a tensor of addresses from data_ptr() cannot be sent. Pass tensors or offsets.")
         return self.on_device(tensor.clone())
 
+    def note_host_copy(self, source: torch.Tensor, copy: torch.Tensor) -> None:
+        """The last step has made `copy` for a move to the CPU."""
+        original, made = self.array_of(source), self.array_of(copy)
+        if is_whole(source) and made.dtype == original.dtype:
+            made.values = original.values
+            self._needless_copies.append(_HostCopy(original, made, self.steps[-1]))
+        elif original.values is not None and original.values.dtype == source.dtype:
+            made.values = self.values_of(source, "cpu()").clone().as_strided([copy.numel()], [1])
+
+    def drop_needless_copies(self) -> None:
+        """So that a function which ends with `.cpu()` is not timed with a copy, and needs no operator."""
+        for source, copy, step in reversed(self._needless_copies):
+            self.steps = [each for each in self.steps if each is not step]
+            for use in tree_leaves(self.steps):
+                if isinstance(use, ArrayUse) and use.array is copy:
+                    use.array = source
+            self._by_storage = {key: source if array is copy else array for key, array in self._by_storage.items()}
+
     def values_of(self, tensor: torch.Tensor, what: str) -> torch.Tensor:
         """A real tensor, where nothing can have changed what was uploaded."""
         values = self.array_of(tensor).values
@@ -188,6 +227,8 @@ class Recorder:
         return ArrayUse(array, {"offset": offset // SIZES[array.dtype]})
 
     def view(self, tensor: torch.Tensor) -> ArrayUse:
+        if self.array_of(tensor).stale:
+            raise unsupported("a write is not seen through a conjugate view. Use conj_physical() for a copy.")
         layout = {"shape": list(tensor.shape), "strides": list(tensor.stride()), "offset": tensor.storage_offset()}
         return ArrayUse(self.array_of(tensor), {"dtype": dtype_name(tensor.dtype), **layout})
 
@@ -198,6 +239,10 @@ class Recorder:
             array.used = True
         for array in written:
             array.values, array.written = None, array.written or not self.preparing
+        for one, other in self.conjugates:
+            other.stale |= one in written
+        if written:
+            self._needless_copies = [each for each in self._needless_copies if not {*each[:2]}.intersection(written)]
         self.steps.append(step | {"line": "{} line {}".format(*calling_line())})
 
 

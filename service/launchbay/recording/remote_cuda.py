@@ -14,7 +14,7 @@ from torch.utils import cpp_extension
 
 from launchbay.protocol.results import DeviceInfo
 from launchbay.recording import extensions
-from launchbay.recording.recorder import unsupported
+from launchbay.recording.recorder import Recorder, unsupported
 
 _lock = threading.RLock()  # the replacements hold for the whole process
 _REAL_LOAD_INLINE = cpp_extension.load_inline
@@ -35,6 +35,11 @@ class _InOrder(contextlib.nullcontext[None]):
 
 def _giving(value: object) -> Callable[..., object]:
     return lambda *_, **__: value
+
+
+def _set_seed(seed: int) -> None:
+    if Recorder.active is not None:
+        Recorder.active.set_seed(seed)
 
 
 def _refuse_compile(*_: object, **__: object) -> NoReturn:
@@ -64,6 +69,7 @@ def _torch_patches(device: DeviceInfo) -> list[tuple[object, str, object]]:
     answers |= dict.fromkeys(("synchronize", "empty_cache", "set_device"))
     cuda = {name: _giving(answer) for name, answer in answers.items()}
     cuda |= dict.fromkeys(("Stream", "stream", "current_stream", "default_stream", "device", "device_of"), _InOrder)
+    cuda |= dict.fromkeys(("manual_seed", "manual_seed_all"), _set_seed)  # torch.manual_seed calls the second
     return [
         *((torch.cuda, name, replacement) for name, replacement in cuda.items()),
         (torch.backends.cudnn, "is_acceptable", _giving(False)),  # or recurrent layers would rearrange their weights

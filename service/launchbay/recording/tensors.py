@@ -1,5 +1,7 @@
 """Makes a recording's meta tensors answer as tensors on a GPU do."""
 
+from collections.abc import Sequence
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 from torch.utils._pytree import tree_map_only
 
-from launchbay.recording.recorder import META, Recorder, unrecorded, unsupported
+from launchbay.recording.recorder import META, Recorder, needs_values, unrecorded, unsupported
 
 _ANSWERS = {
     Tensor.is_cuda.__get__: True,
@@ -20,6 +22,9 @@ _ANSWERS = {
 }
 _FROM_DATA = (torch.tensor, torch.as_tensor, torch.asarray)
 _NEED_VALUES = (Tensor.numpy, Tensor.__array__, Tensor.__dlpack__)
+_CALL_PYTHON = (Tensor.apply_, Tensor.map_, Tensor.map2_)  # which would do nothing to a meta tensor
+# As in PyTorch, a short list with one of these has an index for each axis, like a tuple.
+_AXIS_INDICES, _SHORTEST_PLAIN_LIST = (Sequence, np.ndarray, Tensor, slice, EllipsisType, type(None)), 32
 _PRINTING = (Tensor.__repr__, Tensor.__format__)
 
 
@@ -27,6 +32,10 @@ def _is_gpu(device: Any) -> bool:
     if isinstance(device, Tensor):
         return bool(device.is_meta)
     return type(device) is int or (isinstance(device, str | torch.device) and str(device).startswith(("cuda", "meta")))
+
+
+def _is_cpu(device: Any) -> bool:
+    return isinstance(device, Tensor | str | torch.device) and not _is_gpu(device)
 
 
 def _with_default_device(function: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -47,7 +56,12 @@ class TensorMode(TorchFunctionMode):  # type: ignore[misc]
         if torch.is_autocast_enabled("cuda"):
             raise unsupported("autocast is not recorded. Convert the tensors with .half() or .bfloat16().")
         placed, keywords = tree_map_only(Tensor, self._place, (args, kwargs or {}))
-        result = self._call(function, placed, keywords)
+        try:
+            result = self._call(function, placed, keywords)
+        except RuntimeError as error:
+            if "cannot be called on meta tensors" not in str(error):
+                raise
+            raise needs_values(function.__name__) from None
         # The caller's modules must not come to hold meta tensors, as after `self.steps += 1` or `model.cuda()`.
         return args[0] if args and isinstance(result, Tensor) and result is placed[0] else result
 
@@ -84,6 +98,8 @@ class TensorMode(TorchFunctionMode):  # type: ignore[misc]
                     "NumPy needs a tensor's values, which exist only on the server. Use PyTorch's operators, "
                     'or give values that you have computed as expect={"y": array}.'
                 )
+            if function in _CALL_PYTHON:
+                raise needs_values(function.__name__)
             if function is Tensor.backward:
                 raise unsupported("autograd is not recorded. Call the backward computation as a function of its own.")
             if function in (Tensor.__getitem__, Tensor.__setitem__):
@@ -105,8 +121,16 @@ class TensorMode(TorchFunctionMode):  # type: ignore[misc]
         if not tensor.is_meta and (function is Tensor.cuda or any(map(_is_gpu, targets))):
             tensor = self._copy_to_device(tensor)
         dtypes = [each.dtype if isinstance(each, Tensor) else each for each in targets]
-        dtype = next((each for each in dtypes if isinstance(each, torch.dtype)), tensor.dtype)
-        return tensor.to(dtype, **{name: kwargs[name] for name in ("copy", "memory_format") if name in kwargs})
+        dtype = next((each for each in dtypes if isinstance(each, torch.dtype | type)), tensor.dtype)
+        flags = [each for each in args[1:] if isinstance(each, bool)]  # non_blocking and copy
+        copy = kwargs.get("copy", any(flags[1:]))
+        moved = tensor.to(dtype, copy=copy, memory_format=kwargs.get("memory_format") or torch.preserve_format)
+        leaves_device = args[0].is_meta and (function is Tensor.cpu or any(map(_is_cpu, targets)))
+        if moved is tensor and leaves_device and not self._recorder.preparing:
+            moved = tensor.clone()
+            with unrecorded():
+                self._recorder.note_host_copy(tensor, moved)
+        return moved
 
     def _copy_to_device(self, tensor: Tensor) -> Tensor:
         with unrecorded():
@@ -119,15 +143,15 @@ def _as_tensor(value: Any, dtype: torch.dtype) -> Tensor:
 
 def _index_with_tensors(index: Any) -> Any:
     """PyTorch would turn a list into a meta tensor, and its numbers would be lost."""
-    if isinstance(index, tuple):
-        return tuple(map(_index_with_tensors, index))
-    if isinstance(index, list) and any(isinstance(each, slice | Tensor | None) for each in index):
-        return _index_with_tensors(tuple(index))
-    return (
-        torch.as_tensor(index, dtype=None if len(index) else torch.int64, device="cpu")
-        if isinstance(index, list | range | np.ndarray)
-        else index
-    )
+    if isinstance(index, list) and len(index) < _SHORTEST_PLAIN_LIST:
+        index = tuple(index) if any(isinstance(each, _AXIS_INDICES) for each in index) else index
+    return tuple(map(_axis_index, index)) if isinstance(index, tuple) else _axis_index(index)
+
+
+def _axis_index(index: Any) -> Any:
+    if isinstance(index, list | tuple | range | np.ndarray):
+        return torch.as_tensor(index, dtype=None if len(index) else torch.int64, device="cpu")
+    return index
 
 
 class HostForGpuMode(TorchFunctionMode):  # type: ignore[misc]
