@@ -4,6 +4,7 @@ import asyncio
 import copy
 import pickle
 import random as chance
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -151,6 +152,36 @@ def test_a_module_gets_its_buffers_back(cpu):
     same(model.state_dict(), nn.BatchNorm1d(2).state_dict())
 
 
+def test_a_module_may_keep_a_cache(cpu):
+    class Ramp(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.length, self.ramp = 1, torch.zeros(1)
+
+        def forward(self, x):
+            if len(x) > self.length:
+                self.length, self.ramp = len(x), torch.arange(len(x), device=x.device)
+            return x + self.ramp
+
+    model = Ramp()
+    assert [cpu.call(model, torch.ones(2)).value.tolist() for _ in range(2)] == [[1, 2]] * 2
+    assert model.length == 1 and model.ramp.tolist() == [0]
+
+
+def test_an_optimizer_sees_gradients(gpu):
+    weight = nn.Parameter(torch.ones(2))
+    weight.grad = torch.tensor([2.0, 4])
+
+    def step():
+        torch.optim.SGD([weight], lr=0.5, foreach=False).step()
+        weight.grad = None
+        return weight, weight.requires_grad
+
+    stepped, trainable = gpu.call(step).value
+    assert stepped.tolist() == [0, -1] and trainable
+    assert weight.tolist() == [1, 1] and weight.grad.tolist() == [2, 4]
+
+
 def test_a_move_to_the_cpu_is_a_copy(gpu):
     def history(x):
         states = [x.add_(1).cpu(), x.add_(1)[1:].to("cpu"), x.add_(1).cpu().cpu()]
@@ -223,6 +254,15 @@ def test_layouts_of_a_result_and_its_reference_may_differ(gpu):
     assert not gpu.call(lambda x: (x * 2).t(), random((3, 3)), reference=lambda x: x * 2)
 
 
+def test_returned_dicts_are_compared_by_key(gpu):
+    def function(x):
+        return {"a": x + 1, "b": x + 2, "top": x.topk(1)}
+
+    assert gpu.call(function, random(4), reference=lambda x: {"top": x.topk(1), "b": 2 + x, "a": 1 + x})
+    assert not gpu.call(function, random(4), reference=lambda x: {"b": x + 1, "a": x + 2, "top": x.topk(1)})
+    assert gpu.call(function, random(4), reference=lambda x: (1 + x, 2 + x, *x.topk(1)))
+
+
 def test_dropout_drops_the_same_elements_on_both_sides(gpu):
     result = gpu.call(lambda x: F.dropout(x * 2), torch.ones(200), reference=lambda x: F.dropout(x) * 2)
     assert result and set(result.value.tolist()) == {0, 4}
@@ -264,6 +304,7 @@ def autocast(x):
     ("function", "cause"),
     [
         (autocast, "autocast"),
+        (lambda x: (x + 1, SimpleNamespace(y=x + 2)), "SimpleNamespace cannot bring tensors back"),
         (lambda x: [z := torch.complex(x, x), z.conj().mul_(2)], "conjugate"),
         (lambda x: torch.compile(torch.sin)(x), "torch.compile"),
         (lambda x: x.sum().backward(), "autograd"),

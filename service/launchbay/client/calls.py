@@ -38,7 +38,7 @@ def call(client: BaseClient, function: Function, /, *args: Any, **fields: Any) -
         program, returned = recording.record(function, args, device, ask)
         names = recording.parameter_names(function, len(args))
         with _blamed_on_reference():
-            other = None if reference is None else recording.record(reference, args, device, ask, names)[0]
+            other = None if reference is None else recording.record(reference, args, device, ask, names, returned)[0]
         return program, other, partial(recording.rebuild, returned)
 
     program, other, rebuild = yield from _recorded(client, record, fields)

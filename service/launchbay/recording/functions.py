@@ -1,7 +1,6 @@
 """Records a whole function, from its arguments to what it returns."""
 
 import contextlib
-import functools
 import importlib.util
 import inspect
 import sys
@@ -10,13 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
 from torch.utils._pytree import (
     keystr,
-    tree_flatten,
     tree_flatten_with_path,
     tree_map_only,
     tree_unflatten,
@@ -27,9 +24,10 @@ from launchbay.client.handles import Buffer
 from launchbay.client.results import Result
 from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.results import DeviceInfo
+from launchbay.recording.modules import holds_recorded_tensor, modules_restored
 from launchbay.recording.operators import OperatorMode
 from launchbay.recording.program import LaunchArray, Program
-from launchbay.recording.recorder import META, ArrayUse, Ask, Recorder, finish, is_whole, unrecorded
+from launchbay.recording.recorder import META, ArrayUse, Ask, Recorder, finish, is_whole, unrecorded, unsupported
 from launchbay.recording.remote_cuda import remote_cuda
 from launchbay.recording.tensors import HostForGpuMode, TensorMode
 
@@ -44,15 +42,21 @@ class Returned:
 
 
 def record(
-    function: Function, args: Sequence[Any], device: DeviceInfo, ask: Ask | None = None, names: Sequence[str] = ()
+    function: Function,
+    args: Sequence[Any],
+    device: DeviceInfo,
+    ask: Ask | None = None,
+    names: Sequence[str] = (),
+    like: Any = None,
 ) -> tuple[Program, Any]:
     """The program, and what the function returned. `names` are the arguments', by default its parameters'.
 
     A function with fewer parameters than there are arguments gets those that it names, or else the first.
+    `like` is what another function returned. Dicts with the same keys are numbered in its order.
     """
     recorder = Recorder(device, ask)
     with _recording(recorder):
-        return _Call(recorder, function, args, names).run()
+        return _Call(recorder, function, args, names).run(like)
 
 
 def record_prepared(
@@ -111,7 +115,7 @@ def _recording(recorder: Recorder) -> Iterator[None]:
     tensors = TensorMode(recorder)
     with (
         remote_cuda(recorder.device),
-        _buffers_kept(),
+        modules_restored(),
         torch.inference_mode(),
         tensors,
         OperatorMode(recorder, tensors),
@@ -121,29 +125,6 @@ def _recording(recorder: Recorder) -> Iterator[None]:
             yield
         finally:
             Recorder.active = outer
-
-
-@contextlib.contextmanager
-def _buffers_kept() -> Iterator[None]:
-    """A module gets back each buffer that `.half()` or an assignment has replaced by a tensor without values."""
-    saved: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
-
-    def saving(method: Function) -> Function:
-        @functools.wraps(method)
-        def save(module: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
-            if buffers := vars(module).get("_buffers"):
-                saved.setdefault(id(buffers), (buffers, dict(buffers)))
-            return method(module, *args, **kwargs)
-
-        return save
-
-    methods = {name: saving(getattr(torch.nn.Module, name)) for name in ("_apply", "register_buffer")}
-    try:
-        with patch.multiple(torch.nn.Module, **methods):  # type: ignore[call-overload]
-            yield
-    finally:
-        for buffers, before in saved.values():
-            buffers.update({name: old for name, old in before.items() if getattr(buffers.get(name), "is_meta", False)})
 
 
 def is_server_array(value: Any) -> bool:
@@ -212,14 +193,21 @@ class _Call:
             return [self._args[name] for name in wanted]
         return list(self._args.values())[: len(wanted)]
 
-    def run(self) -> tuple[Program, Any]:
+    def run(self, like: Any = None) -> tuple[Program, Any]:
         recorder = self._recorder
-        leaves, structure = tree_flatten(self._function(*self._chosen_args()))
+        found, structure = tree_flatten_with_path(self._function(*self._chosen_args()))
+        leaves = [leaf for _, leaf in found]
         places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
+        order = [path for path, leaf in tree_flatten_with_path(like)[0] if isinstance(leaf, Returned)]
+        if set(order) == {found[place][0] for place in places}:
+            places.sort(key=lambda place: order.index(found[place][0]))
         stem = "returned" if any(name.startswith("result") for name in self._views) else "result"
         results = {}
         recorder.drop_needless_copies()
         with unrecorded():
+            for leaf in leaves:
+                if not isinstance(leaf, torch.Tensor) and holds_recorded_tensor(getattr(leaf, "__dict__", {})):
+                    raise unsupported(f"a {type(leaf).__name__} cannot bring tensors back. Return a tuple or a dict.")
             for number, place in enumerate(places):
                 name = f"{stem}{number}" if len(places) > 1 else stem
                 results[name] = self._result(name, recorder.on_device(leaves[place]))

@@ -169,7 +169,9 @@ class Recorder:
                 self._upload(real)
             layout = real.storage_offset(), real.shape, real.stride()
             meta = torch.empty(0, dtype=real.dtype, device=META).set_(self.array_of(real).storage, *layout)
-            self.stand_ins[id(tensor)] = tensor, meta
+            self.stand_ins[id(tensor)] = tensor, meta.requires_grad_(tensor.requires_grad)
+            if tensor.is_leaf and tensor.grad is not None:
+                meta.grad = self.on_device(tensor.grad)
         return self.stand_ins[id(tensor)][1]
 
     def _upload(self, tensor: torch.Tensor) -> None:
