@@ -41,6 +41,17 @@ def test_a_bad_space_names_its_cause(lists, where, cause):
     assert cause in refusal.value.detail
 
 
+def test_a_formula_sees_a_macro_as_its_number():
+    space = Space({"A": ["-1", "0.5f", "2.", "3", "half"]}, "A in (-1, 0.5, 2, 'half')")
+    assert [space.variant(point)["defines"]["A"] for point in space.points] == ["-1", "0.5f", "2.", "half"]
+
+
+@pytest.mark.parametrize(("search", "cause"), [({"space": [1]}, "by name"), ({"budget": 1e3}, "whole number")])
+def test_a_search_of_the_wrong_type_is_refused(gpu, search, cause):
+    with pytest.raises(InvalidRequest, match=cause):
+        gpu.tune(source=SCALE, **search)
+
+
 def test_a_vast_space_is_sampled():
     points = Space(dict.fromkeys("ABCDEFGHIJKL", range(10))).points
     assert len(set(points)) == len(points) > 190_000

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import time
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
 from typing import Any
 
 from launchbay.client import calls, reports
@@ -40,6 +41,10 @@ def tune(
     derived = {name: fields.pop(name) for name in GEOMETRY if callable(fields.get(name))}
     if space is None and where is None and budget is None and not derived:
         return (yield from calls.tune_variants(client, on_variant=on_variant, **fields))
+    if not isinstance(space, Mapping | None):
+        raise InvalidRequest('give the space as lists by name, such as {"TILE": [8, 16]}.')
+    if not isinstance(budget, Integral | None):
+        raise InvalidRequest(f"the budget is {budget!r}. Give a whole number of variants.")
     if budget is not None and budget < 1:
         raise InvalidRequest(f"the budget is {budget}, but at least one variant must be tried.")
     lists = ({VARIANTS: fields.pop(VARIANTS)} if VARIANTS in fields else {}) | dict(space or {})

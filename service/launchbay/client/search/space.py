@@ -4,6 +4,7 @@ import ast
 import itertools
 import math
 import random
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -115,7 +116,9 @@ class Space:
 
 def _as_number(value: Any) -> Any:
     """A macro's text, as the command line has it, counts as the number that it spells."""
-    return int(value) if isinstance(value, str) and value.isdecimal() else value
+    if not (isinstance(value, str) and re.fullmatch(r"-?[0-9]+(\.[0-9]*f?)?", value)):
+        return value
+    return float(value.removesuffix("f")) if "." in value else int(value)
 
 
 def _whole(value: Any) -> Any:
