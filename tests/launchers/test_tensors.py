@@ -118,7 +118,9 @@ def test_an_item_is_read_from_the_device(gpu):
         ("launcher_failed", "expected scalar type Double but found Float", "x.data_ptr<double>();"),
         ("launcher_failed", "Dimension out of range", "x.size(3);"),
         ("launcher_failed", "view size is not compatible", "x.transpose(0, 2).view({-1});"),
-        ("launcher_failed", "undefined tensor", "torch::Tensor().numel();"),
+        ("launcher_failed", "undefined tensor", "torch::Tensor().data_ptr();"),
+        ("launcher_failed", "Half without overflow", "x.to(torch::kHalf).fill_(-1e9);"),
+        ("launcher_failed", "Int without overflow", "torch::full({2}, -INFINITY, torch::kInt);"),
         ("launcher_failed", "host memory", "relu<<<1, 1>>>(0, torch::zeros({1}).data_ptr<float>(), 1);"),
         ("unsupported", "at::Tensor::topk", "x.topk(1);"),
         ("unsupported", "torch::conv2d", "torch::conv2d(x, x);"),
@@ -174,3 +176,32 @@ def test_views_follow_pytorch():
             assert layout(ours.shape, ours.like_strides(), 0) == layout(
                 theirs.shape, torch.empty_like(theirs).stride(), 0
             ), ours
+
+
+def test_a_tensor_without_elements_has_a_null_pointer(cpu):
+    before = "__global__ void given(const float* bias, float* y) { *y = bias ? 1 : 2; }\n"
+    body = """auto y = torch::empty({4}, x.options());
+    torch::Tensor all[] = {x, torch::empty({0}), torch::empty({0}, x.options()), torch::Tensor()};
+    for (int i = 0; i < 3; i++) given<<<1, 1>>>(all[i].data_ptr<float>(), y.data_ptr<float>() + i);
+    y[3] = all[3].numel() + all[3].is_cuda();
+    return y;"""
+    assert cpu.launch(source=forward(body, before=before), args=[X])["result"].tolist() == [1, 2, 2, 0]
+
+
+def test_a_copy_onto_itself_is_refused_where_pytorch_refuses_it(cpu):
+    body = """auto y = x.view({-1});
+    if (way == 0) y.slice(0, 1, 6).copy_(y.slice(0, 0, 5));
+    if (way == 1) y.slice(0, 0, 4).view({2, 2}).copy_(y.slice(0, 0, 4).view({2, 2}).t());
+    if (way == 2) y[0].expand({4}).copy_(y.slice(0, 4, 8));
+    y.copy_(y), x[0] = x[1], x.select(2, 0) = x.select(2, 1);
+    return x;"""
+    launch = {"source": forward(body, "torch::Tensor x, int way"), "entry": "forward"}
+    for way in range(3):
+        assert "single memory location" in failure(cpu, "launcher_failed", args=[X, way], **launch).detail
+    assert np.array_equal(cpu.launch(args=[X, 3], **launch)["result"], X[[1, 1]][:, :, [1, 1, 2, 3]])
+
+
+def test_at_tensor_keeps_the_type_of_its_values(cpu):
+    body = "return {at::tensor({1, 2}), torch::tensor({1, 2}), at::tensor({0.5}), torch::tensor({0.5})};"
+    found = cpu.record(source=forward(body, "", SEVERAL), entry="forward", args=[])
+    assert [each.dtype for each in found.results] == ["int32", "int64", "float64", "float32"]

@@ -60,6 +60,20 @@ class Tensor:
         triples = zip(self.shape, self.strides, strides_in_order(self.shape, order), strict=True)
         return not self.count or all(size == 1 or stride == dense for size, stride, dense in triples)
 
+    @property
+    def dense(self) -> bool:
+        return self.has_order(sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis]))
+
+    @property
+    def repeats(self) -> bool:
+        return self.count > 0 and any(size > 1 and not stride for size, stride in self._axes)
+
+    def partly_overlaps(self, other: "Tensor") -> bool:
+        """As far as PyTorch tells, which is only of dense tensors."""
+        same = (self.address, self.span, self.strides) == (other.address, other.span, other.strides)
+        meet = max(self.address, other.address) < min(self.address + self.span, other.address + other.span)
+        return meet and not same and self.dense and other.dense
+
     def like_strides(self) -> Sizes:
         """Those of a new tensor that preserves this one's layout."""
         order = list(range(len(self.shape)))
@@ -67,8 +81,7 @@ class Tensor:
         ranked = sorted(moving, key=lambda axis: (-self.strides[axis], -self.shape[axis]))
         for place, axis in zip(moving, ranked, strict=True):
             order[place] = axis
-        dense = self.has_order(sorted(order, key=lambda axis: -self.strides[axis]))
-        return self.strides if dense else strides_in_order(self.shape, order)
+        return self.strides if self.dense else strides_in_order(self.shape, order)
 
     def _with(self, axes: Sequence[tuple[int, int]], skipped: int = 0) -> "Tensor":
         shape, strides = tuple(size for size, _ in axes), tuple(stride for _, stride in axes)

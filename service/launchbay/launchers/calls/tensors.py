@@ -3,15 +3,16 @@
 import struct
 from collections.abc import Callable
 from dataclasses import replace
-from math import ceil, prod
+from math import ceil, isfinite, prod
 
+import ml_dtypes
 import numpy as np
 
 from launchbay.launchers.calls.table import SCALAR_FORMAT, SCALAR_TYPES, Options, answers, scalar
 from launchbay.launchers.messages import TensorValue
 from launchbay.launchers.recorder import MAX_HOST_BYTES, Recorder
 from launchbay.launchers.views import Sizes, Tensor, strides_in_order, wrap_axis
-from launchbay.protocol.dtypes import FLOATS, SIZES
+from launchbay.protocol.dtypes import DTYPES, FLOATS, SIZES
 from launchbay.protocol.errors import LauncherFailed, Unsupported
 
 Scalar = bool | int | float
@@ -27,7 +28,7 @@ def _method(name: str, function: Callable[..., object]) -> None:
 
 
 _method("dim", lambda tensor: len(tensor.shape))
-_method("numel", lambda tensor: tensor.count)
+_method("__numel", lambda tensor: tensor.count)
 _method("size", lambda tensor, axis: tensor.shape[tensor.axis(axis)])
 _method("stride", lambda tensor, axis: tensor.strides[tensor.axis(axis)])
 _method("sizes", lambda tensor: tensor.shape)
@@ -78,7 +79,7 @@ def _data(recorder: Recorder, tensor: Tensor, expected: str | None, rank: int) -
         raise LauncherFailed(f"expected scalar type {_NAMES[expected or '']} but found {found}")
     if rank not in (-1, len(tensor.shape)):
         raise LauncherFailed(f"TensorAccessor expected {rank} dims but tensor has {len(tensor.shape)}")
-    return tensor.address
+    return tensor.address if tensor.count else 0
 
 
 @answers("at::Tensor::item")
@@ -133,8 +134,22 @@ def _for_values(options: Options, *values: Scalar) -> Options:
     return options._replace(dtype=options.dtype or inferred)
 
 
+def _overflows(value: Scalar, dtype: str) -> bool:
+    """As in PyTorch, a negative integer may wrap around to an unsigned one."""
+    if dtype in FLOATS:
+        return isfinite(value) and abs(value) > float(ml_dtypes.finfo(DTYPES[dtype]).max)
+    if DTYPES[dtype].kind not in "iu":
+        return False
+    limits = np.iinfo(dtype)
+    wraps = not limits.min and isinstance(value, int)
+    return not (-limits.max if wraps else limits.min) <= value <= limits.max
+
+
 @answers("at::Tensor::fill_")
 def _fill(recorder: Recorder, tensor: Tensor, value: Scalar) -> Tensor:
+    if tensor.count and _overflows(value, tensor.dtype):
+        name = _NAMES.get(tensor.dtype, tensor.dtype)
+        raise LauncherFailed(f"{value} cannot be converted to type {name} without overflow")
     recorder.assign(tensor, np.array(value))
     return tensor
 
@@ -179,6 +194,12 @@ def _from_blob(recorder: Recorder, address: int, shape: Sizes, options: Options)
 
 @answers("at::Tensor::copy_")
 def _copy(recorder: Recorder, target: Tensor, source: Tensor, *_: int) -> Tensor:
+    if target.repeats:
+        raise LauncherFailed("more than one element of the written-to tensor refers to a single memory location.")
+    if target.partly_overlaps(source):
+        raise LauncherFailed(
+            "some elements of the input tensor and the written-to tensor refer to a single memory location."
+        )
     recorder.copy(target, source.expand(target.shape))
     return target
 

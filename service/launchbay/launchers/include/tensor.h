@@ -178,7 +178,8 @@ struct Tensor {
     bool defined() const { return __handle; }
 
     long dim() const;
-    long numel() const;
+    long __numel() const;
+    long numel() const { return defined() ? __numel() : 0; }
     long size(long) const;
     long stride(long) const;
     long storage_offset() const;
@@ -194,8 +195,8 @@ struct Tensor {
     Device device() const { return options().device(); }
     Layout layout() const { return kStrided; }
     int get_device() const { return device().index(); }
-    bool is_cuda() const { return device().is_cuda(); }
-    bool is_cpu() const { return device().is_cpu(); }
+    bool is_cuda() const { return defined() && device().is_cuda(); }
+    bool is_cpu() const { return defined() && device().is_cpu(); }
     bool requires_grad() const { return false; }
     bool is_same_size(const Tensor& __other) const { return sizes() == __other.sizes(); }
     long element_size() const { return elementSize(scalar_type()); }
@@ -331,18 +332,25 @@ inline Tensor arange(Scalar __end, TensorOptions __options = {}) { return arange
 Tensor from_blob(void*, IntArrayRef, TensorOptions = {});
 
 Tensor __from_scalars(const Scalar*, long __count, TensorOptions);
-template <class _T> Tensor tensor(const std::vector<_T>& __values, TensorOptions __options = {}) {
+template <class _T> Tensor __from_values(const std::vector<_T>& __values, TensorOptions __options) {
     std::vector<Scalar> __scalars(__values.begin(), __values.end());
     return __from_scalars(__scalars.data(), __scalars.size(), __options);
 }
-template <class _T> Tensor tensor(std::initializer_list<_T> __values, TensorOptions __options = {}) {
-    return tensor(std::vector<_T>(__values), __options);
-}
-inline Tensor tensor(Scalar __value, TensorOptions __options = {}) { return full({}, __value, __options); }
+#define __LAUNCHBAY_FROM_VALUES(options) \
+    template <class _T> Tensor tensor(const std::vector<_T>& __values, TensorOptions __options = options) { \
+        return __from_values(__values, __options); \
+    } \
+    template <class _T> Tensor tensor(std::initializer_list<_T> __values, TensorOptions __options = options) { \
+        return __from_values(std::vector<_T>(__values), __options); \
+    }
+// at::tensor keeps the type of its values, where torch::tensor makes int64 or float32.
+__LAUNCHBAY_FROM_VALUES(dtype<_T>())
 }
 
 namespace torch {
 using namespace at;
+__LAUNCHBAY_FROM_VALUES({})
+inline Tensor tensor(Scalar __value, TensorOptions __options = {}) { return full({}, __value, __options); }
 typedef ScalarType Dtype;
 }
 
