@@ -132,6 +132,26 @@ def test_variables_are_initialized_once_and_in_order(cpu):
     )
 
 
+def test_a_function_that_runs_before_main_is_refused(cpu):
+    before = "int threads = 1; __attribute__((constructor)) static void start() { threads = 4; }\n"
+    error = failure(cpu, "unsupported", source=solve("relu<<<1, threads>>>(x, y, n);", before), args=ARGS)
+    assert "constructor" in error.detail and error.line == 1
+
+
+def test_the_host_sees_what_it_sees_under_nvcc(cpu):
+    before = """#include <iostream>
+    #include <nv/target>
+    __constant__ int tile = 4;
+    __constant__ const int fixed = 5;
+    __host__ __device__ int side() { NV_IF_ELSE_TARGET(NV_IS_DEVICE, (return 1;), (return 2;)) }
+    __host__ __device__ int newest() { NV_DISPATCH_TARGET(NV_PROVIDES_SM_70, (return 7;), NV_IS_HOST, (return 3;)) }
+    """
+    body = """int copied; cudaMemcpyFromSymbol(&copied, tile, 4);
+    std::cout << tile << copied << fixed << side() << newest() << (unsigned char)65;
+    if (n < 0) try { n = 1; } catch (...) {} else std::cout << "else";"""
+    assert cpu.launch(source=solve(body, before), entry="solve", args=ARGS).stdout == "04523Aelse"
+
+
 def test_a_device_function_is_not_the_hosts(cpu):
     error = failure(
         cpu,
@@ -234,6 +254,10 @@ GO = "relu<<<1, n>>>(x, y, n);"
             "between the host and the device",
             "void* h = malloc(1 << 22); float* t; cudaMalloc(&t, 1 << 22); while (true) cudaMemcpy(t, h, 1 << 22, cudaMemcpyHostToDevice);",
         ),
+        ("launcher_failed", "no threadIdx", "relu<<<(n + blockDim.x - 1) / blockDim.x, 1>>>(x, y, n);"),
+        ("launcher_failed", "its source is device", "float h[4] = {}; cudaMemcpy(y, h, 16, cudaMemcpyDeviceToHost);"),
+        ("launcher_failed", "its target is device", "float h[4]; cudaMemcpy(h, x, 16, cudaMemcpyHostToDevice);"),
+        ("unsupported", "long_double", "long double wide = n; n = wide / 3;"),
         ("out_of_memory", "allocates", "float* t; cudaMalloc(&t, 1L << 50);"),
         ("out_of_bounds", '"y", which has 16', "cudaMemset(y, 0, 17);"),
         ("invalid_launch", "2048 threads", "relu<<<1, 2048>>>(x, y, n);"),

@@ -122,6 +122,12 @@ def _instances(parsed: ParsedSource, symbols: list[str]) -> dict[str, str]:
     return found
 
 
+def _refuse_constructor_functions(parsed: ParsedSource) -> None:
+    for one in parsed.declarations:
+        if one.role is Role.HOST_FUNCTION and {"__attribute__", "constructor"} <= one.specifiers:
+            raise Refusal("__attribute__((constructor)) cannot be recorded", one.file.name, one.lines[0]).error()
+
+
 class _Build:
     def __init__(
         self,
@@ -149,6 +155,8 @@ class _Build:
         self._flags = [f"--gpu-architecture={arch.replace('sm', 'compute')}", *_FLAGS, *dialect]
         self._flags += [f"--include-path={folder}" for folder in toolkit.include_dirs()]
         self._refuse_managed_variables()
+        if bodies:
+            _refuse_constructor_functions(parsed)
 
     def run(self) -> str:
         files = {_ENTRIES, *(file.name for file in self._parsed.files)}

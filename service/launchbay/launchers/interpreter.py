@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from launchbay.devices.cpu.instructions.control import call_operands, read_argum
 from launchbay.devices.cpu.linking import Linker
 from launchbay.devices.cpu.locations import source_line
 from launchbay.devices.cpu.memory import GlobalMemory
-from launchbay.devices.cpu.ptx.syntax import Array, Function, Instruction, Operand, PtxVariable
+from launchbay.devices.cpu.ptx.syntax import Array, Function, Instruction, Operand, PtxVariable, Special
 from launchbay.devices.cpu.site import Site
 from launchbay.devices.cpu.state import BasicBlock, Group, InstructionStep, Violation
 from launchbay.protocol.errors import LaunchbayError, LauncherFailed, Unsupported
@@ -27,6 +27,7 @@ MAX_INSTRUCTIONS = 1_000_000
 _MAX_STATIC_BYTES = 64 << 20
 _CALL_COST = 8  # in instructions
 _BYTES_PER_INSTRUCTION = 4096
+_GEOMETRY = "%tid", "%ntid", "%ctaid", "%nctaid"
 _TEMPLATE_ARGUMENTS = re.compile(r"(?<!operator)<.*")
 _INTERNAL = re.compile(rf"{PREFIX}|__cudaCDP2|\bcuda(?=GetParameterBuffer|LaunchDevice)")
 
@@ -38,13 +39,16 @@ Resolver = Callable[[str, list[str], int], Answer]
 class Interpreter:
     """It runs once. Its memory holds the launcher's variables, stack and heap, and none of the device's."""
 
-    def __init__(self, ptx: str, resolve: Resolver) -> None:
+    def __init__(self, ptx: str, resolve: Resolver, device_variables: Collection[str]) -> None:
         self._resolve = resolve
         self._left = MAX_INSTRUCTIONS
         self._counted: tuple[BasicBlock | None, int] = None, 0
         self._linker = Linker(ptx.encode(), self._build)
         if self._linker.variable_bytes > _MAX_STATIC_BYTES:
             raise LauncherFailed(f"the launcher's variables take more than the limit of {_MAX_STATIC_BYTES:,} bytes.")
+        for variable in self._linker.offsets:
+            if mangling.name_of(variable.name) in device_variables:  # nvcc gives the host a copy that starts as zeros
+                variable.data, variable.pointers = [], []
         self._module = CpuModule(b"", GlobalMemory(), lambda _: self._linker)
         self._module.heap.region()
         self._kernels = {each.address: each for each in self._linker.source.functions.values() if each.is_kernel}
@@ -85,6 +89,8 @@ class Interpreter:
             results, callee, arguments = call_operands(site)
             if isinstance(callee, Function) and callee.body is None:
                 return self._external(site.instruction, callee.name, results, arguments)
+        if any(isinstance(each, Special) and each.name.startswith(_GEOMETRY) for each in site.operands):
+            return _read_geometry
         step = build(site)
         if site.opcode.name in ("div", "rem") and site.opcode.type[0] in "su":
             return partial(_divide, step, site.reader(site.operands[2], site.opcode.type))
@@ -170,6 +176,10 @@ class Interpreter:
             if 0 <= (within := address - self._module.base - offset) < variable.size:
                 return mangling.name_of(variable.name), within
         raise Unsupported("a symbol that is not given as the variable itself cannot be recorded")
+
+
+def _read_geometry(group: Group) -> None:
+    raise Violation("host code has no threadIdx, blockIdx, blockDim or gridDim")
 
 
 def _divide(step: InstructionStep, divisor: Callable[[Group], Array], group: Group) -> BasicBlock | None:

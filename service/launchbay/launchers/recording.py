@@ -28,7 +28,8 @@ def interpret(job: Record, executor: Executor) -> Recorder:
 
 def _run(recorder: Recorder) -> None:
     try:
-        recorder.cpu = Interpreter(recorder.job.launcher.ptx, partial(resolve, recorder))
+        variables = {each.name for each in recorder.job.variables}
+        recorder.cpu = Interpreter(recorder.job.launcher.ptx, partial(resolve, recorder), variables)
         recorder.cpu.run((entry := recorder.job.launcher.entry).function.symbol)
         if entry.returns in ("number", "tensor") and len(recorder.results) != 1:
             raise LauncherFailed("the launcher ended without its result.")

@@ -19,6 +19,8 @@ _TRY = re.compile(r"\btry(?=\s*+\{)")
 _CATCH = re.compile(r"\bcatch\s*+(\()")
 _BRACE = re.compile(r"\s*+(\{)")
 _ARCH = re.compile(r"\b__CUDA_ARCH__\b")
+_TARGET = re.compile(r"\bNV_(?:(IS_HOST)|IS_DEVICE|(?:PROVIDES|IS_EXACTLY|HAS_FEATURE)_SM_\w+)\b")
+_LONG_DOUBLE = re.compile(r"\blong[ \t]++double\b")
 
 
 def text_of(declaration: Declaration) -> str:
@@ -176,13 +178,17 @@ def _hidden(file: Text, branch: tuple[int, int, int]) -> str:
 
 
 def host_rewrites(file: Text) -> Iterator[Edit]:
-    """Device code has no exceptions, and on a host __CUDA_ARCH__ is not defined."""
+    """Device code has no exceptions and no long double, and a host is no GPU architecture."""
     for found in _ARCH.finditer(file.masked):
         yield Edit(*found.span(), PREFIX + found[0])
+    for found in _TARGET.finditer(file.masked):
+        yield Edit(*found.span(), "NV_ANY_TARGET" if found[1] else "NV_NO_TARGET")
+    for found in _LONG_DOUBLE.finditer(file.masked):
+        yield Edit(*found.span(), f"{PREFIX}long_double")  # which nothing declares
     for found in _THROW.finditer(file.masked):
         yield Edit(*found.span(), "::__launchbay::Throw() = " + ("0;" if found[1] else ""))
     for found in _TRY.finditer(file.view):
-        yield Edit(*found.span(), "if (::__launchbay::TryBlock __launchbay_try{})")
+        yield Edit(*found.span(), "if (::__launchbay::TryBlock __launchbay_try; false) {} else")
     for found in _CATCH.finditer(file.view):
         brace = _BRACE.match(file.view, file.closing.get(found.start(1), found.end()))
         if brace and brace.start(1) in file.closing:

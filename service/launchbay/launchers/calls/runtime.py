@@ -23,6 +23,7 @@ _ERRORS |= {
 _UNKNOWN_ERROR = "cudaErrorUnknown", "unknown error"
 _MAX_DYNAMIC_SHARED_BYTES = 8  # a cudaFuncAttribute
 _COOPERATIVE, _CLUSTER = 2, 4  # each a cudaLaunchAttributeID
+_TO_DEVICE, _FROM_DEVICE = (1, 3), (2, 3)  # each a cudaMemcpyKind
 _MAX_ATTRIBUTES = 64
 
 
@@ -89,8 +90,18 @@ def _copy(recorder: Recorder, target: int, source: int, size: int, kind: int) ->
 
 @answers("cudaMemcpy2D")
 def _copy_rows(
-    recorder: Recorder, target: int, target_pitch: int, source: int, source_pitch: int, width: int, height: int, _: int
+    recorder: Recorder,
+    target: int,
+    target_pitch: int,
+    source: int,
+    source_pitch: int,
+    width: int,
+    height: int,
+    kind: int,
 ) -> None:
+    for side, address, kinds in (("target", target, _TO_DEVICE), ("source", source, _FROM_DEVICE)):
+        if kind in kinds and width and height and recorder.memory.find(address) is None:
+            raise LauncherFailed(f"the copy's direction says that its {side} is device memory, and it is not.")
     if width > min(target_pitch, source_pitch):
         raise LauncherFailed("the launcher copies rows that are wider than their pitch.")
     unit = 1 if (target | target_pitch | source | source_pitch | width) % 4 else 4

@@ -40,6 +40,8 @@ Text text(unsigned long);
 Text text(double);
 Text text(const void*);
 inline Text text(Text __text) { return __text; }
+inline Text text(signed char __value) { return text(char(__value)); }
+inline Text text(unsigned char __value) { return text(char(__value)); }
 inline Text text(float __value) { return text(double(__value)); }
 inline Text text(unsigned long long __value) { return text((unsigned long)__value); }
 template <class _T, typename only_if<is_number<_T>::value || __is_enum(_T)>::type = 0>
@@ -56,10 +58,10 @@ template <class _T, class _U, class... _Rest> Text concatenate(const _T& __a, co
 void print(Text);
 [[noreturn]] void fail(Text);
 
-// `throw x` is rewritten as `Throw() = x`, and `try` as `if (TryBlock b{})`.
+// `throw x` is rewritten as `Throw() = x`, and `try` as `if (TryBlock b; false) {} else`, which takes no later `else`.
 struct Exception { Text __what; const char* what() const { return characters(__what); } };
 [[noreturn]] void thrown(Text);
-struct TryBlock { TryBlock(); ~TryBlock(); explicit operator bool() const { return true; } };
+struct TryBlock { TryBlock(); ~TryBlock(); };
 struct Throw {
     [[noreturn]] static void __raise(const Exception* __error) { thrown(__error->__what); }
     [[noreturn]] static void __raise(const char* const* __message) { thrown(text(*__message)); }
