@@ -140,6 +140,7 @@ def test_further_runs_leave_no_trace(capfd):
     "use",
     [
         "if (t == reader) v = v * s[0] + s[1];",
+        "if (t == reader) v = __popc(s[0]);",
         "if (t != reader) v++; else v = s[0];",
         "if (t == reader && s[0] > 3) x[64] = 1;",
         "if (t == reader) v = s[0]; v = __shfl_sync(~0, v, 0);",
@@ -156,6 +157,59 @@ def test_a_load_that_the_compiler_runs_ahead_of_its_condition_races_only_where_t
         run(source, x, 40, block=64)
     fault = caught.value
     assert {(fault.line, fault.thread[0]), (fault.other.line, fault.other.thread[0])} == {(3, 0), (5, 40)}
+
+
+@pytest.mark.parametrize("vector", ["int4", "uchar4"])
+def test_a_load_that_the_compiler_widens_races_only_in_the_elements_that_are_used(vector):
+    body = f"""__shared__ {vector} s[64]; int t = threadIdx.x;
+        s[t] = make_{vector}(t, 1, 2, 0); __syncthreads();
+        {vector} p = s[63 - t];
+        s[t].MEMBER = p.x + p.y + p.z; __syncthreads();
+        x[t] = s[63 - t].w;"""
+    (x,) = run(kernel("int* x", body.replace("MEMBER", "w")), np.zeros(64, "i4"), block=64)
+    assert x.tolist() == list(range(3, 67))
+    fault = fault_of(body.replace("MEMBER", "z"), block=64)
+    assert (fault.kind, fault.line, fault.other.line) == ("race", 5, 4)
+
+
+@pytest.mark.parametrize(
+    "struct",
+    [
+        "Best { double value; int index; }",
+        "Best { double value; char index; }",
+        "Best { float value; short index; }",
+        "Best { char index; float value; }",
+        "__align__(16) Best { float value; int index; }",
+    ],
+)
+def test_a_structs_padding_may_be_copied(struct):
+    body = """__shared__ Best s[64]; int t = threadIdx.x;
+        if (t < written) s[t].value = t * 37 % 64, s[t].index = t;
+        __syncthreads();
+        all[t] = s[63 - t];
+        for (int half = 32; half; half /= 2) {
+            __syncthreads();
+            if (t < half && s[t + half].value > s[t].value) s[t] = s[t + half];
+        }
+        if (t == 0) all[64] = s[0], *x = s[0].index;"""
+    source = kernel("int* x, Best* all, int written", body, f"struct {struct};")
+    assert run(source, np.zeros(1, "i4"), np.zeros(65 * 16, "u1"), 64, block=64)[0][0] == 19
+    with pytest.raises(Fault) as caught:
+        run(source, np.zeros(1, "i4"), np.zeros(65 * 16, "u1"), 63, block=64)
+    assert caught.value.kind == "unwritten"
+
+
+def test_a_race_of_a_pipelines_copy_names_the_call():
+    source = """#include <cuda_pipeline.h>
+        extern "C" __global__ void k(int* x) {
+            __shared__ int s[32];
+            __pipeline_memcpy_async(s + threadIdx.x, x, 4);
+            x[1] = s[0];
+        }"""
+    with pytest.raises(Fault) as caught:
+        run(source, np.ones(2, "i4"), block=32)
+    fault = caught.value
+    assert (fault.line, fault.other.line, fault.other.file) == (5, 4, fault.file)
 
 
 def test_a_clock_is_not_taken_for_unwritten_memory():

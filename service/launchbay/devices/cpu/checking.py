@@ -22,12 +22,22 @@ def before_read(batch: Batch, access: SharedAccess) -> None:
     unwritten = checker.read(access)
     if unwritten is None:
         return
+    if access.by.only_copies and (padding := unwritten & checker.partly_written(access, _struct_span(access))).any():
+        checker.fill(access, padding, 0)
+        unwritten &= ~padding
+        if not unwritten.any():
+            return
     line = line_of(batch.kernel.files, access.path)
     if trial.fill is not None:
         checker.fill(access, unwritten, trial.fill if line in trial.lines else 0)
     elif line not in trial.first_reads:
         thread, offset = checker.fill(access, unwritten, 0)
         trial.first_reads[line] = place_of(batch, thread, access.path), batch.grid.shared_arrays.describe(offset)
+
+
+def _struct_span(access: SharedAccess) -> int:
+    """A struct's padding is copied in one load with a member, or else as bytes, from a word that has a member."""
+    return max(access.width, 8) if access.by.instruction.opcode.endswith(".u8") else access.width
 
 
 def before_global_write(

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from itertools import pairwise
 
-from launchbay.devices.cpu.checks.idioms import guesses_for_atomics, may_signal
+from launchbay.devices.cpu.checks.idioms import guesses_for_atomics, loads_that_only_copy, may_signal
 from launchbay.devices.cpu.checks.speculation import with_guarded_copies
 from launchbay.devices.cpu.flow import order_blocks
 from launchbay.devices.cpu.instructions import matrices
@@ -22,6 +22,7 @@ def lower(function: Function, body: list[Instruction | Label], build: Builder) -
     body, routine.speculative = with_guarded_copies(body)
     statements = _with_whole_warps(_without_guards([*body, Instruction("ret", [], None, 0, None)]))
     routine.guesses = set(guesses_for_atomics(statements))
+    routine.copying = set(loads_that_only_copy(statements))
     if may_signal(body):
         routine.features.add("signals")
     labelled: dict[Label, BasicBlock] = {}

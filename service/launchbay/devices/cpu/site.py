@@ -106,7 +106,8 @@ class Site:
 
     def accessor(self) -> Accessor:
         strength = Strength.ATOMIC if self.instruction in self.routine.guesses else strength_of(self.instruction)
-        return Accessor(self.instruction, strength, is_speculative=self.instruction in self.routine.speculative)
+        speculative, copying = self.instruction in self.routine.speculative, self.instruction in self.routine.copying
+        return Accessor(self.instruction, strength, is_speculative=speculative, only_copies=copying)
 
     def items(self, operand: Operand, count: int) -> tuple[Operand, ...]:
         items = operand.items if isinstance(operand, Several) and operand.kind in "{|" else (operand,)

@@ -60,7 +60,8 @@ class Routine:
     functions: dict[Function, None] = field(default_factory=dict)  # those that it calls or takes the address of
     features: set[Feature] = field(default_factory=set)
     guesses: set[Instruction] = field(default_factory=set)  # loads that only prepare an atomic
-    speculative: set[Instruction] = field(default_factory=set)  # loads that run ahead of their condition
+    speculative: set[Instruction] = field(default_factory=set)  # loads that read more than the program does
+    copying: set[Instruction] = field(default_factory=set)  # loads whose values are only stored
 
 
 @dataclass(eq=False)

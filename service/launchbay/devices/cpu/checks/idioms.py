@@ -1,4 +1,4 @@
-"""Recognises code that synchronizes by other means than barriers, from the text of a function."""
+"""Recognises right code that looks like a mistake, from the text of a function."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -85,3 +85,15 @@ def guesses_for_atomics(body: list[Instruction | Label]) -> Iterator[Instruction
             loads.setdefault((aliases.get(address.base, address.base), address.offset), []).append(instruction)
         elif address and name in ("atom", "red"):
             yield from loads.pop((aliases.get(address.base, address.base), address.offset), ())
+
+
+def loads_that_only_copy(body: list[Instruction | Label]) -> Iterator[Instruction]:
+    """The loads of shared memory whose values are stored as they are, and used for nothing else, as a struct's are."""
+    instructions = [statement for statement in body if isinstance(statement, Instruction)]
+    loads = [load for load in instructions if load.opcode.startswith("ld.shared") and load.operands]
+    used: set[Register] = set()
+    for instruction in instructions if loads else ():
+        name, operands = _words(instruction)[0], instruction.operands
+        for operand in {"ld": operands[1:], "st": operands[:1]}.get(name, operands):
+            used.update(registers_in(operand))
+    return (load for load in loads if used.isdisjoint(registers_in(load.operands[0])))

@@ -88,6 +88,12 @@ class RaceChecker:
                 self._check(access, cells, threads, self._writers[cells], "read", "write")
         return None if ages.all() else ages == _UNWRITTEN
 
+    def partly_written(self, access: SharedAccess, span: int) -> Array:
+        """For each cell of an access, whether any of the aligned `span` bytes around it has been written."""
+        count = span // self._cell
+        written: Array = self._ages.reshape(-1, count)[self._expand(access)[0] // count].any(axis=1)
+        return written
+
     def fill(self, access: SharedAccess, chosen: Array, byte: int | None) -> tuple[int, int]:
         """Set some of an access's cells, and return the thread and the offset of the first."""
         cells, threads = (values[chosen] for values in self._expand(access))

@@ -29,6 +29,7 @@ class Accessor(NamedTuple):
     strength: Strength = Strength.PLAIN
     is_copy: bool = False  # an asynchronous one
     is_speculative: bool = False  # a load whose races are looked for where its value is kept
+    only_copies: bool = False  # a load whose value is only stored
 
 
 class SharedAccess(NamedTuple):
