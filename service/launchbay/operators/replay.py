@@ -205,6 +205,8 @@ class _PreparedOperator:
         pairs = [each for each in zip(results, self._targets, self._alone, strict=False) if each[1] is not None]
         copies = []
         for result, target, alone in pairs:
+            if not isinstance(result, torch.Tensor):
+                raise self._mismatch(f"it returns {brief(result)}, which is no tensor.")
             if result.shape != target.shape:
                 raise self._mismatch(f"it returns the shape {list(result.shape)}, not {list(target.shape)}.")
             alike, address = _lies_like(result, target), result.data_ptr()
