@@ -13,13 +13,14 @@ from launchbay.binding import plan
 from launchbay.protocol.dtypes import COMPONENTS, DTYPES, FLOATS, SIZES
 from launchbay.protocol.results import Comparison, Mismatch, Number
 from launchbay.worker.resources import Resources
-from launchbay.worker.tolerance import Limits, Scale, Totals, scale_of
+from launchbay.worker.tolerance import Limits, Scale, Sum, Totals, scale_of
 from launchbay.worker.tools import FORMATS, Span, lanes
 
 _STRATA = 4096
 _LISTED = 10
 _LIMITS = struct.Struct("<5dQ")
 _TOTALS = struct.Struct("<4Q8dQ")
+_SUMS = struct.Struct("<8d")
 _SAMPLE_BYTES = 8 * _STRATA
 _MOST_THREADS = 1 << 17  # of kernels whose every warp ends with atomics
 
@@ -130,6 +131,16 @@ class Comparer:
         sample = self._read(self._work, 8 * strata)
         self._device.zero(self._work, 8 * strata)
         return scale_of(np.frombuffer(sample), count)
+
+    def sums(self, first: Operand, second: Operand) -> list[Sum]:
+        """Of each of two real arrays of one length, of their products and of their differences."""
+        count = prod(first.array.shape)
+        params = first.address, FORMATS[first.array.dtype], second.address, FORMATS[second.array.dtype]
+        self._device.zero(self._work, _SUMS.size)
+        self._tools.call("add_terms", min(count, _MOST_THREADS), count, *params, self._work)
+        sums = _SUMS.unpack(self._read(self._work, _SUMS.size))
+        self._device.zero(self._work, _SUMS.size)
+        return [Sum(count, total, math.sqrt(squares)) for total, squares in zip(sums[::2], sums[1::2], strict=True)]
 
     def compare(self, operands: Operands, limits: Limits) -> Totals:
         if self._last is None or self._last[:2] != (operands, limits):

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from launchbay.protocol.dtypes import COMPONENTS
+
 _FEW_ELEMENTS = 8  # fewer say too little about their own scale, since all may have cancelled by chance
 _MASK_SHARE = 16  # a magnitude that fills more than one part in this many of a sample is a mask, and counts once
 _GAP = 100  # magnitudes this many times larger than all the smaller ones are masks too, unless they vary
@@ -17,6 +19,8 @@ _MOST_ROUNDINGS = 1024
 _INPUT_ROUNDINGS = 32
 _SUM_NEAR_ZERO = 50  # a sum of random terms is seldom this many times smaller than their norm
 _MOST_CANCELLED = 2e-3
+_MOST_OF_UNKNOWN_SUM = 1e-4
+_FAR_MORE_UNEVEN = 1000
 _NOISE_ROUNDINGS = 8
 _ELEMENTS_PER_TIE = 256
 _ELEMENTS_PER_INEXACT = 1000
@@ -44,6 +48,9 @@ class Seen(IntEnum):
     NEGATIVE = 8
     ZERO_FAILS = 16  # an expected value that 0 would not match
     BEYOND_CHANGE = 32  # an element that failed only by `change_atol`
+
+
+_SIGNS = Seen.POSITIVE | Seen.NEGATIVE
 
 
 class Totals(NamedTuple):
@@ -76,6 +83,14 @@ class Scale(NamedTuple):
     def uneven(self) -> bool:
         """Whether a good part of the values is far smaller than the rest, as where each row has a scale of its own."""
         return self.root_mean_square > _GAP * self.typical
+
+
+class Sum(NamedTuple):
+    """Of terms that are plainly made of the inputs."""
+
+    terms: int
+    total: float
+    norm: float
 
 
 def scale_of(sample: NDArray[np.float64], count: int) -> Scale:
@@ -122,6 +137,7 @@ class Cancellation:
 
     def __init__(self, dtype: str, expected: Scale, inputs: Sequence[Scale], limits: Limits, totals: Totals) -> None:
         self._limits, self._totals, self._roundoff = limits, totals, _roundoff(dtype)
+        self._complex = dtype in COMPONENTS
         self._count = count = expected.count_of_elements
         inputs = [each for each in inputs if not each.mask_only] or inputs
         sizes = sorted((each.root_mean_square for each in inputs), reverse=True) or [0.0]
@@ -147,35 +163,65 @@ class Cancellation:
         worst = self._rounded_inputs(max(8 * _INPUT_ROUNDINGS, math.sqrt(self._terms)), self._terms)
         return self._count < _FEW_ELEMENTS and self._totals.max_abs_error <= worst
 
-    def atol(self, usual: float | None) -> float:
-        """`usual` is the results' size on other inputs, where that is known."""
+    def atol(self, usual: float | None, sums: Sequence[Sum]) -> float:
+        """`usual` is the results' size on other inputs, where that is known. `sums` are given for a lone result."""
         scale = max(self.scale, usual or 0.0)
         growth = scale / self._input_size if self._input_size else 0.0
         terms = max(self._terms, min(growth * growth, self._input_count))
         roundings = math.sqrt(terms * max(1.0, math.log2(self._count)))  # in the unluckiest of that many sums
         atol = scale * max(self._limits.rtol, self._roundoff * min(roundings, _MOST_ROUNDINGS))
-        signs = Seen.POSITIVE | Seen.NEGATIVE
-        if self._count >= _FEW_ELEMENTS:
-            least = self._rounded_inputs(_INPUT_ROUNDINGS) if self._totals.seen & signs in (0, signs) else 0.0
-        else:
-            least = self._rounded_inputs(_INPUT_ROUNDINGS, self._terms) if usual is None else 0.0
-            norm, mean = (
-                self._input_size * math.sqrt(self._terms),
-                max(self._input_size, self._input_size * self._input_size),
-            )
-            if scale >= min(norm / _SUM_NEAR_ZERO, 4 * mean):  # too large for a mean, so it is a sum
-                atol = max(atol, self._rounded_inputs(math.sqrt(self._terms), self._terms))
+        least = self._rounded_inputs(_INPUT_ROUNDINGS) if self._totals.seen & _SIGNS in (0, _SIGNS) else 0.0
+        if self._count < _FEW_ELEMENTS:
+            known = max(map(self._noise_if_it_is, sums), default=0.0)
+            # Any small result is near a sum that is itself only noise, so that says little.
+            atol = max(atol, self._noise_of_unknown_sum(scale), known if known * _NOISE_ROUNDINGS < scale else 0.0)
+            least = max(least, known)
+            if usual is None and (self._complex or not self._overall):
+                least = max(least, self._rounded_inputs(_INPUT_ROUNDINGS, self._terms))
         return _tidy(max(atol, min(least, _MOST_CANCELLED * self._overall) if self._overall else least))
+
+    def _noise_if_it_is(self, candidate: Sum) -> float:
+        """The rounding error of this sum, or of its mean, if the expected value is as large as that. Else 0."""
+        roundings = min(max(_INPUT_ROUNDINGS, math.sqrt(candidate.terms)), _MOST_ROUNDINGS)
+        noise = roundings * self._roundoff * candidate.norm
+        for divisor in (1, candidate.terms):
+            if abs(self._totals.largest_expected * divisor - abs(candidate.total)) <= noise < math.inf:
+                return noise / divisor
+        return 0.0
+
+    def _noise_of_unknown_sum(self, scale: float) -> float:
+        """A result about as large as the inputs' norm may be a sum of both signs. It may also be a mean or a loss."""
+        if scale < self._input_size * math.sqrt(self._terms) / _SUM_NEAR_ZERO:
+            return 0.0
+        share = _MOST_OF_UNKNOWN_SUM
+        if scale < 4 * self._input_size * max(1.0, self._input_size):  # a mean must not get away with a term less
+            share = min(share, 1 / (4 * self._terms))
+        return min(share * scale, self._rounded_inputs(math.sqrt(self._terms), self._terms))
 
     def chosen_atol(self) -> float:
         return _tidy(self._limits.rtol * self.scale)
 
 
-def with_inputs_at_their_least(inputs: Sequence[Scale]) -> list[Scale] | None:
+def _ends_in_noise(inputs: Sequence[Scale], expected: Scale, totals: Totals) -> bool:
+    """Whether the small results stop at rounding errors while an input goes far lower, as in a pulse's spectrum."""
+    if not totals.largest_expected or totals.seen & _SIGNS != _SIGNS:
+        return False
+    floor = expected.typical / totals.largest_expected
+    return floor < _NOISE_ROUNDINGS * _roundoff("float32") and any(
+        each.typical * _FAR_MORE_UNEVEN < floor * each.root_mean_square for each in inputs
+    )
+
+
+def with_inputs_at_their_least(inputs: Sequence[Scale], expected: Scale, totals: Totals) -> list[Scale] | None:
     """Small results may be real, and no rounding noise, where an input has values as small. None if none has."""
-    if not any(each.uneven for each in inputs):
+    if not any(each.uneven for each in inputs) or _ends_in_noise(inputs, expected, totals):
         return None
     return [each._replace(root_mean_square=each.typical) if each.uneven else each for each in inputs]
+
+
+def may_excuse_any(expected: Scale) -> bool:
+    """Beside a huge value, a few small results are too few to count how many are inexact."""
+    return expected.count_of_elements >= _FEW_ELEMENTS or not expected.uneven
 
 
 def excuses_too_many(count: int, limits: Limits, totals: Totals) -> bool:

@@ -7,6 +7,7 @@ import math
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import combinations
 from math import prod
 
 from launchbay.binding import plan
@@ -18,10 +19,11 @@ from launchbay.worker.comparison import Comparer, Digests, Operand, Operands
 from launchbay.worker.contents import Contents
 from launchbay.worker.resources import Resources
 from launchbay.worker.run import DeviceRun
-from launchbay.worker.tolerance import Limits, Scale, Seen, Totals
+from launchbay.worker.tolerance import Limits, Scale, Seen, Sum, Totals
 
 _BEFORE, _AFTER = range(2)
 _OTHER_DRAWS = 6
+_MOST_SUMMED_INPUTS = 4
 _EXACT = Limits(0.0, 0.0)
 
 
@@ -191,28 +193,47 @@ class Verifier:
         self, check: plan.Check, expected: Scale, limits: Limits, totals: Totals, contents: Contents
     ) -> Limits:
         """The limits, with `atol` raised for what may have cancelled."""
-        dtype, inputs = self._got(check).array.dtype, self._input_scales(contents)
+        array = self._got(check).array
+        dtype = array.dtype
+        inputs = [self._comparer.scale(each) for each in self._original_inputs(contents)]
         cancellation = tolerance.Cancellation(dtype, expected, inputs, limits, totals)
         if check.chosen:
             return limits._replace(atol=cancellation.chosen_atol())
         usual = None
         if isinstance(check.expected, int) and self._plan.redraws:
             usual = self._usual_size(check.expected, contents) if cancellation.may_be_chance else 0.0
-        least = tolerance.with_inputs_at_their_least(inputs)
-        spare = tolerance.Cancellation(dtype, expected, least, limits, totals).atol(usual) if least else None
-        return limits._replace(atol=cancellation.atol(usual), spare_atol=spare)
+        sums = self._input_sums(contents) if prod(array.shape) == 1 else []
+        least = tolerance.with_inputs_at_their_least(inputs, expected, totals)
+        spare = tolerance.Cancellation(dtype, expected, least, limits, totals).atol(usual, sums) if least else None
+        if spare is not None and not tolerance.may_excuse_any(expected):
+            return limits._replace(atol=spare)
+        return limits._replace(atol=cancellation.atol(usual, sums), spare_atol=spare)
 
-    def _input_scales(self, contents: Contents) -> list[Scale]:
-        """Of the inputs as the request gave them, whatever the kernel has done to its copies."""
-        intact = {*self._run.borrowed, *(check.array for check in self._kept)}
-        intact -= {check.array for check in self._changed_inputs()}
-        scales = []
+    def _original_inputs(self, contents: Contents) -> Iterator[Operand]:
+        """The float inputs as the request gave them, whatever the kernel has done. Each lasts until the next."""
         for index, array in enumerate(self._run.spec.arrays):
             if _is_float(array) and _has_values(array):
                 with ExitStack() as stack:
-                    address = self._run.addresses[index] if index in intact else self._restored(array, contents, stack)
-                    scales.append(self._comparer.scale(Operand(array, address)))
-        return scales
+                    yield self._original(index, contents, stack)
+
+    def _original(self, index: int, contents: Contents, stack: ExitStack) -> Operand:
+        intact = {*self._run.borrowed, *(check.array for check in self._kept)}
+        intact -= {check.array for check in self._changed_inputs()}
+        array = self._run.spec.arrays[index]
+        return Operand(array, self._run.addresses[index] if index in intact else self._restored(array, contents, stack))
+
+    def _input_sums(self, contents: Contents) -> list[Sum]:
+        """The plain sums that can be made of the longest real inputs."""
+        arrays = enumerate(self._run.spec.arrays)
+        counts = {index: prod(each.shape) for index, each in arrays if each.dtype in FLOATS and _has_values(each)}
+        most = max(counts.values(), default=0)
+        longest = [index for index, count in counts.items() if count == most][:_MOST_SUMMED_INPUTS]
+        sums = []
+        for pair in combinations(longest, 2) if len(longest) > 1 else [(index, index) for index in longest]:
+            with ExitStack() as stack:
+                operands = {index: self._original(index, contents, stack) for index in set(pair)}
+                sums += self._comparer.sums(operands[pair[0]], operands[pair[1]])
+        return sums
 
     def _usual_size(self, index: int, contents: Contents) -> float:
         """The root mean square of one of the reference's arrays, over other random inputs."""

@@ -190,6 +190,17 @@ KERNEL(compare)(u64 count, u64 lanes, Operand got, Operand expected, const void*
     if (!threadIdx.x) add_to(all, block);
 }
 
+// For the terms a, b, a * b and a - b in turn, adds their sum and the sum of their squares to `sums`.
+KERNEL(add_terms)(u64 count, const void* a, Format f, const void* b, Format g, double* sums) {
+    double own[8] = {};
+    EACH(i, count) {
+        double x = element(a, i, f), y = element(b, i, g), terms[] = {x, y, x * y, x - y};
+        UNROLLED(k, 4) own[2 * k] += terms[k], own[2 * k + 1] += square(terms[k]);
+    }
+    UNROLLED(k, 8) OVER_WARP(own[k], own[k] + other)
+    UNROLLED(k, 8) if (threadIdx.x % 32 == 0) atomicAdd(sums + k, own[k]);
+}
+
 // Adds each span's digest to the word at its `source`. A kernel that lacks the key cannot make two contents agree.
 KERNEL(digest)(Spans spans, u64 key) {
     Span span = spans.at[blockIdx.y];
