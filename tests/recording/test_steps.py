@@ -37,6 +37,13 @@ def test_operators_and_kernels_take_turns(server):
     assert server.output("x", source=ADD, arrays=ARRAYS, steps=steps) == [[-8, -16], [-24, -32]]
 
 
+def test_operators_outlast_a_module_that_is_loaded_afresh(server):
+    source = "__device__ int runs; __global__ void k(float* y) { y[0] += ++runs; }"
+    steps = [step(), {"source": source, "threads": 1, "args": [{"array": "y"}]}]
+    reply = server.launch(arrays=ARRAYS, steps=steps, reference={"steps": steps}, trials=3, outputs=["y"])
+    assert reply["verification"]["passed"] and reply["outputs"]["y"]["data"] == [[0, -2], [-3, -4]]
+
+
 @pytest.mark.parametrize(
     ("code", "steps"),
     [

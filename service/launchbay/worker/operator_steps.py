@@ -12,13 +12,16 @@ class RunOperators:
         self._resources = resources
         self._origin = spec.origin
         self._prepare = resources.operators.preparer(spec.arrays, addresses)
+        self._prepared: dict[int, Callable[[], None]] = {}  # by the call's identity
         self._leading: dict[int, Callable[[], None]] = {}
         self._trailing: dict[int, Callable[[], None]] = {}
 
     def prepare(self, step: plan.OperatorCall) -> Callable[[], None]:
-        """Given the steps in their order."""
+        """Given the steps in their order. Each is prepared once, since its first start is too slow to time."""
+        if id(step) in self._prepared:
+            return self._prepared[id(step)]
         try:
-            start = self._prepare(step)
+            start = self._prepared[id(step)] = self._prepare(step)
         except LaunchbayError as error:
             raise blame(error, self._origin, step.number) from None
         if not step.timed:

@@ -78,7 +78,7 @@ class DeviceRun:
         self._starts: dict[int | None, list[Start]] = {}
         self._untimed: list[Start] = []
         self._live: dict[int, LiveLauncher] = {}
-        self._operators: RunOperators | None = None
+        self._operators: RunOperators | None = None  # they use no module, so they outlast a fresh one
         self._may_capture = borrow and resources.info.backend == "cuda"
         self._program = spec.program  # with graphs in the place of its long loops, once it is loaded
         self._kernels: dict[int | None, tuple[LoadedModule, str, Launch]] = {}  # of the steps that are one kernel
@@ -133,8 +133,7 @@ class DeviceRun:
         self._work = WorkPreparer(self._resources, list(self.spec.arrays), self.addresses, self.modules)
         for step in self.steps(repeated=False):
             if isinstance(step, plan.OperatorCall):
-                self._operators = self._operators or RunOperators(self._resources, self.spec, self.addresses)
-                self._starts[step.number] = [self._operators.prepare(step)]
+                self._starts[step.number] = [self._prepare_work(step)]
                 continue
             try:
                 self._starts[step.number] = self._prepare(step)
@@ -158,12 +157,10 @@ class DeviceRun:
             outside = partial(self._outside, step=step.number)
             live = self._live[step.number or 0] = LiveLauncher(self._resources, self._work, step.live, outside)
             return [live.start]
-        if any(isinstance(work, plan.OperatorCall) for work in step.work):
-            self._operators = self._operators or RunOperators(self._resources, self.spec, self.addresses)
         self._untimed += map(self._work.prepare, step.untimed)
         starts: list[Start] = []
         for are_kernels, group in groupby(step.work, lambda work: isinstance(work, plan.KernelLaunch)):
-            some = list(map(self._work.prepare, group))
+            some = list(map(self._prepare_work, group))
             if are_kernels and self._may_capture:
                 with contextlib.suppress(InvalidLaunch):
                     some = (
@@ -171,6 +168,12 @@ class DeviceRun:
                     )
             starts += some
         return starts
+
+    def _prepare_work(self, work: plan.Work) -> Start:
+        if not isinstance(work, plan.OperatorCall):
+            return self._work.prepare(work)
+        self._operators = self._operators or RunOperators(self._resources, self.spec, self.addresses)
+        return self._operators.prepare(work)
 
     def live_launches(self) -> dict[int, list[RecordedLaunch]]:
         return {number: live.launches for number, live in self._live.items()}
@@ -182,7 +185,7 @@ class DeviceRun:
         for spec, module in zip(self.spec.modules, self.modules, strict=False):
             if spec.fresh:
                 module.unload()
-        self.modules, self._starts, self._untimed, self._operators = [], {}, [], None
+        self.modules, self._starts, self._untimed = [], {}, []
 
     def execute(self, time_limit: TimeLimit, clock: Clock | None = None) -> None:
         """Run the program, after `reset`, and check the guard bands."""
