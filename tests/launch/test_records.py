@@ -123,6 +123,27 @@ def test_a_tolerance_does_not_apply_to_the_bytes_of_records(gpu):
     assert not gpu.launch(source=source, reference={"source": source.replace("0.5f", "2.0f")}, **launch)
 
 
+def test_an_offset_into_records_is_whole_records(run):
+    assert run("many", named("a", 12), arrays={"a": records()})["o"] == 22.5
+    with pytest.raises(ArgumentMismatch, match="counts bytes"):
+        run("many", named("a", 4), arrays={"a": records()})
+
+
+def test_a_launchers_records_are_checked_against_its_kernels_struct(gpu):
+    source = """struct P { float w; char tag; int n; };
+    __global__ void k(const P* __restrict__ p, float* o) { *o = p[1].w + p[1].n; }
+    extern "C" void solve(P* p, float* o) { k<<<1, 1>>>(p, o); }"""
+    result = gpu.launch(source=source, entry="solve", args=[records(), zeros(1)])
+    assert result["o"] == 22.5 and not result.warnings
+    with pytest.raises(ArgumentMismatch, match="not laid out as P"):
+        gpu.launch(source=source, entry="solve", args=[records(WRONG["retyped"]), zeros(1)])
+
+
+def test_a_stored_array_that_was_repacked_is_reported(gpu):
+    with pytest.warns(LaunchbayWarning, match="repacked"):
+        gpu.upload(np.ones((2, 3), "float32").T)
+
+
 def test_swapped_fields_of_one_type_are_refused(gpu):
     source = "struct V { float x, y; }; __global__ void k(V* v) { v->x = v->y; }"
     with pytest.raises(ArgumentMismatch, match='field "x" is float32 at byte 4'):
@@ -240,6 +261,8 @@ def test_a_pointer_to_pointers_takes_a_list_of_arrays(gpu):
     assert (caught.value.argument, caught.value.index) == ("out[1]", 2)
     with pytest.raises(ArgumentMismatch, match=r'"in\[0\]", which is a float64 array'):
         gpu.launch(source=ROWS, threads=1, args=[[np.ones(1)], None, 0])
+    with pytest.raises(ArgumentMismatch, match="takes a list of arrays"):
+        gpu.launch(source=ROWS, threads=1, args=[np.ones((2, 2), "float32"), None, 0])
 
 
 def test_a_reference_gets_the_same_listed_arrays(gpu):

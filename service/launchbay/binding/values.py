@@ -130,6 +130,12 @@ class ParameterEncoder:
         address = table.point(value, name, kind.dtype, kind.const, self._step)
         if layout:
             table.records.add(address.array)
+            if address.offset % layout.size:
+                raise Unfit(f'has "offset" {address.offset}, which counts bytes, and each record has {layout.size}.')
+        elif isinstance(kind.target, types.Pointer) and not table.reinterprets(value):
+            array = table.arrays[address.array]
+            if array.size and array.dtype not in INTEGERS:
+                raise Unfit(f"is one {array.dtype} array, but {kind.spelling} takes a list of arrays.")
         return address
 
     def _refuse_lost_layout(self, value: InlineArray | NamedArray, array: plan.Array, kind: types.Pointer) -> None:

@@ -66,15 +66,7 @@ class RequestEncoder:
         if not moved:
             return []
         passed = encode_json({name: value for name, value in request.items() if name != "expect"}).decode()
-        return [
-            Notice(
-                "repacked",
-                f"an array of shape {array.shape} is not contiguous, and was sent in C order, where its own "
-                "strides do not apply. Pass strided(array) to keep them, or a contiguous copy to have no warning.",
-            )
-            for name, array in moved.items()
-            if f'"part":"{name}"' in passed
-        ]
+        return [repacking(array.shape) for name, array in moved.items() if f'"part":"{name}"' in passed]
 
     def body(self, request: Any) -> EncodedBody:
         return request_body(encode_json(request), self.arrays)
@@ -179,6 +171,14 @@ class RequestEncoder:
         if array.itemsize == 1:
             return {"part": name} | record_of(value)
         return {"part": name, "dtype": "complex128"} if array.itemsize == 16 else {"part": name}
+
+
+def repacking(shape: tuple[int, ...]) -> Notice:
+    return Notice(
+        "repacked",
+        f"an array of shape {shape} is not contiguous, and was sent in C order, where its own "
+        "strides do not apply. Pass strided(array) to keep them, or a contiguous copy to have no warning.",
+    )
 
 
 def array_body(value: Any) -> EncodedBody:

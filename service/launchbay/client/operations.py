@@ -8,10 +8,10 @@ import msgspec
 import numpy as np
 
 from launchbay.client import reports
-from launchbay.client.arrays import Array, record_of
+from launchbay.client.arrays import Array, is_repacked, record_of
 from launchbay.client.base import BaseClient, Flow, T
 from launchbay.client.display import as_text
-from launchbay.client.encoding import JSON, RequestEncoder, array_body
+from launchbay.client.encoding import JSON, RequestEncoder, array_body, repacking
 from launchbay.client.errors import ConnectionFailed, LaunchbayWarning, warn
 from launchbay.client.handles import Buffer, Module
 from launchbay.client.results import DeviceList, Rebuild, Result, Tuning
@@ -112,6 +112,8 @@ def upload(client: BaseClient, array: Any) -> Flow[Buffer]:
     """Store an array on the server, where it stays until it is deleted."""
     body = yield from client._request(HttpRequest("POST", "/buffers", array_body(array)))
     info = _decode(body, BufferInfo)
+    if is_repacked(array):
+        _pass_on([repacking(tuple(info.shape))])
     return Buffer(info.id, info.dtype, info.shape, **record_of(array))
 
 

@@ -44,6 +44,10 @@ class NeedsRecording(Exception):
         self.job, self.keep, self.origin = job, keep, origin
 
 
+def _unqualified(spelling: str) -> list[str]:
+    return [word for word in spelling.replace("*", " * ").split() if word not in ("const", "__restrict__")]
+
+
 class BindableLauncher:
     """A launcher together with the module that has its kernels, for one request."""
 
@@ -67,6 +71,14 @@ class BindableLauncher:
             alike = [one for one in alike if mangling.parameter_types(one.symbol) == mangling.parameter_types(symbol)]
         return alike[0] if len(alike) == 1 else None
 
+    def _with_target(self, kind: types.Pointer) -> types.Pointer:
+        """Only the device build describes structs, so a kernel's pointer to the same type gives the layout."""
+        words = _unqualified(kind.spelling)
+        for each in (param.type for kernel in self._kernels.values() for param in kernel.params):
+            if isinstance(each, types.Pointer) and each.target and _unqualified(each.spelling) == words:
+                return types.Pointer(kind.spelling, kind.size, None, kind.const, each.target)
+        return kind
+
     def encode(self, call: Call, table: ArrayTable, value: Value | None, kind: types.Type, name: str) -> list[Argument]:
         match kind:
             case types.OptionalType():
@@ -85,6 +97,8 @@ class BindableLauncher:
                 return [TensorValue(view.shape, plan.Strided(start, view.dtype, view.strides))]
             case types.Handle():
                 raise Unsupported(f'"{name}" of {self.signature.name} is a {kind.spelling}, which cannot be sent.')
+            case types.Pointer(dtype=None, target=None):
+                kind = self._with_target(kind)
         plain = ParameterEncoder(table, self._device, call.number).encode(value, kind, name)
         if isinstance(plain, plan.TensorMapPlan):
             raise Unsupported(f'"{name}" is a tensor map. A launcher makes its own, with cuTensorMapEncodeTiled.')
