@@ -42,6 +42,11 @@ def test_nothing_is_off_the_clock_once_it_has_seen_an_input():
     assert [each["timed"] for each in fields["steps"]] == [False, True, True]
 
 
+def test_a_result_that_nothing_writes_is_a_mismatch():
+    with pytest.raises(Verdict, match="nothing writes its result"):
+        launches.launch_fields(CASE, program([]))
+
+
 @pytest.mark.parametrize(
     "forged",
     [

@@ -126,6 +126,8 @@ def launch_fields(case: Case, recorded: Program) -> dict[str, Any]:
                 raise forged()
             program.expose(compare[-1], got)
             reference.expose(compare[-1], wanted)
+    if not program.steps:
+        raise Verdict("mismatch", "it launches no kernel and runs no operator, so nothing writes its result.")
     fields |= {"reference": {"steps": reference.steps, "arrays": own_arrays(reference, program.arrays)}}
     return fields | {"arrays": program.arrays, "steps": program.steps, "compare": compare}
 
