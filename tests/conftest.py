@@ -3,6 +3,7 @@ import os
 import pytest
 
 from harness import DEVICES, HAS_GPU, Server
+from launchbay import Client
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -43,3 +44,16 @@ def device(request):
 @pytest.fixture(scope="session", params=DEVICES)
 def server(request):
     return request.getfixturevalue("cpu_server" if request.param == "cpu" else "gpu_server")
+
+
+@pytest.fixture
+def gpu(server):
+    with Client(server.url) as client:
+        yield client
+
+
+@pytest.fixture
+def cpu(cpu_server):
+    """A client, for what no device has a part in."""
+    with Client(cpu_server.url) as client:
+        yield client

@@ -11,12 +11,6 @@ def connect(request):
 
 
 @pytest.fixture
-def gpu(server):
-    with Client(server.url) as client:
-        yield client
-
-
-@pytest.fixture
 def timer(connect, gpu_server):
     """Each client on a device that can time kernels."""
     with connect(gpu_server.url) as client:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from harness import problem
-from launchbay import ArgumentMismatch, Client, InvalidRequest, LaunchbayWarning, OutOfBounds, named, zeros
+from launchbay import ArgumentMismatch, InvalidRequest, LaunchbayWarning, OutOfBounds, named, zeros
 from launchbay import random as random_array
 from launchbay.binding.numbers import Unfit
 from launchbay.binding.records import check_records
@@ -51,12 +51,6 @@ def records(dtype=P):
         if name in dtype.names:
             made[name] = values
     return made
-
-
-@pytest.fixture
-def gpu(server):
-    with Client(server.url) as client:
-        yield client
 
 
 @pytest.fixture

@@ -25,18 +25,6 @@ class Missing(pytest.File):
 
 
 @pytest.fixture
-def gpu(server):
-    with Client(server.url) as client:
-        yield client
-
-
-@pytest.fixture
-def cpu(cpu_server):
-    with Client(cpu_server.url) as client:
-        yield client
-
-
-@pytest.fixture
 def timer(gpu_server):
     with Client(gpu_server.url) as client:
         yield client
