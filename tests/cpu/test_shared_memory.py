@@ -159,6 +159,25 @@ def test_a_load_that_the_compiler_runs_ahead_of_its_condition_races_only_where_t
     assert {(fault.line, fault.thread[0]), (fault.other.line, fault.other.thread[0])} == {(3, 0), (5, 40)}
 
 
+@pytest.mark.parametrize("turns", ["3", "x[64]"])
+def test_a_variable_that_the_compiler_keeps_in_a_register_races_only_where_the_program_reads_it(turns):
+    body = f"""__shared__ int carry; int t = threadIdx.x, turns = {turns};
+        if (t == 0) carry = 0;
+        __syncthreads();
+        for (int turn = 0; turn < turns; turn++) {{
+            int v = x[t] + turn;
+            if (t == READER) v += carry;
+            x[t] = v;
+            if (t == 63) carry = v;
+        }}
+        __syncthreads();
+        x[t] += carry;"""
+    x = np.full(65, 7, "i4")
+    run(kernel("int* x", body.replace("READER", "63")), x, block=64)
+    fault = fault_of(body.replace("READER", "0"), x, block=64)
+    assert fault.kind == "race" and {fault.thread[0], fault.other.thread[0]} == {0, 63}
+
+
 @pytest.mark.parametrize("vector", ["int4", "uchar4"])
 def test_a_load_that_the_compiler_widens_races_only_in_the_elements_that_are_used(vector):
     body = f"""__shared__ {vector} s[64]; int t = threadIdx.x;

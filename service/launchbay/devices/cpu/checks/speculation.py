@@ -9,6 +9,7 @@ The compiler also reads a whole vector where the program reads some of its eleme
 
 from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import pairwise, takewhile
 
 from launchbay.devices.cpu.ptx.syntax import (
     DTYPES,
@@ -25,7 +26,7 @@ from launchbay.devices.cpu.ptx.syntax import (
 )
 
 _SINK = Special("_")
-_FARTHEST = 64  # instructions from a load to its condition
+_FARTHEST = 256  # instructions from a load to its condition
 _ONLY_COMPUTE = {"mov", "cvt", "add", "sub", "mul", "mad", "fma", "div", "rcp", "sqrt", "neg", "abs", "min", "max"}
 _ONLY_COMPUTE |= {"and", "or", "xor", "not", "shl", "shr", "bfe", "bfi", "prmt", "setp", "selp", "cvta", "ld"}
 _ONLY_COMPUTE |= {"popc", "clz", "brev", "bfind", "shf", "lop3", "mul24", "mad24", "sad", "dp2a", "dp4a", "set", "slct"}
@@ -45,7 +46,9 @@ def with_guarded_copies(body: list[Instruction | Label]) -> tuple[list[Instructi
         # The compiler reads ahead only at addresses that it knows.
         address = load.operands[1]
         is_known = isinstance(address, AddressOperand) and isinstance(address.base, PtxVariable)
-        conditions = _conditions(load, body[position + 1 : position + _FARTHEST], uses) if is_known else []
+        conditions = (
+            _conditions(load, _reach(load, body[position + 1 : position + _FARTHEST]), uses) if is_known else []
+        )
         whole = replace(load, operands=[Several("{", (_SINK,) * len(list(registers_in(load.operands[0])))), address])
         for user, guard in conditions or ([(load, None)] if parts else []):
             copies[user] += [replace(part, guard=guard) for part in parts or [whole]]
@@ -71,21 +74,43 @@ def _used_elements(load: Instruction, uses: Counter[Register]) -> list[Instructi
 
 
 def _read(instruction: Instruction) -> list[Register]:
-    computes = instruction.opcode.partition(".")[0] in _ONLY_COMPUTE
+    computes = _name(instruction) in _ONLY_COMPUTE
     operands = [*instruction.operands[computes:], *filter(None, [instruction.guard])]
     return [register for operand in operands for register in registers_in(operand)]
 
 
+def _name(statement: Instruction | Label) -> str:
+    return "label" if isinstance(statement, Label) else statement.opcode.partition(".")[0]
+
+
+def _only_computes(statement: Instruction | Label) -> bool:
+    return isinstance(statement, Instruction) and not statement.guard and _name(statement) in _ONLY_COMPUTE
+
+
+def _reach(load: Instruction, following: list[Instruction | Label]) -> list[Instruction]:
+    """The instructions among which the load's condition may be. Mostly they end at the first branch or store.
+
+    They go on where the compiler keeps the variable in the load's register, which it then sets after each store.
+    """
+    far = takewhile(lambda item: _only_computes(item) or _name(item) in ("label", "bra", "st"), following)
+    instructions = [item for item in far if isinstance(item, Instruction)]
+    target, address = load.operands
+    is_kept = any(
+        (_name(store), store.operands[:1], _name(move), move.operands[:1]) == ("st", [address], "mov", [target])
+        for store, move in pairwise(instructions)
+    )
+    reached = filter(_only_computes, instructions) if is_kept else takewhile(_only_computes, following)
+    return [item for item in reached if isinstance(item, Instruction)]
+
+
 def _conditions(
-    load: Instruction, following: list[Instruction | Label], uses: Counter[Register]
+    load: Instruction, following: list[Instruction], uses: Counter[Register]
 ) -> list[tuple[Instruction, Operand | None]]:
     """Each instruction that keeps or drops what came of the load, and when it keeps it. Empty if it has another use."""
     derived = set(registers_in(load.operands[0]))
     uses_left = sum(uses[register] for register in derived)
     found: list[tuple[Instruction, Operand | None]] = []
     for item in following:
-        if isinstance(item, Label) or item.guard or item.opcode.partition(".")[0] not in _ONLY_COMPUTE:
-            break
         count = sum(register in derived for register in _read(item))
         if not count:
             continue
