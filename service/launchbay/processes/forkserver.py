@@ -142,10 +142,12 @@ def _run_child(name: str, main: Callable[..., None], sock: socket.socket, argume
 def _serve(name: str, entry: str, *preload: str) -> None:
     die_with_parent()
     name_process(f"{name}:fork")
+    gc.disable()  # imports leave little garbage, and looking for it takes a good part of their time
     for module in preload:
         importlib.import_module(module)
     main = importlib.import_module(entry).main
     gc.freeze()
+    gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     control = socket.socket(fileno=0)
     while True:

@@ -29,6 +29,15 @@ _MOST_TASKS = 64  # processes and threads
 _MOST_FILES, _MOST_DISK_BYTES = 20_000, 1 << 30
 _MOST_QUESTIONS = 1024
 _MOST_REPORT_BYTES = {messages.Record: 256 << 20, messages.Describe: 2 << 30}
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    # PyTorch then finds no GPU without starting the CUDA driver, which has a thread and does not survive a fork.
+    "CUDA_VISIBLE_DEVICES": "",
+    "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
+    # Nothing is built here. If it finds a toolkit, PyTorch warns that there is no GPU to go with it.
+    "CUDA_HOME": "",
+    "CUDA_PATH": "",
+}
 
 
 def _check_machine(trusted: bool) -> None:
@@ -140,8 +149,7 @@ class RecordingPool:
         self._seconds = seconds
         self._trusted = trusted
         self._cores = asyncio.Semaphore(len(os.sched_getaffinity(0)))
-        environment = {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "PYTHONDONTWRITEBYTECODE": "1"}
-        self._forks = ForkServer("score", "launchbay.scoring.process", environment=environment)
+        self._forks = ForkServer("score", "launchbay.scoring.process", environment=_ENVIRONMENT)
 
     def close(self) -> None:
         self._forks.close()

@@ -33,7 +33,8 @@ def _warm_up() -> None:
         torch.nn.Conv2d(1, 1, 1)(torch.rand(1, 1, 2, 2) + 1).softmax(0).sum()
     if importlib.util.find_spec("triton"):
         importlib.import_module("launchbay.recording.triton_kernels")
-        importlib.import_module("triton.runtime.cache").triton_key()
+        # Each process has an empty cache of its own, so Triton need not hash its whole library to tell builds apart.
+        vars(importlib.import_module("triton.runtime.cache"))["triton_key"] = lambda: "triton"
 
 
 def _limit(seconds: float, memory_bytes: int) -> None:
@@ -68,6 +69,7 @@ def main(sock: socket.socket, folder: str, confined: bool, seconds: float, memor
     os.chdir(folder)
     os.environ.update(HOME=folder, TMPDIR=folder, TRITON_CACHE_DIR=f"{folder}/triton")
     tempfile.tempdir = folder
+    sys.dont_write_bytecode = True
     _limit(seconds, memory_bytes)
     if confined:
         confine([*_SYSTEM, *_PROC, *sys.path, Path(sys.base_prefix, "lib")], [folder, os.devnull])
