@@ -96,3 +96,51 @@ def test_a_set_of_challenges(server, tmp_path):
     if on_gpu(server):
         assert found["right.cu"]["speedup"] > 0 and found["right.cu"]["own_share"] == 1
         assert found["other.cu"]["median_us"] > 0 and found["other.cu"]["speedup"] is None
+
+
+LARGE_SUMS = """
+import torch
+
+class Challenge:
+    atol = rtol = 1e-4
+
+    def reference_impl(self, x, y, count, n):
+        y.copy_(x.double().sum(1))
+        count.fill_(1 << 30)
+
+    def get_solve_signature(self):
+        return {"x": (None, "in"), "y": (None, "out"), "count": (None, "out"), "n": (None, "in")}
+
+    def generate_functional_test(self):
+        return [self.generate_performance_test()]
+
+    def generate_performance_test(self):
+        x = torch.empty(64, 256, device="cuda").uniform_(-1e4, 1e4)
+        x[:2, 128:] = -x[:2, :128]
+        count = torch.empty(1, dtype=torch.int32, device="cuda")
+        return {"x": x, "y": torch.empty(64, device="cuda"), "count": count, "n": 256}
+"""
+IN_ORDER = """
+__global__ void add(const float* x, float* y, int* count, int n) {
+    float sum = 0;
+    for (int i = 0; i < n; i++) sum += x[threadIdx.x * n + i];
+    y[threadIdx.x] = sum;
+    if (!threadIdx.x) *count = 1 << 30;
+}
+extern "C" void solve(const float* x, float* y, int* count, int n) { add<<<1, 64>>>(x, y, count, n); }
+"""
+
+
+def test_the_rounding_of_a_sum_that_cancels_is_no_mismatch(server, tmp_path):
+    files = {
+        "sums/challenge.py": LARGE_SUMS,
+        "right.cu": IN_ORDER,
+        "biased.cu": IN_ORDER.replace("sum = 0", "sum = 3"),
+        "miscounted.cu": IN_ORDER.replace("1 << 30", "(1 << 30) + 200000"),
+    }
+    paths = [write(tmp_path, files) / "sums", *sorted(tmp_path.glob("*.cu"))]
+    done = score(server, *paths, "--json")
+    found = {line["candidate"]: line["status"] for line in map(json.loads, done.stdout.splitlines())}
+    assert found == {"right.cu": "ok", "biased.cu": "mismatch", "miscounted.cu": "mismatch"}
+    assert len(done.stderr.splitlines()) == 1, "only the summary: no warning, and the reference ran on the device"
+    assert "0 of 3 right" in score(server, *paths, "--rtol", 1e-4, "--atol", 1e-4).stdout

@@ -144,6 +144,8 @@ async def _score_all(
         scorer = Scorer(gpu, pool, await _settings(gpu, options), _note)
         try:
             async with asyncio.TaskGroup() as group:
+                if pool is not None and not known:  # a resumed run may have nothing left to launch
+                    group.create_task(scorer.load_operators())
                 for _ in range(min(options.jobs, len(candidates))):
                     group.create_task(work(scorer))
         except ExceptionGroup as errors:

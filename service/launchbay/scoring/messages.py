@@ -31,7 +31,7 @@ class Case(Struct):
     outputs: dict[str, View] = {}  # the arguments that are written in place. With none, what is returned is compared.
     reference: Program | None = None
     expect: dict[str, Any] = {}
-    tolerance: dict[str, float] | None = None
+    tolerance: dict[str, Any] | None = None  # as in a launch
     timed: bool = False
 
 

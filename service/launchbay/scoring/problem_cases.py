@@ -17,6 +17,7 @@ from launchbay.recording.functions import record_prepared, run_file
 from launchbay.recording.program import whole_view
 from launchbay.recording.remote_cuda import remote_cuda
 from launchbay.recording.tensors import HostForGpuMode
+from launchbay.scoring import tolerances
 from launchbay.scoring.candidate_calls import SEED, build_model, record_call, write
 from launchbay.scoring.messages import INPUT_PREFIX, TOO_LARGE, Call, Case, Describe
 
@@ -153,4 +154,11 @@ def _host_case(name: str, challenge: Any, test: dict[str, Any], *, timed: bool =
     challenge.reference_impl(*args)
     values = dict(zip(challenge.get_solve_signature(), args, strict=True))
     case.expect = {view["array"]: as_numpy(values[key]).copy() for key, view in case.outputs.items()}
+    assert case.tolerance is not None
+    share = tolerances.rounding_rtol(case.tolerance)
+    rounding = {
+        name: share * tolerances.typical_size(array) if array.dtype == "float32" else 0.0
+        for name, array in case.expect.items()
+    }
+    case.tolerance = tolerances.raised(case.tolerance, rounding)
     return case

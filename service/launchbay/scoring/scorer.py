@@ -1,6 +1,7 @@
 """Scores candidates: prepares each problem once, records each candidate, and launches it on the problem's cases."""
 
 import asyncio
+import contextlib
 import hashlib
 import json
 from collections.abc import Callable, Sequence
@@ -16,7 +17,7 @@ from launchbay.client.results import Result
 from launchbay.protocol.errors import LaunchbayError
 from launchbay.protocol.results import Benchmark, DeviceInfo
 from launchbay.recording.program import UNJUDGED, Program
-from launchbay.scoring import launches, messages
+from launchbay.scoring import launches, messages, tolerances
 from launchbay.scoring.messages import Case
 from launchbay.scoring.problems import Candidate, Problem
 from launchbay.scoring.verdicts import INCOMPLETE, NOT_SCORED, Score, Verdict, verdict_of
@@ -37,6 +38,11 @@ class Settings:
     device: DeviceInfo
     timed: bool
     python_seconds: float
+
+    @property
+    def placement(self) -> dict[str, Any]:
+        """The fields that also hold for a launch that judges nothing."""
+        return {name: value for name, value in self.fields.items() if name in ("device", "timeout")}
 
 
 class BrokenProblem(LaunchbayError):
@@ -136,6 +142,13 @@ class Scorer:
         except (Verdict, LaunchbayError) as error:
             raise BrokenProblem(f"the problem {problem.name} cannot be run: {_cause(error)}") from None
 
+    async def load_operators(self) -> None:
+        """The worker imports PyTorch for its first operator. It can do that while this machine imports its own."""
+        step = {"op": "aten.neg.default", "args": {"self": {"array": "x"}}, "results": ["y"]}
+        arrays = {name: {"dtype": "float32", "shape": [1]} for name in "xy"}
+        with contextlib.suppress(LaunchbayError):  # a problem's own launch meets the same error, and reports it
+            await self._gpu.launch(arrays=arrays, steps=[step], outputs=[], **self._settings.placement)
+
     async def _describe(self, problem: Problem, kind: Any) -> list[Case]:
         assert self._pool is not None
         report = await self._pool.run(messages.Describe(kind, problem.files, self._settings.device))
@@ -150,6 +163,18 @@ class Scorer:
             await self._launch(launches.launch_fields(case, case.reference), "its own reference", timed=False)
         return cases
 
+    async def _allowing_for_rounding(self, case: Case) -> Case:
+        """Given only `rtol`, the server reports as each `atol` that share of the reference's typical size."""
+        assert case.reference is not None and case.tolerance is not None
+        fields = launches.launch_fields(case, case.reference) | self._settings.placement | {"strict": False}
+        result = await self._gpu.launch(**fields | {"tolerance": {"rtol": tolerances.rounding_rtol(case.tolerance)}})
+        assert result.verification is not None
+        rounding = {
+            name: result.verification.outputs[name].atol if view["dtype"] == "float32" else 0.0
+            for name, view in zip(fields["compare"], case.outputs.values(), strict=True)
+        }
+        return replace(case, tolerance=tolerances.raised(case.tolerance, rounding))
+
     async def _performance_test(self, problem: Problem) -> list[Case]:
         """On the device if the reference can be recorded. Otherwise its results are computed here, and uploaded."""
         causes: list[str] = []
@@ -157,7 +182,7 @@ class Scorer:
             try:
                 (case,) = await self._describe(problem, kind)
                 if case.reference:
-                    return await self._checked([case])
+                    return await self._checked([await self._allowing_for_rounding(case)])
                 self._note(f"the reference of {problem.name} runs on this machine, and gives no speed-up: {causes[0]}")
                 return [case]
             except (Verdict, LaunchbayError) as error:
@@ -196,8 +221,7 @@ class _Answerer:
         if case.timed and self._settings.timed and self._tunings <= _MOST_TUNINGS:
             tried = [launches.joined(case, each.get("arrays"), each.get("steps"), tuning=True) for each in variants]
             fields = UNJUDGED | {"variants": tried[:_MOST_TUNED], "benchmark": {"seconds": _TUNING_SECONDS}}
-            fields |= {name: value for name, value in self._settings.fields.items() if name in ("device", "timeout")}
-            chosen = (await self._ask("tune", fields))["variants"][0]["index"]
+            chosen = (await self._ask("tune", fields | self._settings.placement))["variants"][0]["index"]
         return {"variants": [{"index": chosen, "status": "ok"}]}
 
 
