@@ -166,8 +166,9 @@ class Scorer:
     async def _allowing_for_rounding(self, case: Case) -> Case:
         """Given only `rtol`, the server reports as each `atol` that share of the reference's typical size."""
         assert case.reference is not None and case.tolerance is not None
-        fields = launches.launch_fields(case, case.reference) | self._settings.placement | {"strict": False}
-        result = await self._gpu.launch(**fields | {"tolerance": {"rtol": tolerances.rounding_rtol(case.tolerance)}})
+        fields = launches.launch_fields(case, case.reference) | self._settings.placement
+        fields["tolerance"] = {"rtol": tolerances.rounding_rtol(case.tolerance)}
+        result = await self._gpu.launch(**fields, strict=False)
         assert result.verification is not None
         rounding = {
             name: result.verification.outputs[name].atol if view["dtype"] == "float32" else 0.0
