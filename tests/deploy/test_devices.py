@@ -77,7 +77,7 @@ def test_a_failed_device_leaves_the_others_serving_and_comes_back(host, request)
     forks = host.fork_server("worker")
     mend = functools.partial(forks.rlimit, psutil.RLIMIT_NOFILE, limits := forks.rlimit(psutil.RLIMIT_NOFILE))
     request.addfinalizer(mend)
-    forks.rlimit(psutil.RLIMIT_NOFILE, (min(worker.num_fds() for worker in host.workers()), limits[1]))
+    forks.rlimit(psutil.RLIMIT_NOFILE, (min(worker.num_fds() for worker in host.workers()) - 2, limits[1]))
     for _ in ("the worker", "the spare"):
         kill_running_worker(host, "cpu:0")
         assert [host.output("c", **launch, device=other) for other in IDS[1:]] == [[2], [2]]
