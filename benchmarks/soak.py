@@ -29,7 +29,7 @@ import psutil
 from benchmarks.caller import FAULT, KILLED, SCALE, SPIN, STATEFUL, Caller, attempt
 
 MIB = 1 << 20
-ALLOWED_GROWTH = {"host MiB": 64, "shared MiB": 32, "device MiB": 64, "descriptors": 8}
+ALLOWED_GROWTH = {"host MiB": 64, "largest compiler MiB": 64, "shared MiB": 32, "device MiB": 64, "descriptors": 8}
 WARM_UP_SHARE = 10
 
 
@@ -61,7 +61,11 @@ class Service:
             time.sleep(0.1)
         time.sleep(1.5)  # the device's free memory is read once a second
         processes = [self.process, *self.process.children(recursive=True)]
-        descriptors, shared = 0, {}
+        # How many compilers there are follows the last burst of requests, so the largest one stands for them all.
+        compilers = [process for process in processes if process.name() == "lb-compile"]
+        processes = [process for process in processes if process not in compilers]
+        descriptors = max(process.num_fds() for process in compilers) - len(compilers)  # the API has a channel to each
+        shared = {}
         for path in (path for process in processes for path in Path(f"/proc/{process.pid}/fd").iterdir()):
             with contextlib.suppress(FileNotFoundError):
                 if "memfd:staging" in os.readlink(path):  # a cache, whose size follows the last burst of requests
@@ -70,6 +74,7 @@ class Service:
                     descriptors += 1
         usage = {
             "host MiB": sum(process.memory_full_info().pss for process in processes) / MIB,
+            "largest compiler MiB": max(process.memory_info().rss for process in compilers) / MIB,
             "shared MiB": sum(shared.values()) / MIB,
             "descriptors": descriptors,
         }
