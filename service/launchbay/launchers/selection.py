@@ -8,6 +8,7 @@ from launchbay.compiler.source.headers.standins import PREFIX
 from launchbay.compiler.source.parsing import syntax
 from launchbay.compiler.source.parsing.declarations import Declaration, Role
 from launchbay.compiler.source.parsing.macros import LAUNCHES, PASTES
+from launchbay.compiler.source.parsing.mentions import Mentions
 from launchbay.compiler.source.parsing.parsed_source import ParsedSource
 from launchbay.compiler.source.parsing.text import WORD, Edit, Text, words
 from launchbay.protocol.code import OPENS_LAUNCH
@@ -80,24 +81,27 @@ class HostSelection:
     def __init__(self, parsed: ParsedSource, roots: Iterable[str], *, bodies: bool) -> None:
         self._parsed = parsed
         self._bodies = bodies
-        self.mentioned: set[str] = set()
+        self._mentions = Mentions(parsed.macros)
+        self.mentioned = self._mentions.words
         self.words: set[str] = set()  # those of them that the compiler's stand-in headers are to supply
         self.declared = {name for one in parsed.declarations if not one.specialisation for name in one.names}
         self.kept: dict[Declaration, set[str]] = {}  # with the words that each one mentions
         self.refused: dict[Declaration, int] = {}  # functions whose body only reports the reason of this number
         self.dropped: set[Declaration] = set()
-        self._waiting: dict[str, list[Declaration]] = defaultdict(list)
-        self._pending = [*roots, *_CALLED_UNNAMED, *(word for file in parsed.fragments for word in words(file.code))]
-        self._pending += (word for file in parsed.files for each in file.hidden for word in words(_hidden(file, each)))
+        self._mentions.pending += [*roots, *_CALLED_UNNAMED]
+        self._mentions.pending += (word for file in parsed.fragments for word in words(file.code))
+        self._mentions.pending += (
+            word for file in parsed.files for each in file.hidden for word in words(_hidden(file, each))
+        )
         for declaration in parsed.declarations:
             if self._has_unknown_names(declaration) or (bodies and self.runs_source_code(declaration)):
                 self._keep(declaration)
             for name in declaration.names - {"main"}:
-                self._waiting[name].append(declaration)
-        self._spread()
+                self._mentions.waiting[name].append(declaration)
+        self._mentions.follow(self._keep)
         if PASTES in self.mentioned:
-            self._pending += self._waiting
-            self._spread()
+            self._mentions.pending += self._mentions.waiting
+            self._mentions.follow(self._keep)
 
     def _has_unknown_names(self, declaration: Declaration) -> bool:
         macros = self._parsed.macros
@@ -118,16 +122,7 @@ class HostSelection:
         if declaration not in self.kept:
             end = declaration.signature_end if self._loses_body(declaration) else declaration.span.end
             self.kept[declaration] = words(declaration.file.code[declaration.span.start : end])
-            self._pending += self.kept[declaration]
-
-    def _spread(self) -> None:
-        while self._pending:
-            word = self._pending.pop()
-            if word not in self.mentioned:
-                self.mentioned.add(word)
-                self._pending += self._parsed.macros.words.get(word, ())
-                for declaration in self._waiting.pop(word, ()):
-                    self._keep(declaration)
+            self._mentions.pending += self.kept[declaration]
 
     def _loses_body(self, declaration: Declaration) -> bool:
         unwanted = not self._bodies and declaration.role is Role.HOST_FUNCTION and not declaration.constexpr

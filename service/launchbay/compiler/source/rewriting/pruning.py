@@ -7,7 +7,6 @@ does not compile, its name is taken by an empty namespace: a use of it is then a
 
 import re
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from functools import cached_property
@@ -17,6 +16,7 @@ from launchbay.compiler.source.headers.standins import REFUSED
 from launchbay.compiler.source.parsing import syntax
 from launchbay.compiler.source.parsing.declarations import Declaration, Role
 from launchbay.compiler.source.parsing.macros import PASTES, may_be_pasted
+from launchbay.compiler.source.parsing.mentions import Mentions
 from launchbay.compiler.source.parsing.parsed_source import ParsedSource
 from launchbay.compiler.source.parsing.text import Edit, Text, words
 from launchbay.compiler.source.rewriting.introspection import Introspection
@@ -66,8 +66,8 @@ class Pruning:
         self._parsed = parsed
         self._default_device = default_device
         self.actions: dict[Declaration, Action] = {}
-        self.words: set[str] = set()  # all that the remaining code may mention
-        self._waiting: dict[str, list[Declaration]] = defaultdict(list)
+        self._mentions = Mentions(parsed.macros)
+        self.words = self._mentions.words  # all that the remaining code may mention
         everything = list(walk(parsed.declarations))
         self.declared = {name for found in parsed.declarations if not found.specialisation for name in found.names}
         self._device_names = {name for found in everything if _may_be_defined_later(found) for name in found.names}
@@ -78,7 +78,7 @@ class Pruning:
         # Code that is compiled and belongs to no declaration.
         self._loose = [*roots, *(fragment.code for fragment in parsed.fragments)]
         self._loose += (text for file in parsed.files for text in _between(file, parsed.by_file[file.name]))
-        self._pending = [*words(" ".join(self._loose)), *_IMPLICIT]
+        self._mentions.pending += [*words(" ".join(self._loose)), *_IMPLICIT]
         for declaration in parsed.declarations:
             self._offer(declaration, always=declaration.role in _ALWAYS or self._has_unnamed_effect(declaration))
         self._close()
@@ -202,7 +202,7 @@ class Pruning:
             self._keep(declaration)
         else:
             for name in declaration.names:
-                self._waiting[name].append(declaration)
+                self._mentions.waiting[name].append(declaration)
 
     def _keep(self, declaration: Declaration) -> None:
         if declaration in self.actions or (action := self._first_action(declaration)) is Action.DROP:
@@ -210,7 +210,7 @@ class Pruning:
         self.actions[declaration] = action
         code, position = declaration.file.code, declaration.span.start
         for member in declaration.members:
-            self._pending += words(code[position : member.span.start])
+            self._mentions.pending += words(code[position : member.span.start])
             position = member.span.end
             by_name = member.role is Role.HOST_FUNCTION and not member.runs_unnamed
             self._offer(member, always=not by_name)
@@ -218,7 +218,7 @@ class Pruning:
         found = words(code[position:end])
         if declaration.role in (Role.KERNEL, Role.DEVICE_FUNCTION):  # to declare a name is not to use it
             found -= declaration.names - words(code[declaration.signature_end : end])
-        self._pending += found
+        self._mentions.pending += found
 
     def _first_action(self, declaration: Declaration) -> Action:
         role = declaration.role
@@ -281,19 +281,10 @@ class Pruning:
         return not pasted and not any(map(_use_as_type(owner).search, texts))
 
     def _close(self) -> None:
-        self._spread()
+        self._mentions.follow(self._keep)
         for _ in range(_PASTING_ROUNDS if PASTES in self.words else 0):
-            self._pending += [name for name in self._waiting if may_be_pasted(name, self.words)]
-            self._spread()
-
-    def _spread(self) -> None:
-        while self._pending:
-            word = self._pending.pop()
-            if word not in self.words:
-                self.words.add(word)
-                self._pending += self._parsed.macros.words.get(word, ())
-                for declaration in self._waiting.pop(word, ()):
-                    self._keep(declaration)
+            self._mentions.pending += [name for name in self._mentions.waiting if may_be_pasted(name, self.words)]
+            self._mentions.follow(self._keep)
 
 
 def walk(declarations: Iterable[Declaration]) -> Iterator[Declaration]:
