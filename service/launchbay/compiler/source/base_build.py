@@ -32,8 +32,12 @@ class SourceBuild(ABC):
         """The log is fit to show. Raises CompileError."""
 
     @abstractmethod
+    def _compile(self, *, debug: bool, bodies: bool = True) -> nvrtc.CompilerOutput:
+        """One run of the compiler."""
+
     def debug_image(self, *, bodies: bool) -> bytes:
         """A second build, for its debugging information. It is quicker without the kernels' bodies."""
+        return self._compile(debug=True, bodies=bodies).image
 
     def refusal(self, instance: str) -> str:
         """Why the compiler made no instance of this name."""

@@ -47,9 +47,6 @@ class NvccBuild(SourceBuild):
                 own = [one for one in found if one.file != NAME_MAP]
                 raise diagnostics.failure(Explainer(self.parsed, log, nvrtc=False).explain(own, {}), log)
 
-    def debug_image(self, *, bodies: bool) -> bytes:
-        return self._compile(debug=True, bodies=bodies).image
-
     def _compile(self, *, debug: bool, bodies: bool = True) -> nvrtc.CompilerOutput:
         if self._scratch is None:
             raise Unavailable("nvcc needs room in the server's temporary folder, and there is none.")

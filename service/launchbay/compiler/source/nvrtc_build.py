@@ -69,9 +69,6 @@ class NvrtcBuild(SourceBuild):
         failure = diagnostics.failure(explainer.explain(own, self._causes), log)
         raise with_way_out(failure)
 
-    def debug_image(self, *, bodies: bool) -> bytes:
-        return self._compile(debug=True, bodies=bodies).image
-
     def _compile(self, *, debug: bool, assemble: bool = True, bodies: bool = True) -> nvrtc.CompilerOutput:
         unit = self._translation.unit({} if bodies else signatures.without_kernel_bodies(self.parsed))
         target = self._arch if assemble else self._arch.replace("sm", "compute")
