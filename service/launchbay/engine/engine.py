@@ -72,9 +72,9 @@ class Engine:
         (artifact, _), *_ = await asyncio.gather(*builds)
         return artifact.image_for(device)
 
-    async def build(self, owner: str, code: Code | str, device: str | None = None) -> tuple[Artifact, bool]:
-        """The code, or the module of this id, built for a device. Also whether it came from a cache."""
-        return await self.compiler.build(owner, code, self.scheduler.choose(device).pool.info.arch)
+    async def build(self, owner: str, code: Code | str) -> tuple[Artifact, bool]:
+        """The code, or the module of this id, built for the default device. Also whether it came from a cache."""
+        return await self.compiler.build(owner, code, self.scheduler.choose(None).pool.info.arch)
 
     async def compile(self, owner: str, request: CompileRequest) -> ModuleInfo:
         info = await self.describe(owner, code_of(request), request.device)
@@ -84,7 +84,7 @@ class Engine:
     async def describe(self, owner: str, code: Code | str, device: str | None = None) -> ModuleInfo:
         arch = self.scheduler.choose(device).pool.info.arch
         entries = self.launchers.describe(owner, await self.compiler.code(owner, code), arch)
-        (artifact, cached), signatures = await side_by_side([self.build(owner, code, device), entries])
+        (artifact, cached), signatures = await side_by_side([self.compiler.build(owner, code, arch), entries])
         return describe(artifact, cached, signatures)
 
     async def record(self, owner: str, request: RecordRequest) -> RecordResult:
