@@ -1,6 +1,7 @@
 """Benchmarks, tuning, the sanitizer and the profiler."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -49,6 +50,25 @@ def test_a_kernel_that_works_only_while_it_is_not_timed_fails(gpu_server):
     request = {"source": source, "threads": 1, "expect": {"x": [1]}, "args": [[0], 12345]}
     assert [gpu_server.launch(**request)["verification"]["passed"] for _ in range(2)] == [False, True]
     assert not gpu_server.launch(**request, benchmark=True)["verification"]["passed"]
+
+
+def test_a_launch_that_arrives_hurries_a_running_benchmark(gpu_server):
+    """These times are known to 0.5% after about 50 samples, and to 0.2% after about 300."""
+    copy = "__global__ void k(const float* x, float* y) { y[0] = x[0]; }"
+    source = copy.replace("y[0]", "for (long long start = clock64(); clock64() - start < 4e6 + 3e5 * x[0];) {} y[0]")
+    args = [{"shape": [1], "random": {"low": 0, "high": 1}}, [0]]
+    request = {"source": source, "threads": 1, "args": args, "reference": {"source": copy}, "benchmark": True}
+    gpu_server.launch(**add())
+
+    def samples(*, beside):
+        with ThreadPoolExecutor(1) as threads:
+            timed = threads.submit(gpu_server.launch, **request)
+            if beside:
+                gpu_server.busy_worker()
+                gpu_server.launch(**add())
+        return timed.result()["benchmark"]["samples"]
+
+    assert max(samples(beside=False) for _ in range(3)) > 1.5 * min(samples(beside=True) for _ in range(3))
 
 
 TUNABLE = ADD.replace(

@@ -62,6 +62,8 @@ class DeviceScheduler:
             self._own_workers[job] = worker
         if job.plan.has_operators:
             self._forks.preload("launchbay.operators.replay")  # or each new worker would spend seconds importing it
+        if self._running is not None:
+            self._running[1].hurry()
         self._enqueue(job)
         self._dispatch()
         try:

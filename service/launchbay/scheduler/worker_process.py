@@ -118,6 +118,7 @@ class WorkerProcess:
         self.trimmed = False
         self._job = job
         self._serial = next(_serials)
+        self._status[messages.HURRIED_AT] = hurried
         segments = [segment.id for segment in job.segments]
         images = {
             id: image for id, image in job.images.items() if id not in self._sent and len(image) <= _SMALL_IMAGE_BYTES
@@ -125,8 +126,12 @@ class WorkerProcess:
         if len(self._sent) > _MOST_REMEMBERED_IMAGES:
             self._sent.clear()
         self._sent.update(images)
-        self.send(messages.Job(self._serial, job.plan, segments, job.session, job.borrow, hurried, images))
+        self.send(messages.Job(self._serial, job.plan, segments, job.session, job.borrow, images))
         self._timer = self._loop.call_later(job.plan.timeout, self._watch)
+
+    def hurry(self) -> None:
+        if self.state is State.RUNNING:
+            self._status[messages.HURRIED_AT] = True
 
     def drop(self, job: QueuedJob) -> None:
         """End the worker if it is still running this job."""

@@ -92,12 +92,14 @@ class Benchmark:
             if failure is None:
                 protected.reference_timings = done.reference_timings
 
+    @property
+    def _hurried(self) -> bool:
+        return self._resources.hurried and self._rounds.job.session is None and not self._settings.patient
+
     def _sample(self, contents: Contents, *, checked: bool) -> tuple[Contents, Verification | None]:
         """The last round's inputs, and its verdict if it failed."""
         rounds, resources, clock = self._rounds, self._resources, self._resources.clock
         spec, samples = self._plan, self._samples
-        hurried = rounds.job.hurried and rounds.job.session is None and not self._settings.patient
-        steady = (_HURRIED if hurried else _USUAL).reached
         times_reference = spec.reference is not None and self._protected.reference_timings is None
         if times_reference and "reference" not in rounds.runs:
             rounds.run_reference(contents)  # a first run loads code, so it is never timed
@@ -108,7 +110,7 @@ class Benchmark:
         leftovers = Leftovers(resources, run, repeats=repeats)
         for each in rounds.runs.values():
             each.repeat_with(resources.timing_tools)
-        clock.calibrate(reuse=hurried or rounds.job.session is not None)
+        clock.calibrate(reuse=self._hurried or rounds.job.session is not None)
         draws = random.Random(secrets.randbits(128))
         owed_trials = self.timed_trials if checked else 0
         seconds = min(self._settings.seconds * (1 + times_reference), spec.allowance)
@@ -123,6 +125,7 @@ class Benchmark:
                 time_limit.used = 0
             rounds.run_kernel(contents, clock)
             samples.append(clock.reading_us())
+            steady = (_HURRIED if self._hurried else _USUAL).reached
             if times_reference:
                 resources.gpu.forget_cache_hints()
                 rounds.run_reference(contents, clock)

@@ -15,6 +15,7 @@ from launchbay.protocol.results import DeviceInfo, Notice, RecordedLaunch, Verif
 # kernels are running and when their time is up (0 while none are). The device writes the running step's number to
 # the second page. A worker that crashes appends its traceback.
 STATUS = struct.Struct("<Q?d")
+HURRIED_AT = STATUS.size  # a byte that the scheduler sets while other jobs wait for the device
 PAGE_BYTES = 1 << 16
 STATUS_BYTES = 2 * PAGE_BYTES
 NO_STEP, IN_GRAPH = 0xFFFFFFFF, 0xFFFFFFFE
@@ -59,7 +60,6 @@ class Job(Message):
     segments: list[int]  # by the numbers that the plan gives them
     session: int | None  # a tuning request, whose jobs share inputs and the reference's results
     borrow: bool  # large stored buffers may be passed read-only in place of a copy, and long loops run as graphs
-    hurried: bool  # other jobs wait for the device
     images: dict[str, bytes]  # of modules that are new to the worker, which would else have to ask for them
 
 

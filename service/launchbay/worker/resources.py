@@ -80,6 +80,10 @@ class Resources:
         messages.STATUS.pack_into(self.status.bytes, 0, serial, origin == "reference", deadline)
 
     @property
+    def hurried(self) -> bool:
+        return bool(self.status.bytes[messages.HURRIED_AT])
+
+    @property
     def step(self) -> int | None:
         return messages.marked_step(self.status.bytes)
 
