@@ -1,7 +1,7 @@
 """Kernel durations from CUPTI's activity records, through PyTorch's profiler, in a process of their own.
 
-As in a Launchbay sample, the arrays are written just before each launch. For a cold cache, twice the L2's size is then
-read. The launch waits behind a busy kernel, so that the GPU is not idle before it.
+As in a Launchbay sample, the arrays are written just before each launch. Twice the L2's size is then written for a
+cold cache, or read for a clean one. The launch waits behind a busy kernel, so that the GPU is not idle before it.
 """
 
 import json
@@ -30,6 +30,8 @@ def _repeat(module: Any, launch: dict[str, Any], sweep: torch.Tensor) -> None:
         torch.arange(launch["n"], dtype=torch.float32, device="cuda", out=x)
         y.zero_()
         if launch["cache"] == "cold":
+            sweep.zero_()
+        elif launch["cache"] == "clean":
             sweep.sum()
         torch.cuda._sleep(_WAIT_CYCLES)
         kernel((launch["grid"],), (launch["block"],), arguments)

@@ -14,7 +14,7 @@ from launchbay import Module, Result, arange, zeros
 _REPEATS = 5
 _SAMPLING_SECONDS = 0.1  # a fifth of the default, to keep the suite short
 _KEYS = ("judge", "other")
-_CACHES = ("warm", "cold")
+_CACHES = ("warm", "cold", "clean")
 
 # Each doubles x. The compiler cannot know that `one` is 1.
 _SOURCE = """

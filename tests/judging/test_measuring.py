@@ -52,6 +52,21 @@ def test_a_kernel_that_works_only_while_it_is_not_timed_fails(gpu_server):
     assert not gpu_server.launch(**request, benchmark=True)["verification"]["passed"]
 
 
+def test_a_cold_run_pays_for_writing_to_memory(gpu_server):
+    """A clean cache takes in all 16 MiB of the output, and writes it to memory after the clock has stopped."""
+    source = """__global__ void k(const float4* x, float4* y) {
+        int i = blockIdx.x * blockDim.x + threadIdx.x;
+        y[i] = x[i];
+    }"""
+    array = {"shape": [4 * N], "dtype": "float32"}
+    request = {"source": source, "threads": N, "args": [array | {"random": {}}, array], "outputs": []}
+    times = [
+        gpu_server.launch(**request, benchmark={"cache": cache})["benchmark"]["median_us"]
+        for cache in ("cold", "clean", "warm", "cold")
+    ]
+    assert min(times[0], times[3]) > 1.1 * max(times[1], times[2])
+
+
 def test_a_launch_that_arrives_hurries_a_running_benchmark(gpu_server):
     """These times are known to 0.5% after about 50 samples, and to 0.2% after about 300."""
     copy = "__global__ void k(const float* x, float* y) { y[0] = x[0]; }"

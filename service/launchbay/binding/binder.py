@@ -173,7 +173,7 @@ def bind(
     untimed = _read_back_warnings(kernel, reference) if benchmark else []
     if benchmark is not None and not untimed:
         patient = "seconds" in benchmark.model_fields_set
-        measurement = Measurement(benchmark.cache == "cold", benchmark.seconds, patient, inputs.chosen_seeds)
+        measurement = Measurement(benchmark.cache, benchmark.seconds, patient, inputs.chosen_seeds)
     artifacts = kernel.artifacts + (reference.artifacts if reference else [])
     leaks = device.backend == "cuda" and any(artifact.allocates for artifact in artifacts)
     operators = any(map(has_operators, kernel.steps + reference.steps if reference else kernel.steps))

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from launchbay.protocol.dtypes import COMPONENTS, FLOATS, SIZES
-from launchbay.protocol.results import Dim3
+from launchbay.protocol.results import CacheState, Dim3
 
 Origin = Literal["kernel", "reference"]
 SEED_BITS = 53  # what a JSON number holds in every language
@@ -233,7 +233,7 @@ class Check(Node, frozen=True):
 
 
 class Measurement(Node, frozen=True):
-    cold: bool
+    cache: CacheState
     seconds: float
     patient: bool  # the request chose the seconds, so other jobs that wait do not cut its sampling short
     seeded: bool  # the request chose a seed, so a kernel may have seen that draw before

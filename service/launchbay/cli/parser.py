@@ -192,7 +192,7 @@ def _launch(parser: ArgumentParser) -> None:
 
     add = parser.add_argument_group("timing").add_argument
     add("--benchmark", action="store_true", help="time the kernel. Each option below implies this")
-    add("--cache", choices=["cold", "warm"], help="default: cold")
+    add("--cache", choices=["cold", "clean", "warm"], help="default: cold")
     add("--seconds", type=float, help="how long to take samples for")
     add("--flops", type=float, metavar="N", help="operations in one launch, for a rate")
     add("--bytes", type=float, metavar="N", help="bytes moved in one launch, for a rate")

@@ -16,6 +16,7 @@ from pydantic import (
 
 from launchbay.protocol.code import CompilerName
 from launchbay.protocol.model import Count, Model, Name, Positive, or_one
+from launchbay.protocol.results import CacheState
 from launchbay.protocol.values import AnyValue, Argument, Base64, NamedArray
 
 MAX_ARRAYS = 512
@@ -138,8 +139,9 @@ def _tolerance_form(value: Any) -> str:
 
 
 class BenchmarkSettings(Model):
-    cache: Literal["cold", "warm"] = Field(
-        default="cold", description="Whether the L2 cache is emptied before each run."
+    cache: CacheState = Field(
+        default="cold",
+        description='Before each run the L2 cache is filled by writing other memory, by reading it ("clean"), or not.',
     )
     seconds: float = Field(
         default=0.5, gt=0, le=30, description="The most time for samples. If given, waiting jobs do not hurry them."

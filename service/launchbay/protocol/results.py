@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 Number = int | float | Literal["nan", "inf", "-inf"]
 Dim3 = tuple[int, int, int]
+CacheState = Literal["cold", "clean", "warm"]
 
 
 def _is(description: str) -> Meta:
@@ -197,7 +198,7 @@ class Benchmark(ReplyModel):
     mean_us: Annotated[float, _is("The samples' mean.")]
     stddev_us: Annotated[float, _is("Their standard deviation.")]
     samples: Annotated[int, _is("How many were taken.")]
-    cache: Annotated[Literal["cold", "warm"], _is("The state of the L2 cache before each.")]
+    cache: Annotated[CacheState, _is("The state of the L2 cache before each.")]
     occupancy: Annotated[float, _is("The share of a multiprocessor's warps that can be filled.")]
     flops_per_second: Annotated[float | None, _is("From the request's `flops`.")] = None
     bytes_per_second: Annotated[float | None, _is("From the request's `bytes`.")] = None

@@ -4,7 +4,8 @@ import statistics
 import time
 from collections.abc import Callable, Iterable
 
-from launchbay.devices.base import Gpu
+from launchbay.devices.base import Access, Gpu
+from launchbay.protocol.results import CacheState
 from launchbay.worker.host import HostMemory
 from launchbay.worker.tools import Tools
 
@@ -17,6 +18,25 @@ _DISPATCH_US = 0.97
 _SHORTEST_KERNEL_US = 0.3
 
 
+class _Sweep:
+    """Memory that is written or read to push all else out of the L2 cache."""
+
+    def __init__(self, gpu: Gpu, tools: Tools, size: int) -> None:
+        self._gpu = gpu
+        self._access: Access = "write"
+        self.address = gpu.allocate(size, protectable=True)
+        self.write = tools.prepare("write_all", size // 16, self.address, size // 16)
+        self.read = tools.prepare("read_all", size // 16, self.address, size // 16, 1 << 32)
+
+    def allow(self, access: Access) -> None:
+        if access != self._access:
+            if access == "read":
+                self.write()
+            self._gpu.synchronize()
+            self._gpu.protect(self.address, access)
+            self._access = access
+
+
 class Clock:
     def __init__(self, gpu: Gpu, tools: Tools, flag: HostMemory, l2_bytes: int) -> None:
         self._gpu = gpu
@@ -24,21 +44,22 @@ class Clock:
         self._flag = flag.bytes
         self._close_gate = tools.prepare("gate", 1, gpu.reach(flag.address), _GATE_CYCLES)
         self._sweep_bytes = 2 * l2_bytes
-        self._sweep: tuple[int, Callable[[], None]] | None = None
+        self._sweep: _Sweep | None = None
         self._overhead_us = 0.0
         self._calibrated = -_CALIBRATION_SECONDS
 
-    def evict(self) -> None:
-        """Fill the L2 cache from memory that no kernel can write to."""
-        if self._sweep is None:
-            address, words = self._gpu.allocate(self._sweep_bytes, protectable=True), self._sweep_bytes // 16
-            self._gpu.protect(address, "read")
-            self._sweep = address, self._tools.prepare("evict", words, address, words, 1 << 32)
-        self._sweep[1]()
+    def set_cache(self, cache: CacheState) -> None:
+        """Before a run. A kernel can keep nothing in the swept memory, which is either overwritten or read-only."""
+        if self._sweep is None and cache != "warm":
+            self._sweep = _Sweep(self._gpu, self._tools, self._sweep_bytes)
+        if self._sweep is not None:
+            self._sweep.allow("write" if cache == "cold" else "read")
+            if cache != "warm":
+                (self._sweep.write if cache == "cold" else self._sweep.read)()
 
     def trim(self) -> None:
         if self._sweep is not None:
-            self._gpu.free(self._sweep[0])
+            self._gpu.free(self._sweep.address)
             self._sweep = None
 
     def time(self, starts: Iterable[Callable[[], None]]) -> None:

@@ -20,7 +20,6 @@ class _OperatorClock:
 
     def __init__(self, rounds: Rounds) -> None:
         self._resources = rounds.resources
-        self.evict = rounds.resources.clock.evict
         self.total_us = 0.0
 
     def time(self, starts: Iterable[Callable[[], None]]) -> None:

@@ -51,8 +51,8 @@ class Rounds:
             run.reset(time_limit)
             if self.verifier is not None and origin == "kernel":
                 self.verifier.before_run()
-            if clock is not None and self._plan.measurement and self._plan.measurement.cold:
-                clock.evict()
+            if clock is not None and self._plan.measurement:
+                self.resources.clock.set_cache(self._plan.measurement.cache)
             run.execute(time_limit, clock)
         except LaunchbayError as error:
             raise blame(error, origin) from None

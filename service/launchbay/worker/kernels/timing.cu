@@ -9,8 +9,12 @@ KERNEL(gate)(const volatile unsigned* open, u64 most_cycles) {
 
 KERNEL(nothing)() {}
 
+KERNEL(write_all)(uint4* memory, u64 count) {
+    EACH(i, count) memory[i] = {};
+}
+
 // Reading, unlike writing, leaves no dirty lines for the timed kernel to write back.
-KERNEL(evict)(uint4* memory, u64 count, u64 never) {
+KERNEL(read_all)(uint4* memory, u64 count, u64 never) {
     unsigned seen = 0;
     EACH(i, count) {
         uint4 value = __ldcg(memory + i);
