@@ -15,6 +15,7 @@ import torch
 from torch.utils._pytree import (
     keystr,
     tree_flatten_with_path,
+    tree_leaves,
     tree_map_only,
     tree_unflatten,
 )
@@ -131,6 +132,10 @@ def is_server_array(value: Any) -> bool:
     return isinstance(value, dict) and ("shape" in value or "buffer" in value)
 
 
+def _is_host_array(value: Any) -> bool:
+    return (hasattr(value, "__array__") or hasattr(value, "__dlpack__")) and not isinstance(value, np.generic | Buffer)
+
+
 class _Call:
     def __init__(self, recorder: Recorder, function: Function, args: Sequence[Any], names: Sequence[str]) -> None:
         self._recorder = recorder
@@ -140,6 +145,11 @@ class _Call:
         self._made: dict[object, torch.Tensor] = {}
         self._args: dict[str, Any] = {}
         with unrecorded():
+            given = {id(leaf): leaf for leaf in tree_leaves(list(args), is_server_array) if _is_host_array(leaf)}
+            self._given = {
+                key: leaf if isinstance(leaf, torch.Tensor) else as_torch(as_numpy(leaf)) for key, leaf in given.items()
+            }
+            recorder.upload_together(self._given.values())
             for name, value in zip(names or parameter_names(function, len(args)), args, strict=True):
                 leaves, structure = tree_flatten_with_path(value, is_server_array)
                 placed = [self._argument(name + keystr(path), leaf) for path, leaf in leaves]
@@ -159,8 +169,11 @@ class _Call:
 
     def _tensor(self, name: str, value: Any) -> torch.Tensor | None:
         recorder = self._recorder
-        if isinstance(value, torch.Tensor):
-            return recorder.on_device(value)
+        if id(value) in self._given:
+            tensor = recorder.on_device(real := self._given[id(value)])
+            if isinstance(value, np.ndarray) and real.data_ptr() != value.ctypes.data:  # PyTorch needed a copy
+                recorder.watch(recorder.array_of(tensor), value)
+            return tensor
         if isinstance(value, LaunchArray):
             if value.name not in self._made:
                 self._made[value.name] = whole = torch.empty(
@@ -176,14 +189,20 @@ class _Call:
         if is_server_array(value):
             if value.get("shape") is None:
                 raise InvalidRequest(f'the argument "{name}" needs a "shape" and a "dtype".')
-            dtype = getattr(torch, dtype_name(value.get("dtype") or "float32"))
-            recorder.add(tensor := torch.empty(value["shape"], dtype=dtype, device=META), value, "given")
-            return tensor
-        if hasattr(value, "__array__") or hasattr(value, "__dlpack__"):
-            if id(value) not in self._made:
-                self._made[id(value)] = recorder.on_device(as_torch(as_numpy(value)))
-            return self._made[id(value)]
+            return self._server_array(name, value)
         return None
+
+    def _server_array(self, name: str, value: dict[str, Any]) -> torch.Tensor:
+        """A buffer that is given twice is one memory."""
+        dtype = getattr(torch, dtype_name(value.get("dtype") or "float32"))
+        tensor = torch.empty(value["shape"], dtype=dtype, device=META)
+        first = self._made.setdefault(("buffer", value["buffer"]), tensor) if "buffer" in value else tensor
+        if first is tensor:
+            self._recorder.add(tensor, value, "given")
+            return tensor
+        if (first.dtype, first.numel()) != (dtype, tensor.numel()):
+            raise InvalidRequest(f'the argument "{name}" is an earlier one\'s buffer, with another dtype or length.')
+        return first.view(tensor.shape)
 
     def _chosen_args(self) -> list[Any]:
         wanted, takes_more = _parameters(self._function)
@@ -203,6 +222,7 @@ class _Call:
             places.sort(key=lambda place: order.index(found[place][0]))
         stem = "returned" if any(name.startswith("result") for name in self._views) else "result"
         results = {}
+        recorder.check_unchanged()
         recorder.drop_needless_copies()
         with unrecorded():
             for leaf in leaves:

@@ -19,6 +19,7 @@ _EMPTY = frozenset({"empty", "empty_like", "empty_permuted", "empty_strided", "n
 _RANDOM = frozenset({"rand", "randn", "randint", "randperm", "normal"})
 _UNMARKED_VIEWS = frozenset({"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "lift_fresh"})
 _LAZY_VIEWS = {"_conj": torch.conj_physical, "_neg_view": torch.neg}  # a step's view has no such flags
+_CONJUGATE = "a write is not seen through a conjugate view. Use conj_physical() for a copy."
 _COMPUTE_IN_OUT_DTYPE = frozenset({"sum", "nansum", "mean", "prod", "cumsum", "cumprod"})
 _READ_VALUES = frozenset({"item", "_local_scalar_dense", "is_nonzero"})
 _DEPEND_ON_VALUES = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
@@ -70,7 +71,7 @@ class OperatorMode(TorchDispatchMode):  # type: ignore[misc]
             if name in _LAZY_VIEWS:
                 result = _LAZY_VIEWS[name](*args)
                 source, copy = recorder.array_of(args[0]), recorder.array_of(result)
-                recorder.conjugates += [(source, copy), (copy, source)]
+                recorder.note_twins(source, copy, _CONJUGATE)
                 return result
             if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), DispatchKey.CompositeImplicitAutograd):
                 return op._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)

@@ -8,20 +8,22 @@ import os
 import sys
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count, takewhile
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from launchbay.client.arrays import as_numpy, dtype_name
+from launchbay.client.arrays import Array, as_numpy, dtype_name
 from launchbay.protocol.dtypes import SIZES
 from launchbay.protocol.errors import Unsupported
 from launchbay.protocol.results import DeviceInfo
+from launchbay.recording.host_memory import SMALL_BYTES, checksum, joint_storages, storage_values
 
 # How a recording reaches the server: ("record", fields) for what a launcher returns, ("tune", fields) for a ranking.
 Ask = Callable[[str, dict[str, Any]], dict[str, Any]]
@@ -29,6 +31,10 @@ Ask = Callable[[str, dict[str, Any]], dict[str, Any]]
 META = torch.device("meta")
 _FIRST_ADDRESS, _ADDRESS_SPAN = 0x5A5A << 48, 1 << 38  # what data_ptr() gives: far from any size, seed or real address
 _LIBRARIES = ("torch", "triton", "launchbay", "contextlib")
+_SHARES_MEMORY = (
+    "this tensor shares its memory with another that may have been written, and the two are sent apart. "
+    "Pass copies, or pass one tensor and make the views of it in the function."
+)
 
 
 @dataclass(eq=False)
@@ -44,7 +50,8 @@ class RecordedArray:
     written: bool = False  # by the function itself
     declared: bool = True  # not so a launcher's result, which its step makes, or an array that the launch has already
     mapped: bool = False  # a tensor map depends on its shape
-    stale: bool = False  # PyTorch would share it with an array that has been written since
+    stale: str | None = None  # why it may not be used: it stands for the same memory as one that has been written
+    watched: tuple[Array, int] | None = None  # the caller's memory that it is sent from, and that memory's checksum
 
 
 @dataclass
@@ -108,7 +115,9 @@ class Recorder:
         self.host_storages: dict[int, torch.UntypedStorage] = {}  # made by the function, on the CPU
         self.stand_ins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # by id: a real tensor and its meta one
         self.gave_addresses = False
-        self.conjugates: list[tuple[RecordedArray, RecordedArray]] = []  # copies that stand for views, both ways round
+        self._twins: list[tuple[RecordedArray, RecordedArray, str]] = []  # a write to the first makes the second stale
+        self._seen_by_numpy: set[RecordedArray] = set()  # of tensors that the function made on the CPU
+        self._offsets: dict[int, int] = {}  # in bytes, of the storages that are parts of one array
         self._needless_copies: list[_HostCopy] = []  # neither side has been written so far
         self._seed: int | None = None
         self._draws: Counter[str] = Counter()
@@ -167,7 +176,8 @@ class Recorder:
             real = tensor.resolve_conj().resolve_neg()
             if not self.knows(real):
                 self._upload(real)
-            layout = real.storage_offset(), real.shape, real.stride()
+            offset = real.storage_offset() + self._offsets.get(storage_key(real), 0) // real.itemsize
+            layout = offset, real.shape, real.stride()
             meta = torch.empty(0, dtype=real.dtype, device=META).set_(self.array_of(real).storage, *layout)
             self.stand_ins[id(tensor)] = tensor, meta.requires_grad_(tensor.requires_grad)
             if tensor.is_leaf and tensor.grad is not None:
@@ -175,12 +185,43 @@ class Recorder:
         return self.stand_ins[id(tensor)][1]
 
     def _upload(self, tensor: torch.Tensor) -> None:
-        self.host_storages.pop(storage_key(tensor), None)
-        values = tensor.new_empty(0).set_(tensor.untyped_storage())
+        made_here = self.host_storages.pop(storage_key(tensor), None) is not None
+        shared = not tensor.untyped_storage().resizable()  # as it is once NumPy has seen it
+        values = storage_values(tensor)
         whole = tensor if is_whole(tensor) else values
         array = self.add(torch.empty_like(whole, device=META), as_numpy(whole), "tensor")
         array.values = values
         self._by_storage[storage_key(tensor)] = array
+        if shared:
+            self.watch(array, array.content)
+            self._seen_by_numpy |= {array} if made_here else set()
+
+    def upload_together(self, tensors: Iterable[torch.Tensor]) -> None:
+        """Tensors that lie in the same memory become views of one array, although their storages differ."""
+        for joint, group in joint_storages(tensors):
+            array = self.array_of(self.on_device(joint))
+            for tensor in group:
+                self._by_storage[storage_key(tensor)] = array
+                self._offsets[storage_key(tensor)] = tensor.untyped_storage().data_ptr() - joint.data_ptr()
+
+    def watch(self, array: RecordedArray, memory: Array) -> None:
+        array.watched = memory, checksum(memory)
+        for other in self._arrays:
+            if other is not array and other.watched and np.may_share_memory(other.watched[0], memory):
+                self.note_twins(other, array, _SHARES_MEMORY)
+                array.stale = _SHARES_MEMORY if other.written else array.stale
+
+    def check_unchanged(self, arrays: Iterable[RecordedArray] | None = None) -> None:
+        for array in self._arrays if arrays is None else arrays:
+            if array.watched and checksum(array.watched[0]) != array.watched[1]:
+                raise unsupported(
+                    "the function has changed, through NumPy, the memory of a tensor that is on the device. "
+                    "Change the tensor itself, or give each step a copy."
+                )
+
+    def note_twins(self, one: RecordedArray, other: RecordedArray, complaint: str) -> None:
+        """Two arrays that are one memory to the function."""
+        self._twins += [(one, other, complaint), (other, one, complaint)]
 
     def copy_to_device(self, tensor: torch.Tensor) -> torch.Tensor:
         if self.gave_addresses and tensor.itemsize == 8 and not tensor.is_floating_point() and not tensor.is_complex():
@@ -209,6 +250,7 @@ class Recorder:
 
     def values_of(self, tensor: torch.Tensor, what: str) -> torch.Tensor:
         """A real tensor, where nothing can have changed what was uploaded."""
+        self._check_fresh(self.array_of(tensor))
         values = self.array_of(tensor).values
         if values is None or values.dtype != tensor.dtype:
             raise needs_values(what)
@@ -224,25 +266,36 @@ class Recorder:
         if not 0 <= index < len(self._arrays):
             return None
         array = self._arrays[index]
+        self._check_fresh(array)
         if offset % SIZES[array.dtype]:
             raise unsupported(f"a pointer to the middle of a {array.dtype} element cannot be passed.")
         return ArrayUse(array, {"offset": offset // SIZES[array.dtype]})
 
+    def _check_fresh(self, array: RecordedArray) -> None:
+        if array.stale:
+            raise unsupported(array.stale)
+
     def view(self, tensor: torch.Tensor) -> ArrayUse:
-        if self.array_of(tensor).stale:
-            raise unsupported("a write is not seen through a conjugate view. Use conj_physical() for a copy.")
+        self._check_fresh(self.array_of(tensor))
         layout = {"shape": list(tensor.shape), "strides": list(tensor.stride()), "offset": tensor.storage_offset()}
         return ArrayUse(self.array_of(tensor), {"dtype": dtype_name(tensor.dtype), **layout})
 
     def add_step(self, step: dict[str, Any], written: list[RecordedArray]) -> None:
         if self.preparing and "op" in step and not (self.steps and self.steps[-1].get("timed", True)):
             step["timed"] = False
+        if self._seen_by_numpy.intersection(written):
+            raise unsupported(
+                "the device writes to a CPU tensor whose memory NumPy has, and NumPy would keep the old values. "
+                "Return the tensor and look at it afterwards."
+            )
         for array in arrays_in(step):
             array.used = True
+            if array.watched and array.watched[0].nbytes <= SMALL_BYTES:  # the others are checked at the end
+                self.check_unchanged([array])
         for array in written:
             array.values, array.written = None, array.written or not self.preparing
-        for one, other in self.conjugates:
-            other.stale |= one in written
+        for one, other, complaint in self._twins:
+            other.stale = complaint if one in written else other.stale
         if written:
             self._needless_copies = [each for each in self._needless_copies if not {*each[:2]}.intersection(written)]
         self.steps.append(step | {"line": "{} line {}".format(*calling_line())})
