@@ -14,11 +14,11 @@ import httpx
 
 from launchbay.client import calls, operations, transport
 from launchbay.client.address import ServerAddress
-from launchbay.client.base import BaseClient, BlockingWork, Flow, P, T
+from launchbay.client.base import Background, BaseClient, BlockingWork, Flow, P, T
 from launchbay.client.batches import IN_FLIGHT, Batcher, Outcome
 from launchbay.client.handles import Module
 from launchbay.client.results import Result
-from launchbay.client.search import rounds
+from launchbay.client.search import methods
 from launchbay.client.transport import Attempt
 
 _MAX_CONNECTIONS = 64
@@ -156,17 +156,31 @@ class AsyncClient(BaseClient):
                 idle.append(connection)
 
     async def _drive(self, flow: Flow[T]) -> T:
-        while True:
-            try:
-                step = next(flow)
-            except StopIteration as finished:
-                return cast(T, finished.value)
-            if isinstance(step, Attempt):
-                await self._perform(step)
-            elif isinstance(step, BlockingWork):
-                await self._in_thread(step)
-            else:
-                await asyncio.sleep(step)
+        tasks = []
+        try:
+            while True:
+                try:
+                    step = next(flow)
+                except StopIteration as finished:
+                    return cast(T, finished.value)
+                if isinstance(step, Attempt):
+                    await self._perform(step)
+                elif isinstance(step, BlockingWork):
+                    await self._in_thread(step)
+                elif isinstance(step, Background):
+                    tasks.append(asyncio.create_task(self._drive_beside(step)))
+                else:
+                    await asyncio.sleep(step)
+        finally:
+            flow.close()
+            for task in tasks:
+                task.cancel()
+
+    async def _drive_beside(self, step: Background) -> None:
+        try:
+            step.on_end(await self._drive(step.flow))
+        except Exception as error:
+            step.on_end(error)
 
     async def _in_thread(self, work: BlockingWork) -> None:
         loop = asyncio.get_running_loop()
@@ -200,8 +214,8 @@ class AsyncClient(BaseClient):
 
     devices = _awaitable(operations.devices)
     launch = _awaitable(calls.launch)
-    tune = _awaitable(rounds.tune)
-    sweep = _awaitable(rounds.sweep)
+    tune = _awaitable(methods.tune)
+    sweep = _awaitable(methods.sweep)
     call = _awaitable(calls.call)
     import_file = _awaitable(calls.import_file)
     upload = _awaitable(operations.upload)

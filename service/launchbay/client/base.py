@@ -1,6 +1,7 @@
 """What both clients share: their settings, and when a request is sent again.
 
-A flow is a generator that does no I/O. It yields an Attempt or BlockingWork to perform, or seconds to sleep.
+A flow is a generator that does no I/O. It yields an Attempt or BlockingWork to perform, a Background flow to start, or
+seconds to sleep.
 """
 
 import errno
@@ -9,7 +10,7 @@ import random
 import time
 from collections.abc import Callable, Generator
 from ssl import SSLContext
-from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Self, TypeVar, cast
 
 import msgspec
 
@@ -23,12 +24,19 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Flow = Generator["Attempt | BlockingWork | float", None, T]
+Flow = Generator["Attempt | BlockingWork | Background | float", None, T]
 Drive = Callable[[Flow[Any]], Any]  # performs a flow to its end
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
 _SHORTEST_PAUSE = 0.05
+
+
+class Background(NamedTuple):
+    """A flow to run beside the one that yields it. `on_end` gets its result or its exception."""
+
+    flow: Flow[Any]
+    on_end: Callable[[Any], object]
 
 
 class BlockingWork:

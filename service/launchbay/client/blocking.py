@@ -3,6 +3,7 @@
 import functools
 import os
 import socket
+import threading
 import time
 import weakref
 from collections import deque
@@ -12,11 +13,11 @@ from typing import Any, Concatenate, Self
 
 from launchbay.client import calls, operations, transport
 from launchbay.client.address import ServerAddress
-from launchbay.client.base import BaseClient, BlockingWork, Flow, P, T
+from launchbay.client.base import Background, BaseClient, BlockingWork, Flow, P, T
 from launchbay.client.batches import IN_FLIGHT, Batcher, Outcome
 from launchbay.client.handles import Module
 from launchbay.client.results import Result
-from launchbay.client.search import rounds
+from launchbay.client.search import methods
 from launchbay.client.transport import Attempt
 
 _SLICE_BYTES = 8 << 20
@@ -118,18 +119,29 @@ class Client(BaseClient):
         weakref.finalize(self, self._pool.close)
 
     def _drive(self, flow: Flow[T]) -> T:
-        while True:
-            try:
-                step = next(flow)
-            except StopIteration as finished:
-                result: T = finished.value
-                return result
-            if isinstance(step, Attempt):
-                self._pool.perform(step)
-            elif isinstance(step, BlockingWork):
-                step.perform(self._drive)
-            else:
-                time.sleep(step)
+        try:
+            while True:
+                try:
+                    step = next(flow)
+                except StopIteration as finished:
+                    result: T = finished.value
+                    return result
+                if isinstance(step, Attempt):
+                    self._pool.perform(step)
+                elif isinstance(step, BlockingWork):
+                    step.perform(self._drive)
+                elif isinstance(step, Background):
+                    threading.Thread(target=self._drive_beside, args=[step], daemon=True).start()
+                else:
+                    time.sleep(step)
+        finally:
+            flow.close()  # after an interrupt, the traceback would keep it open
+
+    def _drive_beside(self, step: Background) -> None:
+        try:
+            step.on_end(self._drive(step.flow))
+        except Exception as error:
+            step.on_end(error)
 
     def compile(self, **code: Any) -> Module[Result]:
         """Build code, and describe its kernels. The keywords are the fields of POST /kernels/compile."""
@@ -150,8 +162,8 @@ class Client(BaseClient):
 
     devices = _blocking(operations.devices)
     launch = _blocking(calls.launch)
-    tune = _blocking(rounds.tune)
-    sweep = _blocking(rounds.sweep)
+    tune = _blocking(methods.tune)
+    sweep = _blocking(methods.sweep)
     call = _blocking(calls.call)
     import_file = _blocking(calls.import_file)
     upload = _blocking(operations.upload)

@@ -16,10 +16,10 @@ from launchbay.client.base import BaseClient, Drive, Flow, T, blocking_work
 from launchbay.client.files import FilePath
 from launchbay.client.handles import Buffer, Kernel, Module
 from launchbay.client.references import LaunchArguments, entry_of, parameters_of
-from launchbay.client.results import Result, Tuning
+from launchbay.client.results import Result
 from launchbay.protocol.code import BUILD_FIELDS, CODE_FIELDS
 from launchbay.protocol.errors import InvalidRequest, LaunchbayError, UnknownDevice, Unsupported
-from launchbay.protocol.results import DeviceInfo, ModuleInfo, Variant
+from launchbay.protocol.results import DeviceInfo, ModuleInfo
 from launchbay.recording.program import Program, launch_fields
 
 Function = Callable[..., Any]
@@ -48,23 +48,17 @@ def call(client: BaseClient, function: Function, /, *args: Any, **fields: Any) -
 
 def launch(client: BaseClient, /, **fields: Any) -> Flow[Result]:
     """Compile if needed, run, verify and return the outputs. The keywords are the fields of POST /launch."""
-    if not _is_function(fields.get("reference")):
-        return (yield from operations.run_launch(client, fields))
-    reference = yield from _record_reference(client, fields, {})
-    with _naming_lines(None, reference):
-        return (yield from operations.run_launch(client, fields))
+    flow = operations.run_launch(client, fields)
+    return flow if fields.get("reference") is None else with_reference(client, fields, {}, flow)
 
 
-def tune_variants(
-    client: BaseClient, /, *, on_variant: Callable[[Variant], object] | None = None, **fields: Any
-) -> Flow[Tuning]:
-    """Rank the `variants` of a launch. `on_variant` is called with each as it finishes."""
+def with_reference(client: BaseClient, fields: dict[str, Any], variant: Mapping[str, Any], flow: Flow[T]) -> Flow[T]:
+    """Performs a flow that sends `fields`. A reference that is a function is first recorded into them."""
     reference = None
     if _is_function(fields.get("reference")):
-        variants = fields["variants"] = list(fields.get("variants") or ())
-        reference = yield from _record_reference(client, fields, variants[0] if variants else {})
+        reference = yield from _record_reference(client, fields, variant)
     with _naming_lines(None, reference):
-        return (yield from operations.run_tuning(client, fields, on_variant))
+        return (yield from flow)
 
 
 def import_file(client: BaseClient, path: FilePath, device: str | None = None) -> Flow[ModuleType]:

@@ -70,7 +70,7 @@ def result_of(
     reply = _decode(text, LaunchResult)
     outputs = {name: _array(contents[name], output.dtype, output.shape) for name, output in reply.outputs.items()}
     reply.warnings += notices
-    _pass_on(reply.warnings)
+    pass_on(reply.warnings)
     return Result(reply, outputs, rebuild)
 
 
@@ -104,7 +104,7 @@ def run_tuning(
     for variant in filter(None, [*tuning.variants, tuning.best]):
         as_written(variant)
     tuning.warnings += notices
-    _pass_on([] if quietly else tuning.warnings)
+    pass_on([] if quietly else tuning.warnings)
     return tuning
 
 
@@ -113,7 +113,7 @@ def upload(client: BaseClient, array: Any) -> Flow[Buffer]:
     body = yield from client._request(HttpRequest("POST", "/buffers", array_body(array)))
     info = _decode(body, BufferInfo)
     if is_repacked(array):
-        _pass_on([repacking(tuple(info.shape))])
+        pass_on([repacking(tuple(info.shape))])
     return Buffer(info.id, info.dtype, info.shape, **record_of(array))
 
 
@@ -197,7 +197,7 @@ def explain(error: LaunchbayError, request: Mapping[str, Any]) -> None:
             error.add_note(f"A string is the code itself. For a file, pass {field}=Path({code!r}).")
 
 
-def _pass_on(notices: list[Notice]) -> None:
+def pass_on(notices: list[Notice]) -> None:
     for notice in notices:
         warn(LaunchbayWarning(f"{notice.code}: {notice.message}"))
 

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from launchbay.client.search.space import Point
 from launchbay.protocol.errors import Unsupported
@@ -25,18 +26,25 @@ class Proposer:
         threading.Thread(target=importlib.import_module, args=["sklearn.ensemble"]).start()
         self._places = np.array(points, np.float32)
         self._random = np.random.default_rng()
+        self._untried = np.ones(len(points), bool)
 
     def propose(self, times: Mapping[int, float | None], count: int) -> list[int]:
-        """The indices of untried points. `times` has those of the tried ones, with None for a variant that failed."""
-        untried = self._random.permutation(np.setdiff1d(np.arange(len(self._places)), list(times)))[:_MOST_RATED]
+        """The indices of points not proposed before. `times` has those finished so far, with None for a failure."""
+        untried = self._random.permutation(np.flatnonzero(self._untried))[:_MOST_RATED]
+        chosen = self._by_promise(untried, times)[:count]
+        self._untried[chosen] = False
+        return list(map(int, chosen))
+
+    def _by_promise(self, untried: NDArray[np.intp], times: Mapping[int, float | None]) -> NDArray[np.intp]:
         measured = [time for time in times.values() if time is not None]
         if not measured:
-            return list(map(int, untried[:count]))
+            return untried
         from sklearn.ensemble import ExtraTreesRegressor
 
         # Speeds, in which the differences between the good variants count for more than those between the bad.
-        speeds = [0 if time is None else min(measured) / time for time in times.values()]
+        fastest = min(measured)
+        speeds = [0 if time is None else fastest / time for time in times.values()]
         model = ExtraTreesRegressor(_TREES, max_features=0.8).fit(self._places[list(times)], speeds)
         guesses = np.array([tree.predict(self._places[untried], check_input=False) for tree in model.estimators_])
         promise = guesses.mean(axis=0) + _EXPLORATION * guesses.std(axis=0)
-        return list(map(int, untried[np.argsort(-promise)[:count]]))
+        return untried[np.argsort(-promise)]

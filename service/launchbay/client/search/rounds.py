@@ -1,109 +1,130 @@
-"""`tune` and `sweep`. A search sends its variants in rounds, each chosen from the times of those before."""
+"""Sends a search's variants in rounds. Each round is one request, and starts while the one before is still under way,
+so that the server's compilers never wait for a round's slowest variant or for the choice of the next.
+"""
 
-import contextlib
-import itertools
 import time
-from collections.abc import Callable, Iterable, Mapping
-from numbers import Integral
+from collections import deque
+from collections.abc import Callable
 from typing import Any
 
-from launchbay.client import calls, reports
-from launchbay.client.base import BaseClient, Flow
+from launchbay.client import operations, reports
+from launchbay.client.base import Background, BaseClient, Flow
 from launchbay.client.progress import Progress
-from launchbay.client.results import Sweep, Tuning
+from launchbay.client.results import Tuning
 from launchbay.client.search.proposals import Proposer
-from launchbay.client.search.space import GEOMETRY, VARIANTS, Function, Settings, Space
-from launchbay.protocol.errors import InvalidRequest
-from launchbay.protocol.results import Notice, Variant, rank
+from launchbay.client.search.space import Space
+from launchbay.protocol.errors import InvalidRequest, from_problem
+from launchbay.protocol.results import Variant, rank
 
-_MOST_AT_ONCE = 1024  # the server's limit, and the largest space that is tried in full unless a budget says otherwise
-_DEFAULT_BUDGET = 300
-_ROUNDS = 6
-_SIZED_FIELDS = ("args", "arrays", "globals", "expect", "defines", "benchmark")
-
-
-def tune(
-    client: BaseClient,
-    /,
-    *,
-    space: Mapping[str, Iterable[Any]] | None = None,
-    where: Function | str | None = None,
-    budget: int | None = None,
-    constants: Settings | None = None,
-    on_variant: Callable[[Variant], object] | None = None,
-    **fields: Any,
-) -> Flow[Tuning]:
-    """Rank the `variants` of a launch, or search the product of the lists in `space`.
-
-    `where` keeps some combinations, and `budget` is the most to try. `where` and the geometry may be functions of the
-    settings, to which `constants` are added. `on_variant` is called with each variant as it finishes.
-    """
-    derived = {name: fields.pop(name) for name in GEOMETRY if callable(fields.get(name))}
-    if space is None and where is None and budget is None and not derived:
-        return (yield from calls.tune_variants(client, on_variant=on_variant, **fields))
-    if not isinstance(space, Mapping | None):
-        raise InvalidRequest('give the space as lists by name, such as {"TILE": [8, 16]}.')
-    if not isinstance(budget, Integral | None):
-        raise InvalidRequest(f"the budget is {budget!r}. Give a whole number of variants.")
-    if budget is not None and budget < 1:
-        raise InvalidRequest(f"the budget is {budget}, but at least one variant must be tried.")
-    lists = ({VARIANTS: fields.pop(VARIANTS)} if VARIANTS in fields else {}) | dict(space or {})
-    args = fields["args"] if isinstance(fields.get("args"), Mapping) else {}
-    known = {name: fields[name] for name in GEOMETRY if name in fields} | args | (fields.get("defines") or {})
-    choices = Space(lists, where, derived, args, known | (constants or {}))
-    # A reference in the same file needs the macros too, and gets the first combination's.
-    if choices.first_macros and fields.get("module") is None:
-        fields["defines"] = choices.first_macros | (fields.get("defines") or {})
-    size = len(choices.points)
-    budget = min(size, budget or (size if size <= _MOST_AT_ONCE else _DEFAULT_BUDGET))
-    with contextlib.closing(Progress()) as progress:
-        return (yield from _search(client, fields, choices, budget, progress, on_variant))
+MOST_AT_ONCE = 1024  # the server's limit, and the largest space that is tried in full unless a budget says otherwise
+_ROUNDS = 10
+_MOST_OPEN_ROUNDS = 3  # each holds a copy of the inputs on the server
+_POLL_SECONDS = 0.004
+_ENOUGH_REFUSALS = 60
 
 
-def _search(
-    client: BaseClient,
-    fields: dict[str, Any],
-    space: Space,
-    budget: int,
-    progress: Progress,
-    on_variant: Callable[[Variant], object] | None,
-) -> Flow[Tuning]:
-    started = time.monotonic()
-    proposer = Proposer(space.points) if budget < len(space.points) else None
-    times: dict[int, float | None] = {}
-    tried: list[Variant] = []
-    warnings: dict[str, Notice] = {}
-    finished = itertools.count(1)
+class _Ended(Exception):
+    """Nobody waits for the round any more."""
 
-    def report(variant: Variant) -> None:
-        variant.index, done = chosen[variant.index], next(finished)
-        progress.update(f"{done} of {budget}: {reports.settings(variant.settings)} {variant.status}", done, budget)
-        if on_variant:
-            on_variant(variant)
 
-    progress.update(f"0 of {budget}", 0, budget)
-    while left := min(budget - len(times), _MOST_AT_ONCE):
-        if proposer:
-            chosen = proposer.propose(times, min(left, -(-budget // _ROUNDS)))
+class Search:
+    """Rounds run in the background and only add to `_events`, so `on_variant` is called in the caller's thread."""
+
+    def __init__(
+        self,
+        client: BaseClient,
+        fields: dict[str, Any],
+        space: Space,
+        budget: int,
+        on_variant: Callable[[Variant], object] | None,
+    ) -> None:
+        self._client = client
+        self._fields = fields
+        self._space = space
+        self._budget = budget
+        self._on_variant = on_variant
+        self._proposer = Proposer(space.points) if budget < len(space.points) else None
+        self._round_size = min(-(-budget // _ROUNDS) if self._proposer else budget, MOST_AT_ONCE)
+        self._events: deque[Variant | Tuning | Exception | None] = deque()
+        self._progress = Progress()
+        self._sent = self._open_rounds = 0
+        self._tried: list[Variant] = []
+        self._rankings: list[Tuning] = []
+        self._ended = False
+
+    def run(self) -> Flow[Tuning]:
+        started = time.monotonic()
+        try:
+            self._progress.update(f"0 of {self._budget}", 0, self._budget)
+            while self._sent < self._budget or self._open_rounds:
+                if self._events:
+                    self._take(self._events.popleft())
+                elif self._has_room():
+                    yield self._next_round()
+                else:
+                    yield _POLL_SECONDS
+        finally:
+            self._ended = True
+            self._progress.close()
+        return self._result(round(1000 * (time.monotonic() - started), 3))
+
+    def _result(self, total_ms: float) -> Tuning:
+        warnings = list({warning.message: warning for each in self._rankings for warning in each.warnings}.values())
+        operations.pass_on(warnings)
+        ranked, best = rank(self._tried)
+        seeds = next((each.seeds for each in self._rankings if each.variants[0].settings is ranked[0].settings), None)
+        return Tuning(ranked, best, warnings, total_ms, seeds, len(self._space.points))
+
+    def _has_room(self) -> bool:
+        under_way = self._sent - len(self._tried)
+        return self._sent < self._budget and under_way <= self._round_size and self._open_rounds < _MOST_OPEN_ROUNDS
+
+    def _next_round(self) -> Background:
+        count = min(self._round_size, self._budget - self._sent)
+        if self._proposer:
+            times = {each.index: each.benchmark.median_us if each.benchmark else None for each in self._tried}
+            chosen = self._proposer.propose(times, count)
         else:
-            chosen = list(range(len(times), len(times) + left))
-        variants = [space.variant(space.points[index]) for index in chosen]
-        tuning = yield from calls.tune_variants(client, on_variant=report, variants=variants, **fields)
-        for variant in tuning.variants:
+            chosen = list(range(self._sent, self._sent + count))
+        variants = [self._space.variant(self._space.points[index]) for index in chosen]
+        self._sent += count
+        self._open_rounds += 1
+        return self._round(self._fields | {"variants": variants}, chosen)
+
+    def _round(self, fields: dict[str, Any], chosen: list[int]) -> Background:
+        """Its events are each variant, and then the ranking, an error, or None if it has nothing more to say."""
+        unfinished = set(chosen)
+
+        def report(variant: Variant) -> None:
+            if self._ended:
+                raise _Ended
             variant.index = chosen[variant.index]
-            times[variant.index] = variant.benchmark.median_us if variant.benchmark else None
-        tried += tuning.variants
-        warnings |= {warning.message: warning for warning in tuning.warnings}
-    total_ms = round(1000 * (time.monotonic() - started), 3)
-    return Tuning(*rank(tried), list(warnings.values()), total_ms, tuning.seeds, len(space.points))
+            unfinished.remove(variant.index)
+            self._events.append(variant)
 
+        def end(outcome: Tuning | Exception) -> None:
+            # The server refuses a request whose variants all have one mistake, but those of other rounds may be right.
+            self._events.append(None if isinstance(outcome, InvalidRequest) and not unfinished else outcome)
 
-def sweep(client: BaseClient, sizes: Mapping[str, Iterable[Any]], /, **fields: Any) -> Flow[Sweep]:
-    """Tune once for each combination of `sizes`. The arguments and expected values may be functions of the sizes."""
-    fields |= {"space": {name: list(values) for name, values in fields["space"].items()}} if "space" in fields else {}
-    results = Sweep()
-    for values in itertools.product(*sizes.values()):
-        size = dict(zip(sizes, values, strict=True))
-        sized = {name: fields[name](size) for name in _SIZED_FIELDS if callable(fields.get(name))}
-        results.append((size, (yield from tune(client, constants=size, **fields | sized))))
-    return results
+        return Background(operations.run_tuning(self._client, fields, report, quietly=True), end)
+
+    def _take(self, event: Variant | Tuning | Exception | None) -> None:
+        if isinstance(event, Exception):
+            raise event
+        if isinstance(event, Variant):
+            return self._record(event)
+        self._open_rounds -= 1
+        if event is not None:
+            self._rankings.append(event)
+
+    def _record(self, variant: Variant) -> None:
+        self._tried.append(variant)
+        done, label = len(self._tried), reports.settings(variant.settings)
+        self._progress.update(f"{done} of {self._budget}: {label} {variant.status}", done, self._budget)
+        if self._on_variant:
+            self._on_variant(variant)
+        # A search begins with a random sample, whose common mistake is the request's own.
+        enough = min(self._budget, _ENOUGH_REFUSALS) if self._proposer else self._budget
+        refused = done == enough and variant.status == InvalidRequest.code
+        if refused and all(each.error == variant.error for each in self._tried):
+            raise from_problem(variant.error or {})

@@ -1,0 +1,98 @@
+"""How a search sends its rounds. Timing needs a GPU, so a stand-in answers POST /tune with times of the test's own."""
+
+import contextlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import msgspec
+import pytest
+
+from launchbay import InvalidRequest, Unavailable
+from launchbay.protocol.results import Benchmark, TuneResult, Variant, rank
+
+SEARCH = {"source": "", "expect": {}, "space": {"A": range(20), "B": range(20)}}
+REFUSAL = InvalidRequest("no such argument.").problem()
+
+
+class Tune(BaseHTTPRequestHandler):
+    def do_POST(self):
+        variants = json.loads(self.rfile.read(int(self.headers["content-length"])))["variants"]
+        with self.server.changed:
+            number = len(self.server.rounds)
+            self.server.rounds.append(variants)
+            self.server.changed.notify_all()
+        self.send_response(200)
+        self.end_headers()
+        done = []
+        with contextlib.suppress(OSError):
+            for index, settings in enumerate(variants):
+                time = self.server.time_of(number, index, {name: int(v) for name, v in settings["defines"].items()})
+                if isinstance(time, Unavailable):
+                    return self.line(time.problem())
+                timed = time and Benchmark(time, time, time, 0, 7, "cold", 1)
+                done.append(Variant(index, settings, "ok" if time else REFUSAL["code"], timed))
+                done[-1].error = None if time else REFUSAL
+                self.line(done[-1])
+            passed = any(each.benchmark for each in done)
+            self.line(TuneResult(*rank(done), [], 1, {"x": number}) if passed else REFUSAL)
+
+    def line(self, content):
+        self.wfile.write(msgspec.json.encode(content) + b"\n")
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def stand_in(connect):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Tune) as server:
+        server.rounds, server.changed = [], threading.Condition()
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        with connect(f"http://127.0.0.1:{server.server_port}") as server.client:
+            yield server
+        server.shutdown()
+
+
+def bowl(defines):
+    return 1 + (defines["A"] - 13) ** 2 + (defines["B"] - 4) ** 2 / 3
+
+
+def test_a_slow_variant_holds_up_no_later_round(stand_in):
+    def time_of(number, index, defines):
+        if (number, index) == (0, 3):
+            with stand_in.changed:
+                assert stand_in.changed.wait_for(lambda: len(stand_in.rounds) == 10, 60)
+        return bowl(defines)
+
+    stand_in.time_of, seen = time_of, []
+    tuning = stand_in.client.tune(**SEARCH, budget=40, on_variant=lambda _: seen.append(threading.current_thread()))
+    assert seen == [threading.current_thread()] * 40 and len({each.index for each in tuning.variants}) == 40
+    for each in tuning.variants:
+        defines = each.settings["defines"]
+        assert each.index == 20 * defines["A"] + defines["B"] and each.benchmark.median_us == bowl(defines)
+    winners_round = [each["defines"] for each in stand_in.rounds[tuning.seeds["x"]]]
+    assert tuning.best.settings["defines"] in [{name: int(v) for name, v in each.items()} for each in winners_round]
+
+
+def test_only_a_mistake_of_every_round_ends_the_search(stand_in):
+    stand_in.time_of = lambda number, _, defines: None if number == 0 else bowl(defines)
+    tuning = stand_in.client.tune(**SEARCH, budget=5)
+    assert [each.status for each in tuning.variants] == ["ok"] * 4 + ["invalid_request"]
+    stand_in.time_of = lambda *_: None
+    with pytest.raises(InvalidRequest, match="no such argument"):
+        stand_in.client.tune(**SEARCH, budget=5)
+
+
+def test_an_error_of_one_round_ends_the_search(stand_in):
+    stand_in.time_of = lambda number, _, defines: Unavailable("the device failed.") if number else bowl(defines)
+    with pytest.raises(Unavailable, match="the device failed"):
+        stand_in.client.tune(**SEARCH, budget=100)
+    assert len(stand_in.rounds) < 10
+
+
+def test_a_space_beyond_one_request_is_tried_in_full(stand_in):
+    stand_in.time_of = lambda _, __, defines: bowl(defines)
+    tuning = stand_in.client.tune(**SEARCH | {"space": {"A": range(50), "B": range(30)}}, budget=5000)
+    assert sorted(map(len, stand_in.rounds)) == [476, 1024] and tuning.best.settings == {"defines": {"A": 13, "B": 4}}
+    assert sorted(each.index for each in tuning.variants) == list(range(1500))
