@@ -114,11 +114,13 @@ def _cancel_when_terminated() -> None:
 async def _score_all(
     options: Namespace, candidates: list[Candidate], known: dict[str, Score], on_score: Callable[[Score], None]
 ) -> None:
-    waiting, left = iter(candidates), Counter(candidate.problem for candidate in candidates)
+    waiting, left = enumerate(candidates), Counter(candidate.problem for candidate in candidates)
     reported = set()
 
     async def work(scorer: Scorer) -> None:
-        for candidate in waiting:
+        for number, candidate in waiting:
+            if (later := number + 2 * options.jobs) < len(candidates):
+                scorer.expect(candidates[later], known)
             try:
                 on_score(await scorer.score(candidate, known))
             except BrokenProblem as error:

@@ -61,25 +61,34 @@ class Scorer:
         self._note = note
         self._prepared: dict[Problem, asyncio.Task[list[Case]]] = {}
 
-    def _fingerprint(self, problem: Problem, text: str, suffix: str) -> str:
+    def _fingerprint(self, candidate: Candidate, text: str) -> str:
         options = self._settings.fields, self._settings.python_seconds, self._settings.device.name
-        facts = __version__, options, problem.files, text, suffix
+        facts = __version__, options, candidate.problem.files, text, candidate.path.suffix
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
 
     def forget(self, problem: Problem) -> None:
         if task := self._prepared.pop(problem, None):
             task.cancel()
 
+    def expect(self, candidate: Candidate, known: dict[str, Score]) -> None:
+        """Begins to prepare its problem, so that the device is not idle between one problem and the next."""
+        if not known or self._fingerprint(candidate, files.text(candidate.path)) not in known:
+            self._preparation(candidate.problem)
+
+    def _preparation(self, problem: Problem) -> asyncio.Task[list[Case]]:
+        if problem not in self._prepared:
+            self._prepared[problem] = task = asyncio.create_task(self._prepare(problem))
+            task.add_done_callback(lambda _: task.cancelled() or task.exception())  # the run may end before it is read
+        return self._prepared[problem]
+
     async def _cases(self, problem: Problem) -> list[Case]:
         """Raises BrokenProblem."""
-        if problem not in self._prepared:
-            self._prepared[problem] = asyncio.create_task(self._prepare(problem))
-        return await asyncio.shield(self._prepared[problem])
+        return await asyncio.shield(self._preparation(problem))
 
     async def score(self, candidate: Candidate, known: dict[str, Score]) -> Score:
         """Candidates are sent as text, so one that includes a local file, such as the reference, does not get it."""
         problem, text = candidate.problem, files.text(candidate.path)
-        fingerprint = self._fingerprint(problem, text, candidate.path.suffix)
+        fingerprint = self._fingerprint(candidate, text)
         score = Score(candidate=candidate.name, problem=problem.name, fingerprint=fingerprint, status="ok")
         if earlier := known.get(fingerprint):
             return replace(earlier, candidate=score.candidate, problem=score.problem)
