@@ -29,8 +29,10 @@ _SUITES = (
     "roundtrip",
     "throughput",
     "compile",
+    "nvcc",
     "cute",
     "launchers",
+    "recorded",
     "faults",
     "footprint",
 )

@@ -24,7 +24,7 @@ LAUNCHBAY = "Launchbay"
 HAND_BUILT, RPYC, KCORAL = "hand-built", "RPyC", "KCoral"
 NVRTC, CUPTI, KERNEL_TUNER, DRIVER = "NVRTC", "CUPTI", "Kernel-Tuner", "driver"
 LOAD_INLINE = "load_inline"
-NVCC = "nvcc"
+NVCC, PYTORCH = "nvcc", "PyTorch"
 PEER_PACKAGES = {
     NVCC: "cutlass_library",
     HAND_BUILT: "cupy",
@@ -34,6 +34,7 @@ PEER_PACKAGES = {
     CUPTI: "torch",
     DRIVER: "cupy",
     LOAD_INLINE: "torch",
+    PYTORCH: "torch",
     KERNEL_TUNER: "kernel_tuner",
 }
 _SERVED = {HAND_BUILT: handbuilt, RPYC: remote_calls, KCORAL: kcoral}

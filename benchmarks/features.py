@@ -1,12 +1,12 @@
 """One request for each feature of the API, each on its own kernel, with the outputs that it must give."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from benchmarks.workloads import Array
+from benchmarks.workloads import Array, unseen_number
 from launchbay import Client
 
 
@@ -22,6 +22,7 @@ class Feature:
     options: list[str] | None
     route: str = "launch"
     verified: bool = False
+    members: list["Feature"] = field(default_factory=list)  # of a batch, whose arrays are theirs under longer names
 
     @property
     def needs_gpu(self) -> bool:
@@ -56,6 +57,29 @@ int main() {{
     std::printf("%d\\n", int(cudaDeviceSynchronize()));
 }}
 """
+_SOLVE = f"""#include <cuda_runtime.h>
+{_kernel("difference", "const float* x, float* y", "y[i] = x[i] - x[i ? i - 1 : 0]")}
+{_kernel("rectify", "const float* x, float* y", "y[i] = fmaxf(x[i], 0)")}
+extern "C" void solve(const float* x, float* y, int n) {{
+    float* steps;
+    cudaMalloc(&steps, n * sizeof(float));
+    difference<<<(n + 127) / 128, 128>>>(x, steps, n);
+    rectify<<<(n + 511) / 512, 512>>>(steps, y, n);
+    cudaFree(steps);
+}}
+"""
+_FORWARD = f"""#include <torch/extension.h>
+template <class T> {_kernel("square", "const T* x, T* y", "y[i] = x[i] * x[i]")}
+torch::Tensor forward(torch::Tensor x) {{
+    TORCH_CHECK(x.is_cuda(), "x must be a CUDA tensor");
+    auto y = torch::empty_like(x);
+    AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "square", [&] {{
+        square<<<(x.numel() + 255) / 256, 256>>>(x.data_ptr<scalar_t>(), y.data_ptr<scalar_t>(), x.numel());
+    }});
+    return y;
+}}
+"""
+_BATCH = 50
 
 
 def features(client: Client, n: int) -> Iterator[Feature]:
@@ -104,3 +128,35 @@ def features(client: Client, n: int) -> Iterator[Feature]:
     fields = fields | {"variants": [{"block": 128}, {"block": 256}], "benchmark": {"seconds": 0.005}}
     options = [*options, "--block", "128,256", "--seconds", "0.005"]
     yield Feature("tune", code, fields, {"x": x, "y": y}, {}, options, route="tune", verified=True)
+
+
+def solve_launcher(n: int) -> Feature:
+    x = np.random.default_rng().random(n, np.float32)
+    fields, options = {"entry": "solve", "args": {"y": {"shape": [n]}, "n": n}}, [f"y=zeros:{n}", f"n={n}"]
+    rises = np.maximum(np.diff(x, prepend=x[0]), 0)
+    return Feature("solve launcher", {"source": _SOLVE}, fields, {"x": x}, {"y": rises}, options)
+
+
+def forward_launcher(n: int) -> Feature:
+    x = np.random.default_rng().random(n)
+    return Feature("forward launcher", {"source": _FORWARD}, {"entry": "forward"}, {"x": x}, {"result": x * x}, [])
+
+
+def batch(n: int) -> Feature:
+    """The elements are shared out between launches of different lengths."""
+    members = []
+    for length in range(n // _BATCH, n // _BATCH + _BATCH):
+        x = np.random.default_rng().random(length)
+        fields = {"threads": length, "args": {"n": length}}
+        members.append(Feature("negate", {"source": _NEGATE}, fields, {"x": x}, {"x": -x}, None))
+    arrays = {f"{number}.x": each.arrays["x"] for number, each in enumerate(members)}
+    outputs = {f"{number}.x": each.outputs["x"] for number, each in enumerate(members)}
+    return Feature(f"batch of {_BATCH}", {}, {}, arrays, outputs, None, route="launches", members=members)
+
+
+def nvcc_build(n: int) -> Feature:
+    x, number = np.random.default_rng().integers(0, 1 << 31, n, np.uint32), unseen_number()
+    source = _kernel("scramble", "unsigned* x", f"x[i] ^= {number}u")
+    fields = {"compiler": "nvcc", "threads": n, "args": {"n": n}}
+    options = ["--compiler", "nvcc", "--threads", str(n), f"n={n}"]
+    return Feature("a new kernel", {"source": source}, fields, {"x": x}, {"x": x ^ number}, options)

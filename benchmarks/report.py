@@ -63,7 +63,9 @@ def write(folder: Path, facts: dict[str, str], tables: list[Table]) -> None:
     for table in tables:
         lines += _markdown(table)
     (folder / "results.md").write_text("\n".join(lines))
-    charted = [row for table in tables if table.name not in ("wide", "accuracy") for row in table.rows]
+    charted = [
+        row for table in tables if table.name not in ("wide", "accuracy", "nvcc", "recorded") for row in table.rows
+    ]
     compared = [(row.work, _ratios(row)) for row in charted if row.unit != "us" and _ratios(row)]
     (folder / "results.svg").write_text(draw(compared, f"{facts['Devices']}; {facts['Host']}"))
 

@@ -28,6 +28,8 @@ from benchmarks.workloads import Array, connect, ensure_equal
 from launchbay import AsyncClient
 from launchbay.protocol import safetensors
 
+Transport = Callable[[Feature], Attempt]
+
 _SUFFIXES = {"source": "cu", "ptx": "ptx", "binary": "cubin"}
 
 
@@ -41,8 +43,11 @@ def _check(feature: Feature, reply: dict[str, Any], outputs: dict[str, Array]) -
         ensure_equal(outputs[name], expected)
 
 
-def _check_json(feature: Feature, text: bytes) -> None:
-    reply = msgspec.json.decode(text)
+def _check_json(feature: Feature, reply: dict[str, Any]) -> None:
+    if feature.members:
+        for member, result in zip(feature.members, reply["results"], strict=True):
+            _check_json(member, result)
+        return
     outputs = {
         name: np.frombuffer(base64.b64decode(output["base64"]), output["dtype"])
         if "base64" in output
@@ -52,22 +57,47 @@ def _check_json(feature: Feature, text: bytes) -> None:
     _check(feature, reply, outputs)
 
 
-def _check_safetensors(feature: Feature, body: bytes) -> None:
-    start = safetensors.PREFIX_BYTES + safetensors.header_length(body)
-    tensors, metadata = safetensors.decode_header(body[safetensors.PREFIX_BYTES : start])
-    outputs = {each.name: np.frombuffer(body[start + each.start : start + each.end], each.dtype) for each in tensors}
-    _check(feature, msgspec.json.decode(metadata["result"]), outputs)
+def _check_safetensors(feature: Feature, body: memoryview) -> None:
+    for member in feature.members or [feature]:
+        tensors, metadata, body = safetensors.split(body)
+        outputs = {each.name: np.frombuffer(content, each.dtype) for each, content in tensors}
+        _check(member, msgspec.json.decode(metadata["result"]), outputs)
 
 
 def _check_result(feature: Feature, result: Any) -> None:
-    if feature.route == "tune":
+    if feature.members:
+        for member, each in zip(feature.members, result, strict=True):
+            _check_result(member, each)
+    elif feature.route == "tune":
         _check(feature, {"variants": msgspec.to_builtins(result.variants)}, {})
     else:
         _check(feature, {"verification": msgspec.to_builtins(result.verification)}, result.outputs)
 
 
-def _request(feature: Feature) -> dict[str, Any]:
-    return feature.fields | {"outputs": list(feature.outputs)}
+def _request(feature: Feature, **more: Any) -> dict[str, Any]:
+    """Without its code and arrays, except that a batch's launches have their code and name their uploads."""
+    if not feature.members:
+        return feature.fields | {"outputs": list(feature.outputs)} | more
+    launches = [
+        each.code | _request(each, **more, arrays={name: {"part": f"{number}.{name}"} for name in each.arrays})
+        for number, each in enumerate(feature.members)
+    ]
+    return {"launches": launches}
+
+
+def _json_request(feature: Feature, encoding: str) -> dict[str, Any]:
+    if feature.members:
+        return {"launches": [_json_request(each, encoding) for each in feature.members]}
+    arrays = {}
+    for name, array in feature.arrays.items():
+        # Lists hold the shortest digits of a double, as the tolist() of most programs gives.
+        content = {"data": array.tolist()} if encoding == "list" else {"base64": array.tobytes()}
+        arrays[name] = {"dtype": array.dtype.name, "shape": array.shape, **content}
+    return feature.code | _request(feature, arrays=arrays, encoding=encoding)
+
+
+def _keywords(feature: Feature) -> dict[str, Any]:
+    return feature.code | _request(feature, arrays=feature.arrays)
 
 
 def _as_bytes(code: str | bytes) -> bytes:
@@ -83,7 +113,7 @@ class Transports:
         self._loop = stack.enter_context(asyncio.Runner()).get_loop()
         self._async_client = AsyncClient(server.url, timeout=30)
         stack.callback(lambda: self._loop.run_until_complete(self._async_client.close()))
-        self.by_name: dict[str, Callable[[Feature], Attempt]] = {
+        self.by_name: dict[str, Transport] = {
             "Client": self._blocking,
             "AsyncClient": self._asynchronous,
             "safetensors": self._safetensors,
@@ -94,13 +124,20 @@ class Transports:
         }
 
     def _blocking(self, feature: Feature) -> Attempt:
-        call = partial(getattr(self._client, feature.route), **feature.code, **_request(feature), arrays=feature.arrays)
-        return Attempt(call, partial(_check_result, feature))
+        def run() -> Any:
+            if feature.members:
+                return list(self._client.map(map(_keywords, feature.members)))
+            return getattr(self._client, feature.route)(**_keywords(feature))
+
+        return Attempt(run, partial(_check_result, feature))
 
     def _asynchronous(self, feature: Feature) -> Attempt:
-        method = getattr(self._async_client, feature.route)
-        call = partial(method, **feature.code, **_request(feature), arrays=feature.arrays)
-        return Attempt(lambda: self._loop.run_until_complete(call()), partial(_check_result, feature))
+        async def run() -> Any:
+            if feature.members:
+                return [each async for each in self._async_client.map(map(_keywords, feature.members))]
+            return await getattr(self._async_client, feature.route)(**_keywords(feature))
+
+        return Attempt(lambda: self._loop.run_until_complete(run()), partial(_check_result, feature))
 
     def _post(self, feature: Feature, media_type: str, body: bytes) -> Attempt:
         def run() -> tuple[http.client.HTTPResponse, bytes]:
@@ -112,19 +149,15 @@ class Transports:
             reply, content = answer
             if reply.status != 200:
                 raise RuntimeError(f"status {reply.status}: {content[:500]!r}")
-            binary = reply.getheader("Content-Type") == safetensors.MEDIA_TYPE
-            (_check_safetensors if binary else _check_json)(feature, content)
+            if reply.getheader("Content-Type") in (safetensors.MEDIA_TYPE, safetensors.SEQUENCE_MEDIA_TYPE):
+                _check_safetensors(feature, memoryview(content))
+            else:
+                _check_json(feature, msgspec.json.decode(content))
 
         return Attempt(run, check)
 
     def _json(self, encoding: str, feature: Feature) -> Attempt:
-        arrays = {}
-        for name, array in feature.arrays.items():
-            # Lists hold the shortest digits of a double, as the tolist() of most programs gives.
-            content = {"data": array.tolist()} if encoding == "list" else {"base64": array.tobytes()}
-            arrays[name] = {"dtype": array.dtype.name, "shape": array.shape, **content}
-        request = feature.code | _request(feature) | {"arrays": arrays, "encoding": encoding}
-        return self._post(feature, "application/json", msgspec.json.encode(request))
+        return self._post(feature, "application/json", msgspec.json.encode(_json_request(feature, encoding)))
 
     def _safetensors(self, feature: Feature) -> Attempt:
         tensors = [(name, array.dtype.name, array.shape) for name, array in feature.arrays.items()]
@@ -133,7 +166,7 @@ class Transports:
         return self._post(feature, safetensors.MEDIA_TYPE, b"".join(parts))
 
     def _multipart(self, feature: Feature) -> Attempt:
-        parts = {"request": msgspec.json.encode(_request(feature) | {"encoding": "base64"})}
+        parts = {"request": msgspec.json.encode(_request(feature, encoding="base64"))}
         parts |= {kind: _as_bytes(code) for kind, code in feature.code.items()}
         for name, array in feature.arrays.items():
             np.save(file := io.BytesIO(), array)

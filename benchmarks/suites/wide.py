@@ -1,19 +1,20 @@
 """Every feature through every transport, with the code already compiled. The floor is a bare loopback socket that
 sends the arrays' bytes and receives the outputs'. Raw bodies are encoded and decoded outside the timed region, and a
-multipart request's reply is base64."""
+multipart request's reply is base64. A launcher's or a batch's requests each have other values and another length."""
 
 import contextlib
 import itertools
 import multiprocessing
 import socket
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from benchmarks.bench import LAUNCHBAY, Bench
-from benchmarks.features import Feature, features
+from benchmarks.features import Feature, batch, features, forward_launcher, solve_launcher
 from benchmarks.rows import Reading, Row
 from benchmarks.servers import HOST
 from benchmarks.timing import Attempt, ensure, latency
-from benchmarks.transports import Transports
+from benchmarks.transports import Transport, Transports
 
 _MOST_BYTES = 64 << 20
 _HEAD_BYTES = 16
@@ -54,10 +55,22 @@ def _floor(sock: socket.socket, feature: Feature) -> Reading:
     return latency(itertools.repeat(Attempt(exchange, lambda count: ensure(count == wanted, "a short answer"))), 0.01)
 
 
-def _measure(bench: Bench, transport: Callable[[Feature], Attempt], feature: Feature) -> Reading:
+def _repeated(bench: Bench, transport: Transport, feature: Feature) -> Reading:
     if feature.needs_gpu:
         bench.need_gpu()
     return latency(itertools.repeat(transport(feature)), bench.scale.seconds / 25, warmups=0, fewest=1)
+
+
+def _differing(bench: Bench, transport: Transport, requests: Iterator[Feature]) -> Reading:
+    return latency(map(transport, requests), bench.scale.seconds / 10, warmups=0, fewest=1)
+
+
+def _cases(bench: Bench, size: int) -> Iterator[tuple[Feature, Callable[[Transport], Reading]]]:
+    for feature in features(bench.client, size):
+        yield feature, partial(_repeated, bench, feature=feature)
+    for make in (solve_launcher, forward_launcher, batch):
+        requests = map(make, itertools.count(size, 7))
+        yield next(requests), partial(_differing, bench, requests=requests)
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -65,9 +78,9 @@ def run(bench: Bench) -> Iterator[Row]:
         transports = Transports(bench.server, bench.scratch, stack).by_name
         sock = stack.enter_context(_loopback())
         for size in bench.scale.wide_sizes:
-            for feature in features(bench.client, size):
+            for feature, measure in _cases(bench, size):
                 floor = bench.read("floor", _floor, sock, feature)
-                bench.read(LAUNCHBAY, _measure, bench, transports["Client"], feature)  # compiles it
+                bench.read(LAUNCHBAY, measure, transports["Client"])  # compiles it
                 for name, transport in transports.items():
-                    ours = bench.read(LAUNCHBAY, _measure, bench, transport, feature)
+                    ours = bench.read(LAUNCHBAY, measure, transport)
                     yield Row(f"{feature.name}, {size:,} elements, {name}", "ms", ours, {"floor": floor})
