@@ -2,11 +2,13 @@
 
 import contextlib
 import importlib.util
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import msgspec
 import numpy as np
@@ -23,6 +25,9 @@ from launchbay.protocol.results import DeviceInfo, ModuleInfo
 from launchbay.recording.program import Program, launch_fields
 
 Function = Callable[..., Any]
+
+_DEVICES_SECONDS = 5  # for which calls that follow one another spare the round trip that asks
+_known_devices: WeakKeyDictionary[BaseClient, tuple[float, list[DeviceInfo]]] = WeakKeyDictionary()
 
 
 def call(client: BaseClient, function: Function, /, *args: Any, **fields: Any) -> Flow[Result]:
@@ -140,7 +145,10 @@ def _recorded(client: BaseClient, work: Callable[[ModuleType, Any], T], fields: 
 
 def _device(client: BaseClient, fields: dict[str, Any]) -> Flow[DeviceInfo]:
     """The device to record for. Where the server's differ, the launch is held to that one."""
-    devices = yield from operations.devices(client)
+    asked, devices = _known_devices.get(client, (0, []))
+    if not devices or time.monotonic() > asked + _DEVICES_SECONDS:
+        devices = yield from operations.devices(client)
+        _known_devices[client] = time.monotonic(), devices
     chosen = next((each for each in devices if fields.get("device") in (None, each.id)), None)
     if chosen is None:
         raise UnknownDevice(

@@ -4,10 +4,11 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch.nn import Module
+
+from launchbay.recording.attributes import replaced
 
 _CHANGING = ("__setattr__", "_apply", "register_buffer")  # `_apply` is behind .half(), .to() and their like
 
@@ -31,9 +32,7 @@ def modules_restored() -> Iterator[None]:
         return save
 
     try:
-        with contextlib.ExitStack() as stack:
-            for name in (*_CHANGING, "__init__"):
-                stack.enter_context(patch.object(Module, name, saving(getattr(Module, name))))
+        with replaced((Module, name, saving(getattr(Module, name))) for name in (*_CHANGING, "__init__")):
             yield
     finally:
         for module, attributes, buffers in saved.values():

@@ -7,13 +7,13 @@ import threading
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any, NoReturn
-from unittest.mock import patch
 
 import torch
 from torch.utils import cpp_extension
 
 from launchbay.protocol.results import DeviceInfo
 from launchbay.recording import extensions
+from launchbay.recording.attributes import replaced
 from launchbay.recording.recorder import Recorder, unsupported
 
 _lock = threading.RLock()  # the replacements hold for the whole process
@@ -51,6 +51,12 @@ def _refuse_compiled(callback: object) -> object:
     return _refuse_compile() if callback else callback
 
 
+def _load_inline(*args: Any, **kwargs: Any) -> Any:
+    from launchbay.recording.extensions import load_inline  # since this code runs with PyTorch's globals
+
+    return load_inline(*args, **kwargs)
+
+
 def _torch_patches(device: DeviceInfo) -> list[tuple[object, str, object]]:
     major, minor = map(int, device.compute_capability.split("."))
     properties = SimpleNamespace(
@@ -75,6 +81,7 @@ def _torch_patches(device: DeviceInfo) -> list[tuple[object, str, object]]:
         (torch.backends.cudnn, "is_acceptable", _giving(False)),  # or recurrent layers would rearrange their weights
         (torch, "compile", _refuse_compile),
         (cpp_extension, "load_inline", extensions.load_inline),
+        (_REAL_LOAD_INLINE, "__code__", _load_inline.__code__),  # for those that have imported it by name already
     ]
 
 
@@ -87,10 +94,5 @@ def remote_cuda(device: DeviceInfo) -> Iterator[None]:
         from launchbay.recording import triton_kernels
 
         patches += triton_kernels.patches(device)
-    with _lock, contextlib.ExitStack() as stack:
-        for module in list(sys.modules.values()):  # those that have run `from ... import load_inline`
-            if type(module) is type(sys) and vars(module).get("load_inline") is _REAL_LOAD_INLINE:
-                stack.enter_context(patch.object(module, "load_inline", extensions.load_inline))
-        for owner, name, replacement in patches:
-            stack.enter_context(patch.object(owner, name, replacement, create=True))
+    with _lock, replaced(patches):
         yield
