@@ -39,6 +39,9 @@ class Challenge(ChallengeBase):
     def generate_performance_test(self):
         return {"n": 4096, "x": RandTensor((4096,)), "y": OutTensor((4096,))}
 """
+FLIP = CHALLENGE.replace("y.copy_(REFERENCE)", "x.copy_(x.flip(0))").replace(
+    '"x": (None, "in"), "y": (None, "out")', '"x": (None, "inout"), "y": (None, "in")'
+)
 CUDA = """
 __global__ void twice(const float* x, float* y, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -72,6 +75,9 @@ def test_a_set_of_challenges(server, tmp_path):
         "runs/twice/addresses.py": ADDRESSES,
         "runs/twice/pytorch.py": "def solve(x, y, n): y[:] = x + x",
         "runs/twice/idle.py": "def solve(x, y, n): return 2 * x",
+        "runs/twice/lazy.py": "def solve(x, y, n): n == 1 or y.copy_(x + x)",
+        "set/easy/4_flip/challenge.py": FLIP,
+        "runs/flip/spares_one.py": "def solve(x, y, n): n == 1 or x.copy_(x.flip(0))",
         "runs/looped/other.cu": right,
         "runs/looped/short.cu": CUDA.replace("BLOCKS", "2"),
         "set/easy/3_untested/challenge.py": CHALLENGE.replace("REFERENCE", "2 * x").replace('"n": 4096', '"n": 1 / 0'),
@@ -82,7 +88,8 @@ def test_a_set_of_challenges(server, tmp_path):
     done = score(server, write(tmp_path, files) / "set", tmp_path / "runs", "--json", "--resume", kept, status=2)
     found = {line["candidate"]: line for line in map(json.loads, done.stdout.splitlines())}
     assert {name: line["feedback"] or line["status"] for name, line in found.items()} == {
-        **dict.fromkeys(["right.cu", "addresses.py", "pytorch.py", "other.cu"], "ok"),
+        **dict.fromkeys(["right.cu", "addresses.py", "pytorch.py", "other.cu", "spares_one.py"], "ok"),
+        "lazy.py": "its results are wrong for test 1 of 2.",
         "no_tail.cu": "its results are wrong for test 2 of 2.",
         "too_few.cu": "its results are wrong for the performance test.",
         "idle.py": "its results are wrong for test 1 of 2.",
@@ -92,7 +99,7 @@ def test_a_set_of_challenges(server, tmp_path):
     }
     assert found["unknown.cu"]["status"] == "incomplete" and "unknown.cu" not in kept.read_text()
     assert "ZeroDivisionError" in done.stderr and "1 passed only the functional tests" in done.stderr
-    assert "4 of 10 right" in done.stderr and "2_looped" in done.stderr and "1_twice" not in done.stderr
+    assert "5 of 12 right" in done.stderr and "2_looped" in done.stderr and "1_twice" not in done.stderr
     if on_gpu(server):
         assert found["right.cu"]["speedup"] > 0 and found["right.cu"]["own_share"] == 1
         assert found["other.cu"]["median_us"] > 0 and found["other.cu"]["speedup"] is None

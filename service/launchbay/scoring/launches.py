@@ -20,6 +20,8 @@ _KERNEL_FIELDS |= {"grid", "block", "shared_bytes", "cluster", "cooperative", "a
 _ARRAY_FIELDS = {"dtype", "shape", "random", "fill", "empty"}
 _FOREIGN_CONTENT = {"buffer", "part", "seed"}  # these would reach other arrays of the key, or of the request
 _MAX_DEPTH = 12
+# For a functional test in which a candidate does nothing, as is right for reversing one element.
+_NOTHING = {"source": "__global__ void nothing() {}", "threads": 1}
 
 
 class _View(msgspec.Struct, forbid_unknown_fields=True):
@@ -112,7 +114,9 @@ def _is_whole(program: Program, view: View) -> bool:
 def launch_fields(case: Case, recorded: Program) -> dict[str, Any]:
     program = _program(case, recorded)
     if len(program.steps) == len(case.steps) and not recorded.results:
-        raise Verdict("mismatch", "it launches no kernel, runs no operator and returns no tensor.")
+        if case.timed:
+            raise Verdict("mismatch", "it launches no kernel, runs no operator and returns no tensor.")
+        program.steps.append(_NOTHING)
     fields: dict[str, Any] = {"outputs": [], "tolerance": case.tolerance}
     if case.reference is None:
         return fields | {"arrays": program.arrays, "steps": program.steps, "expect": case.expect}
