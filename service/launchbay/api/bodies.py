@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import multipart
 import numpy as np
@@ -27,7 +27,6 @@ from launchbay.settings import Settings
 
 FORM = "multipart/form-data"
 _LARGEST_INLINE_BYTES = 1 << 20
-_LONGEST_REPEAT_KEY = 16 << 10
 _MOST_PARTS = 4 * MAX_ARRAYS
 _BODY_SHARE = 4  # bodies that are parsed in ordinary memory may take a quarter as much as staging
 
@@ -38,17 +37,12 @@ class ParsedBody:
     parts: dict[str, Part] = field(default_factory=dict)
     heavy: bool = False
 
+    @property
+    def uploads(self) -> Uploads:
+        return Uploads(self.parts, self.heavy)
+
 
 _LAYOUT: TypeAdapter[RecordLayout | None] = TypeAdapter(RecordLayout | None)
-
-
-class RepeatKey(NamedTuple):
-    """All of a request but its tensors' bytes. `text` is a safetensors header, or else the whole body."""
-
-    content_type: bytes | None
-    content_encoding: bytes | None
-    length: int
-    text: bytes
 
 
 def _array_part(name: str, content: bytearray) -> Part:
@@ -82,21 +76,7 @@ class BodyReader:
         parsed = await self.read_fields(exchange, whole=whole)
         arguments = schema, parsed.fields
         request = await asyncio.to_thread(validate, *arguments) if parsed.heavy else validate(*arguments)
-        return request, Uploads(parsed.parts, parsed.heavy)
-
-    async def repeat_key(self, exchange: Exchange) -> RepeatKey | None:
-        """For a short request. It leaves the body unread."""
-        size = length = exchange.body.length or 0
-        if length and exchange.media_type == safetensors.MEDIA_TYPE:
-            size = safetensors.PREFIX_BYTES + safetensors.header_length(
-                await exchange.body.peek(safetensors.PREFIX_BYTES)
-            )
-        if not 0 < size <= _LONGEST_REPEAT_KEY:
-            return None
-        headers = exchange.headers
-        return RepeatKey(
-            headers.get(b"content-type"), headers.get(b"content-encoding"), length, await exchange.body.peek(size)
-        )
+        return request, parsed.uploads
 
     async def read_whole(self, exchange: Exchange, limit: int, what: str) -> bytes:
         reservation = self.reservation(exchange)

@@ -6,6 +6,7 @@ import mmap
 import resource
 import socket
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -120,9 +121,14 @@ def count(text: bytes, characters: bytes) -> int:
 def parse(text: bytes) -> Any:
     """For a text that is quick to parse."""
     tree = _load(text)
-    if count(text, b"[{") > MAX_DEPTH:
-        return _Walk(lambda values: values).visit(tree)
-    return tree
+    if count(text, b"[{") <= MAX_DEPTH:
+        return tree
+    level = [tree]
+    for _ in range(MAX_DEPTH + 1):
+        nested = [node.values() if type(node) is dict else node for node in level if type(node) in (dict, list)]
+        if not (level := list(chain.from_iterable(nested))):
+            return tree
+    raise _too_deep()
 
 
 def _parse_into(text: memoryview, output: int) -> Parsed:

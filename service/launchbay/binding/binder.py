@@ -1,7 +1,8 @@
 """Binds a whole launch: kernel, reference, checks and outputs."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from launchbay.binding.calls import BoundCall, CallTree, NeededModule
 from launchbay.binding.checks import bind_checks
@@ -16,7 +17,7 @@ from launchbay.protocol.results import DeviceInfo, Dim3, Notice
 from launchbay.protocol.signatures import Artifact
 from launchbay.protocol.values import InlineArray, NamedArray, StructValue, Value
 
-_LARGEST_UNASKED_OUTPUT = 1 << 20
+LARGEST_UNASKED_OUTPUT = 1 << 20
 Built = tuple[CallTree, list[Artifact]]
 
 
@@ -27,8 +28,7 @@ class FirstKernel(NamedTuple):
     block: Dim3
 
 
-@dataclass(slots=True)
-class PreparedLaunch:
+class PreparedLaunch(Struct):
     """A plan, and what it takes to run it and to answer.
 
     `areas` is the shared memory that it needs beyond its request's earlier variants, and `streamed` says where the
@@ -128,7 +128,7 @@ def _outputs(request: VerifiedRequest, kernel: ProgramBinder, keep: list[int]) -
     default = sorted((returned or kernel.table.writable).difference(keep))
     if request.expect is None and request.reference is None and request.benchmark is None:
         return default, []
-    large = [index for index in default if arrays[index].size > _LARGEST_UNASKED_OUTPUT]
+    large = [index for index in default if arrays[index].size > LARGEST_UNASKED_OUTPUT]
     return [index for index in default if index not in large], [arrays[index].name for index in large]
 
 

@@ -1,7 +1,7 @@
 """Gives each array of a request its dtype, its shape and the source of its content."""
 
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from math import prod
 from typing import NamedTuple
 
@@ -42,17 +42,21 @@ class Uploads(NamedTuple):
     shared: bool = False  # between launches, each of which takes only those that it names by `part`
 
 
-def _values_in(step: Step) -> Iterator[Value | None]:
-    pending = list(step.args.values() if isinstance(step.args, dict) else step.args or ())
-    if isinstance(step, Program):
-        pending += [*(step.arrays or {}).values(), *(step.globals or {}).values()]
-    while pending:
-        value = pending.pop()
-        yield value
-        if isinstance(value, kinds.StructValue):
-            pending += value.fields.values()
-    for inner in step.steps or ():
-        yield from _values_in(inner)
+def _all_values(request: VerifiedRequest) -> list[Value | None]:
+    """Of the request, its steps, its reference and its variants, with the members of structs."""
+    steps: list[Step] = [request, request.reference] if request.reference else [request]
+    if type(request) is TuneRequest:
+        steps += request.variants
+    values: list[Value | None] = [*request.expect.values()] if request.expect else []
+    for step in steps:
+        values += step.args.values() if isinstance(step.args, dict) else step.args or ()
+        if isinstance(step, Program) and (step.arrays or step.globals):
+            values += [*(step.arrays or {}).values(), *(step.globals or {}).values()]
+        steps += step.steps or ()
+    for value in values:
+        if type(value) is kinds.StructValue:
+            values += value.fields.values()
+    return values
 
 
 def _names_a_struct(item: object) -> bool:
@@ -62,23 +66,11 @@ def _names_a_struct(item: object) -> bool:
     return isinstance(item, dict) and ("fields" in item or "record" in item)
 
 
-def _all_values(request: VerifiedRequest) -> list[Value | None]:
-    programs = [request, *([request.reference] if request.reference else ())]
-    programs += request.variants if isinstance(request, TuneRequest) else ()
-    return [value for program in programs for value in _values_in(program)]
-
-
-def needs_pointees(request: VerifiedRequest, parts: Mapping[str, Part]) -> bool:
-    """Whether binding must know the structs that pointers point to, which takes a second compile."""
-    for value in _all_values(request):
-        if isinstance(value, InlineArray) and (value.record or _names_a_struct(getattr(value, "data", None))):
-            return True
-    return any(part.record for part in parts.values())
-
-
 def relabel(value: InlineArray, dtype: str, shape: Shape) -> tuple[str, Shape]:
     """The dtype and shape that a value states for bytes that came with their own."""
     stated = value.dtype or dtype
+    if stated == dtype and value.shape is None and 0 not in shape:
+        return dtype, shape
     size = prod(shape) * SIZES[dtype]
     if COMPONENTS.get(stated) == dtype and shape[-1:] == (2,):
         shape = shape[:-1]
@@ -138,25 +130,34 @@ class Inputs:
         self._written: dict[tuple[int, str, bool], tuple[object, plan.Staged]] = {}
         self._settled: dict[int, str] = {}
         self._resolved: dict[tuple[int, str | None], tuple[InlineArray, plan.Array]] = {}
+        # Whether binding must know the structs that pointers point to, which takes a second compile.
+        self.structs = False
+        named_parts = set()
+        for value in _all_values(request):
+            if isinstance(value, InlineArray):
+                if type(value) is kinds.UploadedArray:
+                    named_parts.add(value.part)
+                    if (part := self.parts.get(value.part)) and part.record:
+                        self.structs = True
+                if value.record or (type(value) is kinds.ListArray and _names_a_struct(value.data)):
+                    self.structs = True
         if uploads.parts and not uploads.shared:
-            self._place_parts(request)
+            self._place_parts(request, named_parts)
 
-    def _place_parts(self, request: VerifiedRequest) -> None:
-        expected = list((request.expect or {}).values())
-        values = [*expected, *_all_values(request)]
-        inline = {value.part for value in values if isinstance(value, kinds.UploadedArray)}
+    def _place_parts(self, request: VerifiedRequest, inline: set[str]) -> None:
         for name in self.parts.keys() - inline:
             entry = self.named.get(name) or kinds.ZeroArray()
             if not isinstance(entry, kinds.ZeroArray):
                 raise InvalidRequest(f'the array {brief(name)} is both uploaded and given content in "arrays".')
             stated = {field: getattr(entry, field) for field in entry.model_fields_set}
             self.named[name] = kinds.UploadedArray.model_construct(**stated, part=name)
-        expected = [
-            self.named.get(each.array, each) if isinstance(each, kinds.NamedArray) else each for each in expected
-        ]
-        sealed = {value.part for value in expected if isinstance(value, kinds.UploadedArray)}
-        sealed |= self.parts.keys() if self._all_sealed else set()
+        sealed = set(self.parts) if self._all_sealed else set()
+        for value in request.expect.values() if request.expect else ():
+            sent = self.named.get(value.array) if isinstance(value, kinds.NamedArray) else value
+            if isinstance(sent, kinds.UploadedArray):
+                sealed.add(sent.part)
         for name, part in self.parts.items():
+            self.structs |= part.record is not None
             if part.values is None:
                 self._places[name] = self.layout.stream(prod(part.shape) * SIZES[part.dtype], sealed=name in sealed)
             else:

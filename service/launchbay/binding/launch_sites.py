@@ -5,19 +5,23 @@ from launchbay.binding.program_binder import ProgramBinder
 from launchbay.compiler.site_geometry import evaluate
 from launchbay.protocol.dtypes import INTEGERS
 from launchbay.protocol.results import Notice
-from launchbay.protocol.signatures import KernelSignature, LaunchSite, Scalar
+from launchbay.protocol.signatures import Artifact, KernelSignature, LaunchSite, Scalar
+
+GEOMETRY_DIFFERS = "geometry_differs"
+
+
+def geometry_warning(artifact: Artifact, kernel: KernelSignature, launch: plan.KernelLaunch) -> list[Notice]:
+    """Only where every `<<<>>>` of the kernel is known to differ."""
+    found = [_difference(site, kernel, launch) for site in artifact.sites if site.launches(kernel)]
+    return [Notice(GEOMETRY_DIFFERS, found[0])] if found and all(found) else []
 
 
 def geometry_warnings(program: ProgramBinder) -> list[Notice]:
-    """Only where every `<<<>>>` of the kernel is known to differ."""
-    messages = []
+    notices: dict[str, Notice] = {}
     for index, step in enumerate(program.steps):
-        if isinstance(step, plan.KernelLaunch) and (sites := program.artifacts[step.module].sites):
-            kernel = program.kernels[index]
-            found = [_difference(site, kernel, step) for site in sites if site.launches(kernel)]
-            if found and all(found):
-                messages.append(found[0])
-    return [Notice("geometry_differs", message) for message in dict.fromkeys(messages)]
+        if isinstance(step, plan.KernelLaunch) and (artifact := program.artifacts[step.module]).sites:
+            notices |= {each.message: each for each in geometry_warning(artifact, program.kernels[index], step)}
+    return list(notices.values())
 
 
 def _difference(site: LaunchSite, kernel: KernelSignature, launch: plan.KernelLaunch) -> str:

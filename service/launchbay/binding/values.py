@@ -55,6 +55,10 @@ def _loose_scalar(value: kinds.ScalarValue, kind: types.Integer | types.Untyped)
     return scalar_bytes(value.value, f"{'int' if signed else 'uint'}{kind.size * 8}")
 
 
+def encode_number(value: kinds.ScalarValue, kind: types.Scalar | types.Integer | types.Untyped) -> bytes:
+    return _scalar(value, kind) if isinstance(kind, types.Scalar) else _loose_scalar(value, kind)
+
+
 def _untyped_list(value: Value, kind: types.Type) -> bytes:
     raw = convert(value.data, value.dtype).tobytes() if isinstance(value, kinds.ListArray) and value.dtype else b""
     if len(raw) != kind.size:
@@ -65,7 +69,7 @@ def _untyped_list(value: Value, kind: types.Type) -> bytes:
     return raw
 
 
-def _points_to_struct(kind: types.Pointer) -> bool:
+def points_to_struct(kind: types.Pointer) -> bool:
     return kind.dtype is None and not kind.spelling.removeprefix("const ").startswith("void*")
 
 
@@ -102,7 +106,7 @@ class ParameterEncoder:
                     mend = 'takes an array, such as [1, 2] or {"shape": [2]}, or null'
                     raise Unfit(f"is {found}, but {kind.spelling} {mend}.", "shape")
                 address = self._pointer(value, kind, name)
-                if _points_to_struct(kind):
+                if points_to_struct(kind):
                     self._refuse_lost_layout(value, self._table.arrays[address.array], kind)
                 return address
             case types.Scalar():
@@ -155,7 +159,7 @@ class ParameterEncoder:
             raise Unfit(f"is records, but the parameter points to {kind.dtype}. Send a plain array of {kind.dtype}.")
         elif kind.target and kind.target.size != layout.size:
             raise Unfit(f"has records of {layout.size} bytes, but {kind.target.spelling} has {kind.target.size}.")
-        elif not kind.target and _points_to_struct(kind):
+        elif not kind.target and points_to_struct(kind):
             message = f'the code does not give the members behind {kind.spelling}, so "{name}" was not checked.'
             self._table.inputs.warnings.append(Notice("unchecked_records", message))
 

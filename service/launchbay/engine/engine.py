@@ -6,16 +6,18 @@ An `owner` is the hexadecimal id of an API key. Owners share no module, buffer, 
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable, Iterable
+from functools import partial
+from typing import Any
 
 from launchbay.binding.binder import PreparedLaunch
 from launchbay.binding.calls import code_of
-from launchbay.binding.inputs import Uploads
+from launchbay.binding.inputs import Inputs, Uploads
 from launchbay.compiler import toolkit
 from launchbay.compiler.service import Compiler, describe
 from launchbay.engine.batches import Outcome, run_in_order
+from launchbay.engine.launch_cache import LaunchCache, key_of
 from launchbay.engine.launching import LaunchOutcome, run_launch
 from launchbay.engine.preparation import Preparer, side_by_side
-from launchbay.engine.prepared_cache import PreparedCache
 from launchbay.engine.staged_arrays import ByteStream, StagedArrays
 from launchbay.engine.tuning import Tuner
 from launchbay.launchers.service import Launchers
@@ -44,7 +46,7 @@ class Engine:
         self.scheduler = Scheduler(settings, self._tools)
         self.compiler = Compiler(settings, store.modules)
         self.launchers = Launchers(self.compiler)
-        self.prepared = PreparedCache(self.compiler, self.scheduler, store)
+        self._launches = LaunchCache(self.compiler, self.scheduler, store)
 
     async def __aenter__(self) -> "Engine":
         try:
@@ -114,6 +116,21 @@ class Engine:
         preparer = self._preparer(owner, request, uploads)
         return await preparer.bind(request, await preparer.build(request))
 
+    async def prepare_fields(self, owner: str, fields: Any, uploads: Uploads = _NO_UPLOADS) -> PreparedLaunch:
+        """The same for a request that is not yet validated. One that is like a recent one takes less time."""
+        key = key_of(owner, fields, uploads)
+        known = key and await self._launches.get(key, fields)
+        if isinstance(known, PreparedLaunch):
+            return known
+        arguments = LAUNCH_REQUEST, fields
+        request = await asyncio.to_thread(validate, *arguments) if uploads.heavy else validate(*arguments)
+        if known and (launch := known.bind(request, Inputs(request, uploads, partial(self.store.buffers.stat, owner)))):
+            return launch
+        launch = await self.prepare(owner, request, uploads)
+        if key:
+            self._launches.put(key, launch)
+        return launch
+
     async def run(
         self, owner: str, launch: PreparedLaunch, stream: ByteStream | None = None, started: float | None = None
     ) -> LaunchOutcome:
@@ -137,7 +154,7 @@ class Engine:
         started, shared = time.monotonic(), uploads._replace(shared=True)
         return run_in_order(
             requests,
-            lambda request: self.prepare(owner, validate(LAUNCH_REQUEST, request), shared),
+            lambda fields: self.prepare_fields(owner, fields, shared),
             lambda: self._staged(owner, None),
             lambda launch, arrays: run_launch(self.scheduler, launch, arrays, started),
             self._window,

@@ -10,7 +10,7 @@ import msgspec
 
 from launchbay.binding.binder import Built, PreparedLaunch, bind
 from launchbay.binding.calls import Call, CallTree, NeededModule, reference_of
-from launchbay.binding.inputs import Inputs, Uploads, needs_pointees
+from launchbay.binding.inputs import Inputs, Uploads
 from launchbay.binding.plan import Origin
 from launchbay.compiler.architectures import cubin_runs_on, ptx_builds_for
 from launchbay.compiler.service import Compiler
@@ -64,11 +64,10 @@ class Preparer:
         self._heavy = uploads.heavy
         self._reference: Built | None = None
         self._compile_seconds = 0.0
-        self._pointees = needs_pointees(request, uploads.parts)
 
     async def _artifact(self, module: NeededModule) -> Artifact:
         arch = self._device.arch
-        artifact, _ = await self._compiler.build(self._owner, module.code, arch, module.instances, self._pointees)
+        artifact, _ = await self._compiler.build(self._owner, module.code, arch, module.instances, self.inputs.structs)
         if self._device.backend == "cpu":
             if artifact.ptx is None:
                 raise Unsupported("the binary has only machine code, and the CPU device runs PTX. Send source or PTX.")

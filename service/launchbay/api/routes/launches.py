@@ -13,7 +13,6 @@ from launchbay.engine.engine import Engine
 from launchbay.protocol import safetensors
 from launchbay.protocol.errors import LaunchbayError
 from launchbay.protocol.requests import (
-    LAUNCH_REQUEST,
     LAUNCHES_REQUEST,
     TUNE_REQUEST,
     LaunchesRequest,
@@ -35,13 +34,8 @@ async def launch(exchange: Authorized, request: Request) -> Reply:
     owner = exchange.owner
     engine: Engine = request.app.state.engine  # two more dependencies would add a tenth to a small launch
     reader: BodyReader = request.app.state.reader
-    key = await reader.repeat_key(exchange)
-    if key and (prepared := await engine.prepared.get(owner, key)):
-        await exchange.body.read(len(key.text))
-    else:
-        prepared = await engine.prepare(owner, *await reader.request(exchange, LAUNCH_REQUEST))
-        if key:
-            engine.prepared.put(owner, key, prepared)
+    parsed = await reader.read_fields(exchange)
+    prepared = await engine.prepare_fields(owner, parsed.fields, parsed.uploads)
     outcome = await engine.run(owner, prepared, exchange.body, exchange.started)
     exchange.on_close(outcome.close)
     return launch_reply(outcome, binary=wants_safetensors(exchange))
