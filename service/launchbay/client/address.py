@@ -1,12 +1,14 @@
 """Where a server is, and the proxy that leads to it."""
 
 import ipaddress
-import ssl
 from base64 import b64encode
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 from launchbay.protocol.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
 
 
 class HttpProxy(NamedTuple):
@@ -18,7 +20,7 @@ class HttpProxy(NamedTuple):
 class ServerAddress:
     """`headers` are those that every request has."""
 
-    def __init__(self, url: str, key: str | None, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, url: str, key: str | None, tls: "SSLContext | None") -> None:
         try:
             parts = urlsplit(url.strip())
             self.port = parts.port or (443 if parts.scheme == "https" else 80)
@@ -36,8 +38,14 @@ class ServerAddress:
         self.prefix = quote(parts.path.rstrip("/"), safe="/%")
         self.url = f"{parts.scheme}://{authority}{self.prefix}"
         self.headers = {"Host": authority} | ({"Authorization": f"Bearer {key}"} if key else {})
-        self.tls = (tls or ssl.create_default_context()) if parts.scheme == "https" else None
+        self.tls = (tls or _system_trust()) if parts.scheme == "https" else None
         self.proxy = None if _is_this_machine(self.host) else _proxy_for(parts)
+
+
+def _system_trust() -> "SSLContext":
+    import ssl
+
+    return ssl.create_default_context()
 
 
 def _is_this_machine(host: str) -> bool:

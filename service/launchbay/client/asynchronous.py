@@ -7,7 +7,6 @@ import socket
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from http.client import HTTPException
 from typing import Any, Concatenate, Self, cast
 
 import httpx
@@ -17,6 +16,7 @@ from launchbay.client.address import ServerAddress
 from launchbay.client.base import Background, BaseClient, BlockingWork, Flow, P, T
 from launchbay.client.batches import IN_FLIGHT, Batcher, Outcome
 from launchbay.client.handles import Module
+from launchbay.client.reply_reader import ReplyReader
 from launchbay.client.results import Result
 from launchbay.client.search import methods
 from launchbay.client.transport import Attempt
@@ -48,8 +48,8 @@ class _HttpxConnection:
             attempt.error = _cause(error)
             if self._duplicate and not attempt.status and transport.readable(self._duplicate):
                 self._duplicate.settimeout(self._timeouts["connect"])
-                with contextlib.suppress(OSError, HTTPException):
-                    await asyncio.to_thread(attempt.read_reply, self._duplicate)
+                with contextlib.suppress(OSError):
+                    await asyncio.to_thread(ReplyReader(attempt).read, self._duplicate)
                     attempt.error = None
         finally:
             if self._duplicate:

@@ -9,7 +9,6 @@ import os
 import random
 import time
 from collections.abc import Callable, Generator
-from ssl import SSLContext
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Self, TypeVar, cast
 
 import msgspec
@@ -20,6 +19,8 @@ from launchbay.client.transport import Attempt, HttpRequest
 from launchbay.protocol.errors import LaunchbayError, from_problem
 
 if TYPE_CHECKING:
+    from ssl import SSLContext
+
     from launchbay.client.local import LocalServer
 
 P = ParamSpec("P")
@@ -69,7 +70,7 @@ class BaseClient:
         *,
         timeout: float | None = None,
         retry_seconds: float = 60,
-        tls: SSLContext | None = None,
+        tls: "SSLContext | None" = None,
         on_upload: Callable[[int, int], object] | None = None,
     ) -> None:
         """`url` and `key` default to LAUNCHBAY_URL and LAUNCHBAY_KEY.

@@ -1,4 +1,4 @@
-"""The blocking client, on http.client."""
+"""The blocking client."""
 
 import functools
 import os
@@ -8,19 +8,36 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from http.client import BadStatusLine, HTTPConnection, HTTPException, HTTPSConnection
-from typing import Any, Concatenate, Self
+from typing import Any, Concatenate, Self, cast
 
 from launchbay.client import calls, operations, transport
 from launchbay.client.address import ServerAddress
 from launchbay.client.base import Background, BaseClient, BlockingWork, Flow, P, T
 from launchbay.client.batches import IN_FLIGHT, Batcher, Outcome
 from launchbay.client.handles import Module
+from launchbay.client.reply_reader import ReplyReader
 from launchbay.client.results import Result
 from launchbay.client.search import methods
 from launchbay.client.transport import Attempt
 
 _SLICE_BYTES = 8 << 20
+
+
+def _lines(headers: dict[str, str]) -> str:
+    return "".join(map("%s: %s\r\n".__mod__, headers.items()))
+
+
+def _connect_securely(address: ServerAddress, host: str, port: int, seconds: float) -> socket.socket:
+    from http.client import HTTPException, HTTPSConnection
+
+    connection = HTTPSConnection(host, port, timeout=seconds, context=address.tls)
+    if address.proxy:
+        connection.set_tunnel(address.host, address.port, address.proxy.headers)
+    try:
+        connection.connect()
+    except HTTPException:
+        raise OSError("the proxy's reply is not HTTP") from None
+    return cast(socket.socket, connection.sock)
 
 
 class _SocketPool:
@@ -30,9 +47,9 @@ class _SocketPool:
         self._address = address
         self._timeout = timeout
         self._idle: deque[tuple[socket.socket, float, int]] = deque()
-        self._prefix, self._headers = address.prefix, address.headers
+        self._prefix, self._lines = address.prefix, _lines(address.headers)
         if address.proxy and not address.tls:
-            self._prefix, self._headers = address.url, address.headers | address.proxy.headers
+            self._prefix, self._lines = address.url, _lines(address.headers | address.proxy.headers)
 
     def perform(self, attempt: Attempt) -> None:
         sock = self._take()
@@ -40,14 +57,11 @@ class _SocketPool:
         try:
             sock = sock or self._connect()
             self._send(sock, attempt)
-            if attempt.read_reply(sock):
+            if ReplyReader(attempt).read(sock):
                 self._idle.append((sock, time.monotonic() + transport.IDLE_SECONDS, os.getpid()))
                 sock = None
         except OSError as error:
             attempt.error = error
-        except HTTPException as error:
-            foreign = isinstance(error, BadStatusLine)
-            attempt.error = OSError("the reply is not HTTP" if foreign else "the reply was cut short")
         finally:
             if sock:
                 sock.close()
@@ -56,24 +70,18 @@ class _SocketPool:
         address, seconds = self._address, self._timeout or transport.CONNECT_SECONDS
         host, port = (address.proxy or address).host, (address.proxy or address).port
         if address.tls:
-            connection: HTTPConnection = HTTPSConnection(host, port, timeout=seconds, context=address.tls)
-            if address.proxy:
-                connection.set_tunnel(address.host, address.port, address.proxy.headers)
+            sock = _connect_securely(address, host, port, seconds)
         else:
-            connection = HTTPConnection(host, port, timeout=seconds)
-        connection.connect()
-        sock: socket.socket = connection.sock
+            sock = socket.create_connection((host, port), seconds)
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         transport.configure(sock, self._timeout)
         sock.settimeout(self._timeout)
         return sock
 
     def _send(self, sock: socket.socket, attempt: Attempt) -> None:
-        """Stops if the server refuses the request or leaves.
-
-        HTTPConnection.request would send the head in a packet of its own, and hold a whole write to the timeout.
-        """
-        headers = "".join([f"{name}: {value}\r\n" for name, value in (self._headers | attempt.headers).items()])
-        head = f"{attempt.request.method} {self._prefix}{attempt.request.path} HTTP/1.1\r\n{headers}\r\n"
+        """Stops if the server refuses the request or leaves."""
+        request = attempt.request
+        head = f"{request.method} {self._prefix}{request.path} HTTP/1.1\r\n{self._lines}{_lines(attempt.headers)}\r\n"
         # Under TLS, bytes to read may be the protocol's own and no reply.
         watch = attempt.size > _SLICE_BYTES and not self._address.tls
         for data in attempt.slices(_SLICE_BYTES, head.encode()):

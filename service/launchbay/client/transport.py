@@ -3,7 +3,6 @@
 import select
 import socket
 from collections.abc import Callable, Iterator
-from http.client import HTTPResponse, IncompleteRead
 from typing import NamedTuple
 
 import numpy as np
@@ -49,8 +48,8 @@ class Attempt:
 
     def slices(self, limit: int, head: bytes = b"") -> Iterator[memoryview]:
         """The head and the body, in writes of at most `limit` bytes."""
-        position = -len(head)
-        for piece in _join_small([head, *self._pieces]):
+        position, pieces = -len(head), [head, *self._pieces]
+        for piece in [memoryview(b"".join(pieces))] if self.size < _JOIN_BELOW else _join_small(pieces):
             for start in range(0, len(piece), limit):
                 part = piece[start : start + limit]
                 yield part
@@ -63,22 +62,6 @@ class Attempt:
         self.in_callback = True
         callback(*arguments)
         self.in_callback = False
-
-    def read_reply(self, sock: socket.socket) -> bool:
-        """Blocks until the whole reply is in. Returns whether the connection is fit for another request."""
-        with HTTPResponse(sock) as response:
-            response.begin()
-            self.status, self.header = response.status, response.headers.get
-            if self.request.on_line and self.status == 200:
-                for line in response:
-                    self.notify(self.request.on_line, line)
-            elif response.length is None:
-                self.body = memoryview(bytearray(response.read()))
-            else:
-                self.body = allocate(response.length)
-                if response.readinto(self.body) < len(self.body):
-                    raise IncompleteRead(b"")
-            return self.sent and not response.will_close
 
 
 def _join_small(pieces: list[bytes | memoryview]) -> Iterator[memoryview]:

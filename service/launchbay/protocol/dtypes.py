@@ -25,6 +25,8 @@ COMPONENTS = {"complex64": "float32", "complex128": "float64"}
 
 def raw_bytes(array: np.ndarray[Any, Any]) -> memoryview:
     """The array's elements in C order and little-endian, copied only if it is laid out otherwise."""
+    if array.dtype.isbuiltin == 1 and array.size and array.flags.c_contiguous:
+        return array.data.cast("B")
     if array.dtype.byteorder == ">":
         array = array.astype(array.dtype.newbyteorder("<"))
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
