@@ -65,6 +65,22 @@ class Contents:
             self.make(array, address)
             self.protected.store(key, address, array.size, "read")
 
+    def write(self, array: plan.Array, target: memoryview) -> bool:
+        """Into host memory that kernels can reach. False where the content must be made on the device."""
+        source = array.source
+        if source is None:
+            target[:] = bytes(array.size)
+        elif type(source) is plan.Empty:
+            pattern = plan.unwritten_pattern(array.dtype)
+            target[:] = pattern * (array.size // len(pattern))
+        elif type(source) is plan.Staged and (
+            sent := self._resources.segments.view(self._segments[source.segment], source.offset, array.size)
+        ):
+            target[:] = sent
+        else:
+            return False
+        return True
+
     def make(self, array: plan.Array, address: int) -> None:
         if not array.size:
             return

@@ -1,5 +1,7 @@
 """A round makes the inputs, runs the kernel and then the reference, and compares. Trials and samples are rounds."""
 
+from typing import cast
+
 from launchbay.binding import plan
 from launchbay.protocol.errors import LaunchbayError, blame
 from launchbay.protocol.results import Verification
@@ -48,7 +50,7 @@ class Rounds:
                     self.verifier = Verifier(self.resources, self._plan, self.runs[origin], self.run_reference)
             run, time_limit = self.runs[origin], self.time_limits[origin]
             run.contents = contents
-            run.reset(time_limit)
+            run.reset(time_limit, alone=self._plan.reference is None and contents.protected is None)
             if self.verifier is not None and origin == "kernel":
                 self.verifier.before_run()
             if clock is not None and self._plan.measurement:
@@ -83,9 +85,15 @@ class Rounds:
         return self.verifier.verify(contents)
 
     def download(self) -> None:
-        run = self.runs["kernel"]
+        run, segments, waiting = self.runs["kernel"], self.resources.segments, False
+        untouched = not self._plan.checks and self._plan.measurement is None  # since its bands were read
         for download in self._plan.downloads:
             if size := run.spec.arrays[download.array].size:
-                segment = self.job.segments[download.place.segment]
-                self.resources.segments.download(segment, download.place.offset, run.addresses[download.array], size)
-        self.resources.device.synchronize()
+                segment, offset = self.job.segments[download.place.segment], download.place.offset
+                if untouched and (found := run.read_with_bands(download.array)):
+                    cast(memoryview, segments.view(segment, offset, size))[:] = found
+                else:
+                    segments.download(segment, offset, run.addresses[download.array], size)
+                    waiting = True
+        if waiting or not untouched:
+            self.resources.device.synchronize()

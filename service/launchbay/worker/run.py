@@ -100,14 +100,19 @@ class DeviceRun:
                 for start in self._starts[step.number]:
                     yield step.number, start
 
-    def reset(self, time_limit: TimeLimit) -> None:
-        """Bring arrays and module variables to the request's values."""
+    def reset(self, time_limit: TimeLimit, *, alone: bool = False) -> None:
+        """Bring arrays and module variables to the request's values. `alone` says that the job has no other run."""
         self._resources.step = None
         if not self._starts or self.fresh:
             self._load()
-        if not self._repeating:
+        arrays = self.spec.arrays
+        pending: Sequence[int] = range(len(arrays))
+        if alone and self._resources.guards:
+            pending = self._arena.arm_with(lambda index, target: self.contents.write(arrays[index], target))
+        elif not self._repeating:
             self._arena.arm()
-        for index, array in enumerate(self.spec.arrays):
+        for index in pending:
+            array = arrays[index]
             if isinstance(array.source, plan.Packed | plan.TensorMapPlan):
                 upload_bytes(self._device, self.addresses[index], self._work.encode(array.source))
             elif index not in self.borrowed:
@@ -225,6 +230,9 @@ class DeviceRun:
         if self._watched:
             self._arena.read_bands()
         self._device.synchronize()
+
+    def read_with_bands(self, index: int) -> memoryview | None:
+        return None if index in self.borrowed else self._arena.read_with_bands(index)
 
     def check_bands(self, time_limit: TimeLimit) -> None:
         if self._watched and (hit := self._arena.first_hit()) is not None:

@@ -42,6 +42,11 @@ class Segments:
         assert mapped is not None
         self._device.copy_out(mapped.address + offset, address, size)
 
+    def view(self, segment: int, offset: int, size: int) -> memoryview | None:
+        """None for a sealed segment."""
+        mapped = self._open.get(segment) or self._fetch(segment)
+        return None if mapped is None else memoryview(mapped.bytes)[offset : offset + size]
+
     def forget(self, segment: int) -> None:
         if mapped := self._open.pop(segment, None):
             self._device.unpin(mapped.address)
