@@ -26,6 +26,8 @@ class FairQueue(Generic[T]):
         return iter([item for line in self.in_order() for item in line])
 
     def in_order(self) -> list[deque[T]]:
+        if len(self.lines) < 2:
+            return list(self.lines.values())
         return [self.lines[owner] for owner in sorted(self.lines, key=self.usage.__getitem__)]
 
     def add(self, owner: str, item: T, *, first: bool = False) -> None:

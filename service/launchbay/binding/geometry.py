@@ -24,8 +24,7 @@ class Geometry(NamedTuple):
 
 
 def _dim3(extents: list[int]) -> Dim3:
-    x, y, z, *_ = *extents, 1, 1
-    return x, y, z
+    return (*extents, 1, 1)[:3]  # type: ignore[return-value]
 
 
 def register_limit(kernel: KernelSignature, device: DeviceInfo) -> int:

@@ -58,20 +58,25 @@ async def run_launch(
     seeds = launch.inputs.seeds_of(done.trial)
     if request.strict and done.verification is not None and not done.verification.passed:
         raise _refuse(done.verification, seeds)
-    buffers = {array.name: await arrays.keep(array, place) for array, place in launch.keep}
-    made = (done.launches.get(call.step.number or 0, call.launches) for call in launch.launcher_calls)
-    launches = [each for some in made for each in some][:LISTED_LAUNCHES]
-    first = launch.first_kernel
-    if launches and not any(first.grid):
-        first = first._replace(name=launches[0].kernel, grid=launches[0].grid, block=launches[0].block)
+    buffers = {array.name: await arrays.keep(array, place) for array, place in launch.keep} if launch.keep else None
+    first, launches, stdout = launch.first_kernel, None, done.stdout
+    if calls := launch.launcher_calls:
+        made = (done.launches.get(call.step.number or 0, call.launches) for call in calls)
+        launches = [each for some in made for each in some][:LISTED_LAUNCHES]
+        stdout = "".join(call.printed for call in calls) + stdout
+        if launches and not any(first.grid):
+            first = first._replace(name=launches[0].kernel, grid=launches[0].grid, block=launches[0].block)
+    outputs, contents = {}, {}
+    for array, place in launch.outputs:
+        outputs[array.name], contents[array.name] = Output(array.dtype, array.shape), arrays.view(place, array.size)
     result = LaunchResult(
         module=first.module,
         kernel=first.name,
         device=device.id,
         grid=first.grid,
         block=first.block,
-        outputs={array.name: Output(array.dtype, array.shape) for array, _ in launch.outputs},
-        stdout="".join(call.printed for call in launch.launcher_calls) + done.stdout,
+        outputs=outputs,
+        stdout=stdout,
         warnings=launch.warnings + done.warnings,
         timing=Timing(
             queue_ms=round(1000 * (job.started_at - job.queued_at), 3),
@@ -80,13 +85,12 @@ async def run_launch(
             total_ms=round(1000 * (time.monotonic() - started), 3),
         ),
         verification=done.verification,
-        benchmark=summarise(done, launch),
+        benchmark=summarise(done, launch) if request.benchmark else None,
         seeds=seeds,
-        buffers=buffers or None,
+        buffers=buffers,
         omitted=launch.omitted or None,
         profile=profile,
         entry=launch.entry,
-        launches=launches if launch.entry else None,
+        launches=launches,
     )
-    contents = {array.name: arrays.view(place, array.size) for array, place in launch.outputs}
     return LaunchOutcome(result, contents, request.encoding, arrays.close)

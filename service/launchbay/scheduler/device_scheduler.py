@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 
 from launchbay.fairness import FairQueue
@@ -16,6 +17,7 @@ from launchbay.settings import Settings
 from launchbay.worker.messages import Done
 
 _MOST_ATTEMPTS = 4
+_MOST_EARLY = 4
 _ABANDONED_SECONDS = 0.25  # a job whose client has gone may still finish in this time, which saves its worker
 _KILL_SECONDS = 5
 _REST_SECONDS = 1.0
@@ -38,6 +40,7 @@ class DeviceScheduler:
         self._poller = LoopPoller() if settings.busy_poll else None
         self._patience = settings.queue_seconds
         self._running: tuple[QueuedJob, WorkerProcess] | None = None
+        self._early: deque[QueuedJob] = deque()  # sent to the running worker, to follow its job
         self._own_workers: dict[QueuedJob, WorkerProcess] = {}
         self._last_served: dict[str, float] = {}
         self._last_loss: dict[str, float] = {}
@@ -45,7 +48,7 @@ class DeviceScheduler:
 
     @property
     def load(self) -> int:
-        return len(self.queue) + (self._running is not None)
+        return len(self.queue) + len(self._early) + (self._running is not None)
 
     @property
     def failed(self) -> bool:
@@ -69,15 +72,20 @@ class DeviceScheduler:
         try:
             outcome = await job.result
         except asyncio.CancelledError:
-            if not self.queue.remove(job.owner, job) and self._running and self._running[0] is job:
+            if job in self._early:
                 job.abandon_segments()
-                asyncio.get_running_loop().call_later(_ABANDONED_SECONDS, self._running[1].drop, job)
+            elif not self.queue.remove(job.owner, job) and self._running and self._running[0] is job:
+                self._abandon(*self._running)
             raise
         finally:
             self._own_workers.pop(job, None)
         if isinstance(outcome, Done):
             return outcome
         raise from_problem(outcome)
+
+    def _abandon(self, job: QueuedJob, worker: WorkerProcess) -> None:
+        job.abandon_segments()
+        asyncio.get_running_loop().call_later(_ABANDONED_SECONDS, worker.drop, job)
 
     def _enqueue(self, job: QueuedJob, *, first: bool = False) -> None:
         if job.owner not in self.queue.lines:  # being idle earns no credit
@@ -87,26 +95,54 @@ class DeviceScheduler:
     def _dispatch(self) -> None:
         if self._poller is not None:
             self._poller.note_event()
-        while self._running is None:
-            for job in [line[0] for line in self.queue.in_order()]:
-                if job.owner in self._resting:
-                    continue
-                worker = self._own_workers.get(job) or self.pool.worker_for(job.owner)
-                if worker is not None and not worker.gone.is_set() and not job.result.done():
-                    self.queue.remove(job.owner, job)
-                    self._usage_floor = self.queue.usage[job.owner]
-                    self._running = job, worker
-                    job.started_at = time.monotonic()
-                    job.attempts += 1
-                    return worker.run(job, hurried=len(self.queue) > 0)
-                if worker is not None or self.pool.stuck:
-                    self.queue.remove(job.owner, job)
-                    job.fail(Unavailable(f"no worker can be started on {self.id}. The server's log has the reason."))
-                    break
+        while self._running is None and self._start_next():
+            pass
+        if self._running is not None and len(self.queue.lines) == 1:
+            self._send_early(*self._running)
+
+    def _start_next(self) -> bool:
+        """False if no job could be started or failed."""
+        for line in self.queue.in_order():
+            job = line[0]
+            if job.owner in self._resting:
+                continue
+            worker = self._own_workers.get(job) or self.pool.worker_for(job.owner)
+            if worker is None and not self.pool.stuck:
+                continue
+            self.queue.remove(job.owner, job)
+            if worker is None or worker.gone.is_set() or job.result.done():
+                job.fail(Unavailable(f"no worker can be started on {self.id}. The server's log has the reason."))
             else:
-                return
+                worker.send_job(job, hurried=bool(self.queue.lines), early=False)
+                self._grant(job, worker)
+            return True
+        return False
+
+    def _grant(self, job: QueuedJob, worker: WorkerProcess) -> None:
+        self._usage_floor = self.queue.usage[job.owner]
+        self._running = job, worker
+        job.started_at = time.monotonic()
+        job.attempts += 1
+        worker.await_outcome(job)
+
+    def _send_early(self, running: QueuedJob, worker: WorkerProcess) -> None:
+        """While one key's short jobs are all that waits, the worker need not wait for the event loop between them.
+
+        It goes on only after a short job. So a key that comes meanwhile waits for a few of those, and one other.
+        """
+        line = self.queue.lines.get(running.owner)
+        if worker.ended_quickly and worker.state is State.RUNNING and running.plan.measurement is None:
+            while line and len(self._early) < _MOST_EARLY and not self._own_workers:
+                if (job := line[0]).plan.measurement is not None or job.result.done():
+                    return
+                self.queue.remove(job.owner, job)
+                self._early.append(job)
+                worker.send_job(job, hurried=True, early=True)
 
     def _on_outcome(self, worker: WorkerProcess, job: QueuedJob, outcome: Outcome) -> None:
+        while self._early and not worker.ended_quickly:
+            if not (skipped := self._early.pop()).result.done():
+                self._enqueue(skipped, first=True)
         again = job.attempts < _MOST_ATTEMPTS and not job.result.done() and job not in self._own_workers
         if (worker.state is State.ENDING or job.plan.spoils_context) and job not in self._own_workers:
             self._lose(worker, job.owner)
@@ -139,7 +175,12 @@ class DeviceScheduler:
         now = self._last_served[job.owner] = time.monotonic()
         self.queue.usage[job.owner] += now - job.started_at
         self.busy_seconds += now - job.started_at
-        self._running = None
+        assert self._running is not None
+        worker, self._running = self._running[1], None
+        if self._early:
+            self._grant(following := self._early.popleft(), worker)
+            if following.result.done():
+                self._abandon(following, worker)
         if retry:
             self._enqueue(job, first=True)
         elif error is not None:

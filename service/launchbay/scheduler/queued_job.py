@@ -26,6 +26,7 @@ class QueuedJob:
     borrow: bool = True
     fault: Problem | None = None  # of a run with graphs, while one without them looks for its step
     attempts: int = 0
+    serial: int = 0  # of its last sending
     queued_at: float = field(default_factory=time.monotonic)
     started_at: float = 0.0
     result: asyncio.Future[Done | Problem] = field(default_factory=asyncio.Future)

@@ -56,6 +56,7 @@ class WorkerProcess:
         self.state = State.STARTING
         self.last_used = time.monotonic()
         self.trimmed = True
+        self.ended_quickly = False  # its last job
         self.opened: messages.Opened | None = None
         self.gone = asyncio.Event()
         self._tools = tools
@@ -66,7 +67,6 @@ class WorkerProcess:
         self._statuses: list[asyncio.Future[int]] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._job: QueuedJob | None = None
-        self._serial = 0
         self._sent: set[str] = set()  # artifact ids
         self._timer: asyncio.TimerHandle | None = None
 
@@ -113,20 +113,24 @@ class WorkerProcess:
         self.state = State.ENDING
         self.send(messages.Quit())
 
-    def run(self, job: QueuedJob, *, hurried: bool) -> None:
+    def send_job(self, job: QueuedJob, *, hurried: bool, early: bool) -> None:
+        job.serial = next(_serials)
+        self._status[messages.HURRIED_AT] = hurried
+        segments = [segment.id for segment in job.segments]
+        images = {}
+        if not self._sent.issuperset(job.images):
+            if len(self._sent) > _MOST_REMEMBERED_IMAGES:
+                self._sent.clear()
+            new = job.images.keys() - self._sent
+            images = {id: job.images[id] for id in new if len(job.images[id]) <= _SMALL_IMAGE_BYTES}
+            self._sent |= new
+        self.send(messages.Job(job.serial, job.plan, segments, job.session, job.borrow, images, early))
+
+    def await_outcome(self, job: QueuedJob) -> None:
+        """Of a job that has been sent, and that the worker now runs."""
         self.state = State.RUNNING
         self.trimmed = False
         self._job = job
-        self._serial = next(_serials)
-        self._status[messages.HURRIED_AT] = hurried
-        segments = [segment.id for segment in job.segments]
-        images = {
-            id: image for id, image in job.images.items() if id not in self._sent and len(image) <= _SMALL_IMAGE_BYTES
-        }
-        if len(self._sent) > _MOST_REMEMBERED_IMAGES:
-            self._sent.clear()
-        self._sent.update(images)
-        self.send(messages.Job(self._serial, job.plan, segments, job.session, job.borrow, images))
         self._timer = self._loop.call_later(job.plan.timeout, self._watch)
 
     def hurry(self) -> None:
@@ -143,6 +147,7 @@ class WorkerProcess:
         if job is not None and self._timer is not None:
             self._timer.cancel()
             self.last_used = time.monotonic()
+            self.ended_quickly = type(outcome) is messages.Done and outcome.quickly and self.state is State.RUNNING
             if self.state is State.RUNNING:
                 self.state = State.ENDING if isinstance(outcome, messages.Failed) and outcome.fatal else State.IDLE
             self._on_outcome(self, job, outcome)
@@ -154,8 +159,9 @@ class WorkerProcess:
         self._finish(messages.Failed(error.problem(), fatal=True, running=True))
 
     def _progress(self) -> tuple[bool, Literal["kernel", "reference"], float]:
+        assert self._job is not None
         serial, in_reference, deadline = messages.STATUS.unpack_from(self._status)
-        return serial == self._serial, "reference" if in_reference else "kernel", deadline
+        return serial == self._job.serial, "reference" if in_reference else "kernel", deadline
 
     def _watch(self) -> None:
         assert self._job is not None

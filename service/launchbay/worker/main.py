@@ -4,6 +4,7 @@ import faulthandler
 import os
 import socket
 import sys
+import time
 import traceback
 from typing import NoReturn
 
@@ -30,6 +31,7 @@ _UNPROTECTED = Notice(
     "inputs and expected values that later runs of this request use.",
 )
 
+_QUICK_SECONDS = 0.002
 _ALSO_FOUND_BY_BINDING = ("argument_mismatch", "invalid_launch", "invalid_request", "launcher_failed")
 
 
@@ -65,6 +67,7 @@ class Worker:
         self._resources = resources
         self._run_cache = RunCache(resources)
         self._sessions: dict[int, ProtectedArrays] = {}
+        self._ended_quickly = False
         self._warm_up()
 
     def serve(self) -> None:
@@ -101,9 +104,12 @@ class Worker:
 
     def _run(self, job: messages.Job) -> None:
         resources = self._resources
-        resources.publish(job.serial)
         for artifact, image in job.images.items():
             resources.modules.add(artifact, image)
+        if job.early and not self._ended_quickly:
+            return
+        resources.publish(job.serial)
+        started, self._ended_quickly = time.monotonic(), False
         protected = None
         if job.session is not None:
             protected = self._sessions.setdefault(job.session, ProtectedArrays(resources.device))
@@ -116,6 +122,8 @@ class Worker:
             answer = perform(rounds, protected)
             if protected is not None and not resources.device.protects:
                 answer.warnings.append(_UNPROTECTED)
+            quickly = time.monotonic() - started < _QUICK_SECONDS and not job.plan.spoils_context
+            answer.quickly = self._ended_quickly = quickly
         except Fault as fault:
             answer = messages.Failed(self._explain(fault, rounds).problem(), fault.fatal, rounds.borrowed)
             answer.in_graph = messages.marker(resources.status.bytes) == messages.IN_GRAPH

@@ -61,6 +61,7 @@ class Job(Message):
     session: int | None  # a tuning request, whose jobs share inputs and the reference's results
     borrow: bool  # large stored buffers may be passed read-only in place of a copy, and long loops run as graphs
     images: dict[str, bytes]  # of modules that are new to the worker, which would else have to ask for them
+    early: bool  # sent while another job ran, and to be skipped without an answer unless that one ends `quickly`
 
 
 class Image(Message):
@@ -136,6 +137,7 @@ class Done(Message):
     timings: Timings | None
     reference_timings: Timings | None
     launches: dict[int, list[RecordedLaunch]] = {}  # of launchers that ran live, by step
+    quickly: bool = False
 
 
 class Failed(Message):
