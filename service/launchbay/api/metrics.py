@@ -36,7 +36,7 @@ class ServiceCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         devices, staging = self._engine.scheduler.devices.values(), self._engine.scheduler.staging
-        queued = self._engine.compiler.queued + sum(len(device.queue) for device in devices)
+        queued = self._engine.compiler.queued + sum(device.waiting for device in devices)
         staged, admitted = staging.budget.used + staging.idle_bytes, self._access.in_progress.total()
         yield GaugeMetricFamily("launchbay_queue_length", "Compiles and launches that wait for their turn.", queued)
         yield GaugeMetricFamily("launchbay_requests_in_progress", "Requests admitted.", admitted)

@@ -47,8 +47,12 @@ class DeviceScheduler:
         self._resting: set[str] = set()
 
     @property
+    def waiting(self) -> int:
+        return len(self.queue) + len(self._early)
+
+    @property
     def load(self) -> int:
-        return len(self.queue) + len(self._early) + (self._running is not None)
+        return self.waiting + (self._running is not None)
 
     @property
     def failed(self) -> bool:
