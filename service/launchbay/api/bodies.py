@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import multipart
-import numpy as np
+from msgspec import Struct
 from pydantic import TypeAdapter
 
 from launchbay.api import jsontext
@@ -31,10 +30,9 @@ _MOST_PARTS = 4 * MAX_ARRAYS
 _BODY_SHARE = 4  # bodies that are parsed in ordinary memory may take a quarter as much as staging
 
 
-@dataclass(slots=True)
-class ParsedBody:
+class ParsedBody(Struct):
     fields: Any
-    parts: dict[str, Part] = field(default_factory=dict)
+    parts: dict[str, Part] = {}
     heavy: bool = False
 
     @property
@@ -116,7 +114,7 @@ class BodyReader:
             contents, metadata, rest = await _aside_if_large(size, safetensors.split, body)
             if rest:
                 raise InvalidRequest("the body goes on after the arrays that its header describes.")
-            parts = {each.name: Part(each.dtype, each.shape, np.frombuffer(data, np.uint8)) for each, data in contents}
+            parts = {each.name: Part(each.dtype, each.shape, data) for each, data in contents}
         else:
             tensors, metadata = await self.read_tensor_header(exchange, limit)
             parts = {tensor.name: Part(tensor.dtype, tensor.shape) for tensor in tensors}

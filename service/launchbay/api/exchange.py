@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from launchbay.api.connection import Body
-from launchbay.api.headers import preferred
+from launchbay.api.headers import media_type_of, preferred
 
 
 class Exchange:
@@ -15,6 +15,7 @@ class Exchange:
         self.id = id
         self.body = body
         self.headers = body.headers
+        self.media_type = media_type_of(body.headers.get(b"content-type", b""))
         self.owner = ""
         self.started = time.monotonic()
         self.status = 0
@@ -23,10 +24,6 @@ class Exchange:
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
-
-    @property
-    def media_type(self) -> str:
-        return self.header(b"content-type").partition(";")[0].strip().lower()
 
     def prefers(self, media_type: str, over: str, *, by_default: bool = False) -> bool:
         """Which of a reply's two forms the Accept header asks for."""

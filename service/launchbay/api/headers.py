@@ -24,6 +24,10 @@ def by_name(lines: list[tuple[bytes, bytes]], http_version: str) -> dict[bytes, 
     return headers
 
 
+def media_type_of(content_type: bytes) -> str:
+    return content_type.decode("latin-1").partition(";")[0].strip().lower()
+
+
 @lru_cache(64)
 def preferred(accept: bytes, offered: tuple[str, ...], default: str) -> str:
     """The offered media type of the highest weight. Of equals, the first one that is named, or else `default`."""

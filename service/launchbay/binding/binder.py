@@ -1,7 +1,5 @@
 """Binds a whole launch: kernel, reference, checks and outputs."""
 
-from typing import NamedTuple
-
 from msgspec import Struct
 
 from launchbay.binding.calls import BoundCall, CallTree, NeededModule
@@ -21,7 +19,7 @@ LARGEST_UNASKED_OUTPUT = 1 << 20
 Built = tuple[CallTree, list[Artifact]]
 
 
-class FirstKernel(NamedTuple):
+class FirstKernel(Struct, frozen=True):
     module: str
     name: str
     grid: Dim3

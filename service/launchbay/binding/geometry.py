@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from operator import gt, mod
 from typing import NamedTuple
 
 from launchbay.compiler.site_geometry import evaluate_dim3
@@ -52,7 +53,7 @@ def _check_block(block: Dim3, kernel: KernelSignature, device: DeviceInfo) -> No
     count = block[0] * block[1] * block[2]
     if count > device.max_threads_per_block:
         reason = f"the device allows {device.max_threads_per_block}"
-    elif block[0] > device.max_block[0] or block[1] > device.max_block[1] or block[2] > device.max_block[2]:
+    elif any(map(gt, block, device.max_block)):
         reason = f"the device allows at most {list(device.max_block)} in each dimension"
     elif kernel.required_block not in (None, block):
         reason = f"{kernel.name} was built for exactly {list(kernel.required_block or ())}"
@@ -123,15 +124,13 @@ def bind_geometry(
     block = _block(step, kernel)
     _check_block(block, kernel, device)
     cluster = _cluster(step, kernel, device)
-    unit = cluster or (1, 1, 1)
-    if step.grid is not None:
-        grid = _dim3(step.grid)
-    else:
-        threads = _dim3(step.threads or [])
-        grid = _dim3([-(-threads[axis] // (block[axis] * unit[axis])) * unit[axis] for axis in range(3)])
-    for axis in range(3):
-        if grid[axis] > device.max_grid[axis]:
-            raise InvalidLaunch(f"the grid {list(grid)} is past the device's limit of {list(device.max_grid)} blocks.")
-        if grid[axis] % unit[axis]:
-            raise InvalidLaunch(f'"grid" {list(grid)} must be a multiple of the cluster {list(unit)}.', fields=["grid"])
+    grid = _dim3(step.grid or step.threads or [])
+    if step.grid is None:
+        grid = -(-grid[0] // block[0]), -(-grid[1] // block[1]), -(-grid[2] // block[2])
+        if cluster:
+            grid = _dim3([blocks + -blocks % unit for blocks, unit in zip(grid, cluster, strict=True)])
+    if any(map(gt, grid, device.max_grid)):
+        raise InvalidLaunch(f"the grid {list(grid)} is past the device's limit of {list(device.max_grid)} blocks.")
+    if cluster and any(map(mod, grid, cluster)):
+        raise InvalidLaunch(f'"grid" {list(grid)} must be a multiple of the cluster {list(cluster)}.', fields=["grid"])
     return Geometry(grid, block, _shared_bytes(step, kernel, device), cluster, step.cooperative)

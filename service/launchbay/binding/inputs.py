@@ -6,6 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from launchbay.binding import plan
 from launchbay.binding.generated import bind_random, bind_range
@@ -25,12 +26,12 @@ _MAX_ELEMENTS = 1 << 48
 _MAX_EMPTY_ROWS = 1 << 20
 
 
-class Part(NamedTuple):
+class Part(Struct, frozen=True, array_like=True):
     """An uploaded array. Without `values` its bytes are still to come, and go to the place that it is given."""
 
     dtype: str
     shape: Shape
-    values: Values | None = None
+    values: Values | memoryview | None = None
     record: kinds.RecordLayout | None = None
 
 
@@ -179,13 +180,19 @@ class Inputs:
         dtype = value.dtype or self._settled.get(id(value), dtype)
         known = self._resolved.get((id(value), dtype))
         if known is None:
-            found_dtype, shape, source = self._content(value, name, dtype, shape, sealed or self._all_sealed)
-            array = plan.Array(name, found_dtype, shape, prod(shape) * SIZES[found_dtype], source)
+            array = self.make(value, name, dtype, shape, sealed)
             known = self._resolved[id(value), dtype] = value, array  # holding the value keeps its id from reuse
         array = known[1]
         if settle and dtype is not None:
             self._settled[id(value)] = dtype
         return array if array.name == name else plan.Array(name, array.dtype, array.shape, array.size, array.source)
+
+    def make(
+        self, value: InlineArray, name: str, dtype: str | None, shape: Shape | None = None, sealed: bool = False
+    ) -> plan.Array:
+        """As `resolve`, for a value that is used once."""
+        dtype, shape, source = self._content(value, name, dtype, shape, sealed or self._all_sealed)
+        return plan.Array(name, dtype, shape, prod(shape) * SIZES[dtype], source)
 
     def record_of(self, value: Value | InlineArray | None) -> kinds.RecordLayout | None:
         """The layout that an array states, or that its file has."""
@@ -231,6 +238,8 @@ class Inputs:
             raise Unfit('needs a "shape", or content such as "data".')
         _check_size(shape)
         match value:
+            case kinds.ZeroArray():
+                pass
             case kinds.RangeArray():
                 return dtype, shape, bind_range(value.range, dtype, prod(shape))
             case kinds.RandomArray():

@@ -1,6 +1,6 @@
 """Where a request's bytes will lie in shared memory."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct
 
 from launchbay.binding.numbers import Values
 from launchbay.binding.plan import Staged
@@ -9,14 +9,13 @@ from launchbay.protocol.dtypes import raw_bytes
 _ALIGNMENT = 256
 
 
-@dataclass(slots=True)
-class Area:
+class Area(Struct):
     """A segment to be. A sealed one is never mapped while a kernel runs, so that none can read or change it."""
 
     number: int
     sealed: bool
     size: int = 0
-    contents: list[tuple[int, memoryview]] = field(default_factory=list)
+    contents: list[tuple[int, memoryview]] = []
 
 
 class Layout:
@@ -34,8 +33,8 @@ class Layout:
         area.size = place.offset + size
         return place
 
-    def put(self, data: Values | bytes, *, sealed: bool = False) -> Staged:
-        raw = memoryview(data) if isinstance(data, bytes) else raw_bytes(data)
+    def put(self, data: Values | memoryview, *, sealed: bool = False) -> Staged:
+        raw = raw_bytes(data)
         place = self.reserve(len(raw), sealed=sealed)
         self._open[sealed].contents.append((place.offset, raw))
         return place

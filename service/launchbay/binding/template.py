@@ -120,7 +120,10 @@ class LaunchTemplate:
         first, kernel = self._plan, self._kernel
         arrays, total = [], 0
         for argument, name, dtype, large in self._arrays:
-            array = inputs.resolve(inputs.named[name] if argument is None else args[argument], name, dtype)
+            value = inputs.named[name] if argument is None else args[argument]
+            if not isinstance(value, InlineArray):
+                return None
+            array = inputs.make(value, name, value.dtype or dtype)
             if array.dtype != dtype or not array.size or (array.size > LARGEST_UNASKED_OUTPUT) != large:
                 return None
             arrays.append(array)

@@ -2,11 +2,10 @@
 
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 import msgspec
 
-from launchbay.binding.binder import PreparedLaunch
+from launchbay.binding.binder import FirstKernel, PreparedLaunch
 from launchbay.engine.staged_arrays import StagedArrays
 from launchbay.engine.timings import summarise
 from launchbay.launchers.messages import LISTED_LAUNCHES
@@ -17,7 +16,7 @@ from launchbay.scheduler.inspection import as_finding
 from launchbay.scheduler.scheduler import Scheduler
 
 
-class LaunchOutcome(NamedTuple):
+class LaunchOutcome(msgspec.Struct, frozen=True):
     """`contents` has the bytes of each of the result's outputs. They are views of shared memory, until `close`."""
 
     result: LaunchResult
@@ -65,7 +64,7 @@ async def run_launch(
         launches = [each for some in made for each in some][:LISTED_LAUNCHES]
         stdout = "".join(call.printed for call in calls) + stdout
         if launches and not any(first.grid):
-            first = first._replace(name=launches[0].kernel, grid=launches[0].grid, block=launches[0].block)
+            first = FirstKernel(first.module, launches[0].kernel, launches[0].grid, launches[0].block)
     outputs, contents = {}, {}
     for array, place in launch.outputs:
         outputs[array.name], contents[array.name] = Output(array.dtype, array.shape), arrays.view(place, array.size)

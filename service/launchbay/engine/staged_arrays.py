@@ -42,7 +42,7 @@ class StagedArrays:
             self._segments += await self._staging.lease(self.owner, launch.areas, self._segments)
         for area in launch.areas:
             for offset, content in area.contents:
-                view = self.view(Staged(area.number, offset), len(content))
+                view = self._segments[area.number].view[offset : offset + len(content)]
                 if len(content) <= _LARGEST_INLINE_COPY:
                     view[:] = content
                 else:

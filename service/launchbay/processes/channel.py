@@ -50,7 +50,7 @@ class ChildChannel(Generic[T]):
 
     def receive(self) -> T:
         """The next message. Raises EOFError once the parent has closed its end."""
-        while (payload := _unframe(self._pending)) is None:
+        while not self._pending or (payload := _unframe(self._pending)) is None:
             data, fds, _, _ = socket.recv_fds(self.socket, _READ_BYTES, 8)
             if not data:
                 raise EOFError
@@ -124,7 +124,7 @@ class ParentChannel(Generic[T]):
         self._pending += data
         if len(self._pending) > self.most_bytes:
             return self._lose()
-        while not self.closed and (payload := _unframe(self._pending)) is not None:
+        while self._pending and not self.closed and (payload := _unframe(self._pending)) is not None:
             try:
                 message = self._decode(payload)
             except msgspec.DecodeError:

@@ -23,8 +23,10 @@ INTEGERS = frozenset(name for name in DTYPES if "int" in name)
 COMPONENTS = {"complex64": "float32", "complex128": "float64"}
 
 
-def raw_bytes(array: np.ndarray[Any, Any]) -> memoryview:
+def raw_bytes(array: np.ndarray[Any, Any] | memoryview) -> memoryview:
     """The array's elements in C order and little-endian, copied only if it is laid out otherwise."""
+    if isinstance(array, memoryview):
+        return array
     if array.dtype.isbuiltin == 1 and array.size and array.flags.c_contiguous:
         return array.data.cast("B")
     if array.dtype.byteorder == ">":

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from math import prod
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 
@@ -38,7 +38,7 @@ _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 _Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 48)]
 
 
-class Tensor(NamedTuple):
+class Tensor(msgspec.Struct, frozen=True):
     """`start` and `end` count bytes from the end of the header."""
 
     name: str

@@ -17,7 +17,7 @@ from launchbay.settings import Settings
 from launchbay.worker.messages import Done
 
 _MOST_ATTEMPTS = 4
-_MOST_EARLY = 32
+_MOST_EARLY = 4
 _ABANDONED_SECONDS = 0.25  # a job whose client has gone may still finish in this time, which saves its worker
 _KILL_SECONDS = 5
 _REST_SECONDS = 1.0

@@ -3,8 +3,9 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from launchbay.binding.plan import Plan
 from launchbay.protocol.errors import LaunchbayError
@@ -15,8 +16,7 @@ from launchbay.worker.messages import Done
 Problem = dict[str, Any]
 
 
-@dataclass(slots=True, eq=False)
-class QueuedJob:
+class QueuedJob(Struct, eq=False):
     owner: str
     plan: Plan
     segments: list[Segment]

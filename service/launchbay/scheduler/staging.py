@@ -5,6 +5,7 @@ import mmap
 import os
 import time
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 
 from launchbay.binding.layout import Area
 from launchbay.processes.shared_memory import memory_file
@@ -14,12 +15,15 @@ _SMALLEST = 128 << 10
 _IDLE_SECONDS = 30
 _MOST_IDLE = 256
 _ids = itertools.count()
+_size = attrgetter("size")
 
 
 def _size_class(size: int) -> int:
     """Sizes go up in eighths of a power of two, so at most a ninth is spare."""
+    if size <= _SMALLEST:
+        return _SMALLEST
     step = max(_SMALLEST, 1 << max(0, size.bit_length() - 4))
-    return max(step, size + -size % step)
+    return size + -size % step
 
 
 class Segment:
@@ -50,7 +54,7 @@ class Staging:
     async def lease(self, owner: str, areas: Sequence[Area], held: Sequence[Segment]) -> list[Segment]:
         """A segment for each area, reserved together so that no two requests wait for each other."""
         sizes = [_size_class(area.size) for area in areas]
-        self.budget.check(sum(sizes) + sum(segment.size for segment in held))  # or the request would wait for itself
+        self.budget.check(sum(sizes, sum(map(_size, held))))  # or the request would wait for itself
         await self.budget.acquire(owner, sum(sizes))
         segments: list[Segment] = []
         try:
