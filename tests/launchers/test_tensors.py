@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from launchbay import LaunchbayError
+from launchbay import LaunchbayError, named, strided
 from launchbay.launchers.views import Tensor, strides_in_order
 from launchers.kit import ARGS, failure, forward, solve
 
@@ -97,6 +97,29 @@ def test_a_python_function_is_a_launchers_reference(gpu):
     assert not gpu.launch(source=source, entry="forward", args=[X], reference=lambda x: x.abs()).verification.passed
     in_place = {"source": solve("relu<<<1, n>>>(x, y, n);"), "entry": "solve", "args": ARGS}
     assert gpu.launch(**in_place, reference=lambda x, y, n: x.relu()).verification.passed
+
+
+def test_a_strided_array_arrives_with_its_layout(cpu):
+    x = X.transpose(2, 0, 1)[1:]
+    source = forward("std::cout << x.sizes() << x.strides(); return x.contiguous();")
+    launch = {"source": source, "entry": "forward"}
+    for given in (
+        {"args": [strided(x)]},
+        {"args": [{"data": strided(x), "dtype": "float64"}]},
+        {"args": [named("a")], "arrays": {"a": strided(x)}},
+    ):
+        result = cpu.launch(**launch, **given)
+        assert (result.stdout, result["result"].tolist()) == ("[3, 2, 3][1, 12, 4]", x.tolist())
+    beyond = {"data": [1, 2], "view": {"shape": [2], "strides": [2]}}
+    assert "reaches element 2" in failure(cpu, "argument_mismatch", **launch, args=[beyond]).detail
+
+
+def test_a_python_reference_gets_the_layout_that_the_launcher_does(cpu):
+    torch = pytest.importorskip("torch", reason="needs program: torch")
+    launch = {"source": forward("relu<<<1, 1>>>(0, 0, 0); return x[1].contiguous();"), "reference": lambda x: x[1]}
+    view = {"array": "a", "shape": [3, 4], "strides": [1, 3], "offset": 2}
+    for given in ({"args": [strided(torch.from_numpy(X).transpose(0, 2))]}, {"args": [view], "arrays": {"a": X}}):
+        assert cpu.launch(**launch, **given).verification.passed
 
 
 def test_an_item_is_read_from_the_device(gpu):

@@ -12,7 +12,7 @@ from launchbay.binding.numbers import Unfit
 from launchbay.protocol.dtypes import COMPONENTS, FLOATS, SIZES
 from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.requests import MAX_ARRAYS
-from launchbay.protocol.values import InlineArray, NamedArray, RecordLayout, Typed, Value
+from launchbay.protocol.values import InlineArray, NamedArray, RecordLayout, TensorView, Typed, Value
 from launchbay.protocol.wording import brief, suggest
 
 _COMPLEX = {component: dtype for dtype, component in COMPONENTS.items()}
@@ -47,6 +47,7 @@ class ArrayTable:
         self.writable: set[int] = set()
         self.pointers: Counter[int] = Counter()  # how many point to each array
         self.records: set[int] = set()  # those that were checked against a struct, and are bytes from then on
+        self._views: dict[int, TensorView] = {}  # of the arrays that state one
         self._reference = reference
 
     def add(self, array: plan.Array, *, named: bool = True) -> int:
@@ -96,6 +97,8 @@ class ArrayTable:
         array = self.inputs.resolve(value, name, use.dtype or dtype, settle=self._reference)
         if self._reference and dtype is not None and not self.reinterprets(use):
             array = _converted(array, dtype)
+        if isinstance(value, InlineArray) and value.view:
+            self._views[len(self.arrays)] = value.view
         return self.add(array)
 
     def _inline(self, value: InlineArray, name: str, dtype: str | None, step: int | None) -> int:
@@ -112,10 +115,12 @@ class ArrayTable:
         index = self.entry(value.array, None, value)
         array = self.arrays[index]
         if value.shape is None or value.strides is None:
+            own = self._views.get(index)
             _check_stated(value, array)
             if value.offset:
                 raise Unfit('has an "offset", which needs "shape" and "strides" here.')
             shape, strides = array.shape, tuple(prod(array.shape[axis + 1 :]) for axis in range(len(array.shape)))
+            shape, strides = (tuple(own.shape), tuple(own.strides)) if own else (shape, strides)
         else:
             shape, strides = tuple(value.shape), tuple(value.strides)
         dtype = value.dtype or array.dtype

@@ -105,17 +105,40 @@ def record_of(value: Any) -> dict[str, Any]:
     return {"record": records.layout_of(dtype)} if isinstance(dtype, np.dtype) and dtype.names else {}
 
 
+class _StridedMemory(Array):
+    """An array that is computed from one of these has no `tensor_view`."""
+
+    tensor_view: dict[str, list[int]] | None = None
+
+
+def view_of(value: Any) -> dict[str, Any]:
+    """The field `view` for what `strided` returned, and for anything else no field."""
+    return {"view": value.tensor_view} if isinstance(value, _StridedMemory) and value.tensor_view else {}
+
+
 def strided(value: Any) -> Array:
-    """The memory of an array or tensor from its first element to its last, for a kernel that is given its strides."""
+    """The memory of an array or tensor from its first element to its last, for a kernel that is given its strides.
+
+    A launcher's tensor parameter gets the original's shape and strides with it.
+    """
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
-        return as_numpy(value.as_strided((_span(value.shape, value.stride()),), (1,)))
+        memory = as_numpy(value.as_strided((_span(value.shape, value.stride()),), (1,)))
+        return _with_view(memory, value.shape, value.stride())
     array = value if type(value) is np.ndarray else _view(value)
     if any(stride < 0 or stride % array.itemsize for stride in array.strides):
         raise InvalidRequest(f"the strides {array.strides} are negative or no whole elements. Send a copy.")
-    span = _span(array.shape, [stride // array.itemsize for stride in array.strides])
+    strides = [stride // array.itemsize for stride in array.strides]
     elements = array.view(f"V{array.itemsize}")  # as_strided cannot name the types of ml_dtypes
-    return np.lib.stride_tricks.as_strided(elements, (span,), (array.itemsize,), writeable=False).view(array.dtype)
+    memory = np.lib.stride_tricks.as_strided(elements, (_span(array.shape, strides),), (array.itemsize,), writeable=False)
+    return _with_view(memory.view(array.dtype), array.shape, strides)
+
+
+def _with_view(memory: Array, shape: Sequence[int], strides: Sequence[int]) -> Array:
+    marked = memory.view(_StridedMemory)
+    if not memory.dtype.names:  # records travel as bytes
+        marked.tensor_view = {"shape": list(shape), "strides": list(strides)}
+    return marked
 
 
 def _span(shape: Sequence[int], strides: Sequence[int]) -> int:

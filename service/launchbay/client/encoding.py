@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from launchbay.client import files
-from launchbay.client.arrays import Array, as_numpy, dtype_name, is_repacked, record_of
+from launchbay.client.arrays import Array, as_numpy, dtype_name, is_repacked, record_of, view_of
 from launchbay.client.handles import Buffer, Kernel, Module
 from launchbay.protocol import safetensors
 from launchbay.protocol.code import BUILD_FIELDS, CONTENT_FIELDS
@@ -144,7 +144,7 @@ class RequestEncoder:
             return [self._value(item) for item in value]
         if isinstance(value, Buffer):
             return {"buffer": value.id} | ({"record": value.record} if value.record else {})
-        return self._part(value)
+        return self._part(value) | view_of(value)
 
     def _object(self, value: dict[str, Any]) -> dict[str, Any]:
         encoded = {name: plain(item) for name, item in value.items() if name not in ("fields", "data", "record")}
@@ -157,6 +157,7 @@ class RequestEncoder:
             encoded["fields"] = _each(self._argument, value["fields"])
         if "data" in value:
             data = value["data"]
+            encoded = view_of(data) | encoded
             # Beside `data`, another dtype asks for the values to be converted, which the server does with its checks.
             if hasattr(data, "dtype") and encoded.get("dtype") in (None, NAMES[as_numpy(data).dtype]):
                 return self._part(data) | encoded

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from launchbay.client.arrays import as_numpy, dtype_name
+from launchbay.client.arrays import as_numpy, dtype_name, view_of
 from launchbay.client.handles import Buffer, Kernel, stem
 from launchbay.protocol.errors import InvalidRequest, UnknownKernel
 from launchbay.protocol.results import EntryInfo, ModuleInfo, ParamInfo
@@ -61,9 +61,10 @@ class LaunchArguments:
         self.values = {each.name: self._argument(each, given.get(each.name, {"array": each.name})) for each in params}
 
     def _argument(self, param: ParamInfo, value: Any) -> Any:
-        name, offset = param.name, 0
+        name, offset, view = param.name, 0, None
         if isinstance(value, dict) and "array" in value:
             name, offset = value["array"], value.get("offset", 0)
+            view = value if value.get("strides") is not None else None
             if name not in self._named:
                 raise InvalidRequest(f'"{name}" is in neither "args" nor "arrays".', fields=["args", "arrays"])
             value = self._named[name]
@@ -85,7 +86,11 @@ class LaunchArguments:
         if not param.const and name not in self._writable:
             self._writable.append(name)
             self._blank += [name] * is_blank(value)
-        return LaunchArray(name, dtype, tuple(shape), offset)
+        if param.kind == "tensor":
+            stated = view_of(value.get("data")) | value if isinstance(value, dict) else view_of(value)
+            view = view or stated.get("view")
+        axes = view and (np.atleast_1d(view["shape"]).tolist(), np.atleast_1d(view["strides"]).tolist())
+        return LaunchArray(name, dtype, tuple(shape), offset, axes or None)
 
     def _describe(self, value: Any) -> tuple[str | None, Any]:
         if isinstance(value, Buffer):

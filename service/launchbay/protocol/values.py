@@ -86,6 +86,17 @@ class RecordLayout(Model):
 Records = Annotated[RecordLayout | None, Field(description="How its bytes are laid out, to check against the struct.")]
 
 
+class TensorView(Model):
+    shape: Shape = Field(description="The tensor's shape.")
+    strides: Shape = Field(description="In elements, one for each axis.")
+
+    @model_validator(mode="after")
+    def _check_rank(self) -> Self:
+        if len(self.shape) != len(self.strides):
+            raise ValueError('has "strides", which need a "shape" of the same length.')
+        return self
+
+
 class BaseValue(Model):
     @classmethod
     def _explain_unknown(cls, name: str) -> str:
@@ -109,6 +120,7 @@ class Typed(BaseValue):
 class InlineArray(Typed):
     shape: Shape | None = Field(default=None, description="Default: the content's own.")
     record: Records = None
+    view: TensorView | None = Field(default=None, description="What a tensor parameter sees of it. Default: all.")
 
 
 class ZeroArray(InlineArray):

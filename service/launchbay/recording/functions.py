@@ -181,6 +181,8 @@ class _Call:
                 )
                 array = recorder.add(whole, {})
                 array.name, array.declared = value.name, False
+            if value.view:
+                return self._made[value.name].as_strided(*value.view, value.offset)
             if value.offset:
                 return self._made[value.name].view(-1)[value.offset :]
             return self._made[value.name]

@@ -26,6 +26,7 @@ class LaunchArray:
     dtype: str
     shape: tuple[int, ...]
     offset: int = 0
+    view: tuple[Sequence[int], Sequence[int]] | None = None  # the shape and strides of a tensor within it
 
 
 def whole_view(name: str, dtype: str, shape: Sequence[int]) -> View:
