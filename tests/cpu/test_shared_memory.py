@@ -218,6 +218,41 @@ def test_a_structs_padding_may_be_copied(struct):
     assert caught.value.kind == "unwritten"
 
 
+@pytest.mark.parametrize(
+    ("element", "vector", "fill"),
+    [
+        ("float", "float4", "for (int i = t; i < n; i += blockDim.x) s[i] = i + 1;"),
+        ("int", "int2", "for (int i = t; i < n; i += blockDim.x) s[i] = i + 1;"),
+        ("short", "uint4", "for (int i = t; i < n; i += blockDim.x) s[i] = i + 1;"),
+        ("unsigned char", "uchar4", "for (int i = t; i < n; i += blockDim.x) s[i] = i + 1;"),
+        ("char", "int", "for (int i = t; i < n; i += blockDim.x) s[i] = i + 1;"),
+        ("float", "float4", "for (int j = 0; j < 4; j++) if (4 * t + j < n) s[4 * t + j] = t + 1;"),
+    ],
+)
+def test_an_unwritten_element_of_a_vector_is_no_padding(element, vector, fill):
+    body = f"""__shared__ __align__(16) {element} s[64]; int t = threadIdx.x;
+        {fill}
+        __syncthreads();
+        if (t < sizeof s / sizeof({vector})) (({vector}*)x)[t] = (({vector}*)s)[t];"""
+    source, x = kernel("int* x, int n", body), np.zeros(64, "i4")
+    assert run(source, x, 64, block=32)[0].any()
+    with pytest.raises(Fault) as caught:
+        run(source, x, 63, block=32)
+    assert (caught.value.kind, caught.value.line) == ("unwritten", 5)
+
+
+def test_an_address_may_be_cut_to_16_bits():
+    body = """__shared__ int a[32], b[32]; extern __shared__ int c[]; int t = threadIdx.x;
+        a[t] = t, b[t] = 100 + t, c[t] = 200 + t; __syncthreads();
+        unsigned short cut = __cvta_generic_to_shared((t % 3 == 0 ? a : t % 3 == 1 ? b : c) + 31 - t + past);
+        x[t] = *(int*)__cvta_shared_to_generic(cut);"""
+    source, x = kernel("int* x, int past", body), np.zeros(32, "i4")
+    assert run(source, x, 0, block=32, shared_bytes=128)[0].tolist() == [t % 3 * 100 + 31 - t for t in range(32)]
+    with pytest.raises(Fault) as caught:
+        run(source, x, 3, block=32, shared_bytes=128)
+    assert "offset 384 of the block's 384 bytes of shared memory" in caught.value.message
+
+
 def test_a_race_of_a_pipelines_copy_names_the_call():
     source = """#include <cuda_pipeline.h>
         extern "C" __global__ void k(int* x) {

@@ -152,8 +152,7 @@ def _on_chip(
     if not arrays.holds(lowest, highest + width) and (outside := arrays.first_outside(address, width)) is not None:
         where = arrays.describe_outside(address.item(outside))
         raise _illegal(f"{action} of {width} bytes at {where}", members, outside)
-    offsets = address & OFFSET_MASK if highest > OFFSET_MASK else address
-    index = _positions(offsets, starts if members is None or starts.size == 1 else starts[members], width)
+    index = _positions(address & OFFSET_MASK, starts if members is None or starts.size == 1 else starts[members], width)
     return _in_shared(group, members, index, 0, width, lowest, highest + width, by)
 
 

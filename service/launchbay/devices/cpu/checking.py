@@ -22,7 +22,7 @@ def before_read(batch: Batch, access: SharedAccess) -> None:
     unwritten = checker.read(access)
     if unwritten is None:
         return
-    if access.by.only_copies and (padding := unwritten & checker.partly_written(access, _struct_span(access))).any():
+    if access.by.only_copies and (padding := unwritten & checker.may_be_padding(access, _struct_span(access))).any():
         checker.fill(access, padding, 0)
         unwritten &= ~padding
         if not unwritten.any():

@@ -48,9 +48,9 @@ class Grid:
         self.heap = heap
         dynamic_end = layout.dynamic_shared_offset + launch.shared_bytes
         self.shared_bytes: int = dynamic_end if launch.shared_bytes else layout.static_shared_bytes
-        dynamic_start = len(layout.shared_arrays) << OFFSET_BITS | layout.dynamic_shared_offset
+        dynamic_start = len(layout.shared_arrays) + 1 << OFFSET_BITS | layout.dynamic_shared_offset
         dynamic = [SharedArray(None, dynamic_start, launch.shared_bytes)]
-        self.shared_arrays = SharedArrays(layout.shared_arrays + dynamic)
+        self.shared_arrays = SharedArrays(layout.shared_arrays + dynamic, self.shared_bytes)
         self.trial = trial  # given if there is shared memory to check
         self.changes = 0  # counts the writes that other threads could be waiting for
         self.output_left = _MAX_OUTPUT_BYTES

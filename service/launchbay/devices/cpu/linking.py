@@ -52,6 +52,16 @@ class Linker:
             self._kernels[symbol] = self._link(function)
         return self._kernels[symbol]
 
+    def close(self) -> None:
+        """Loops and recursion make the code refer to itself, so it would stay until a collection."""
+        for routine in self._routines.values():
+            for block in routine.blocks:
+                block.steps.clear()
+                block.sources.clear()
+                block.exits.clear()
+        for function in self.source.functions.values():
+            function.body = None
+
     def _routine(self, function: Function) -> Routine:
         if function not in self._routines:
             if function.body is None:
@@ -101,8 +111,8 @@ class Linker:
         dynamic_offset = align_up(static_bytes, max([16, *(variable.alignment for variable in dynamic)]))
         if len(static) >= MAX_ARRAYS:
             raise Unsupported(f"the CPU device runs kernels with fewer than {MAX_ARRAYS} shared variables. Use a GPU.")
-        offsets |= {variable: offsets[variable] + (number << OFFSET_BITS) for number, variable in enumerate(static)}
-        offsets |= dict.fromkeys(dynamic, dynamic_offset + (len(static) << OFFSET_BITS))
+        offsets |= {variable: offsets[variable] + (number << OFFSET_BITS) for number, variable in enumerate(static, 1)}
+        offsets |= dict.fromkeys(dynamic, dynamic_offset + (len(static) + 1 << OFFSET_BITS))
         arrays = [SharedArray(variable.name, offsets[variable], variable.size) for variable in static]
         for variable in variables:
             if variable not in offsets and variable not in self.offsets:

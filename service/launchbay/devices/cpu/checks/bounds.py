@@ -1,6 +1,7 @@
 """Gives each shared array addresses that are far from the others', so that an overrun never lands in one.
 
 An address holds the number of its array above its offset in the block's memory, where the arrays are packed.
+The numbers start at 1. An address without one has been cut, as to 16 bits, and may be anywhere in the block's memory.
 """
 
 import re
@@ -12,7 +13,7 @@ from launchbay.devices.cpu.ptx.syntax import Array
 
 OFFSET_BITS = 20
 OFFSET_MASK = (1 << OFFSET_BITS) - 1
-MAX_ARRAYS = 1 << 31 - OFFSET_BITS
+MAX_ARRAYS = (1 << 31 - OFFSET_BITS) - 1
 
 
 class SharedArray(NamedTuple):
@@ -22,6 +23,8 @@ class SharedArray(NamedTuple):
 
     @property
     def name(self) -> str:
+        if self.start < 1 << OFFSET_BITS:
+            return "shared memory"
         if self.symbol is None:
             return "dynamic shared memory"
         # A mangled name ends with the variable's own, after its length.
@@ -33,8 +36,8 @@ class SharedArray(NamedTuple):
 
 
 class SharedArrays:
-    def __init__(self, arrays: list[SharedArray]) -> None:
-        self._arrays = arrays
+    def __init__(self, arrays: list[SharedArray], size: int) -> None:
+        self._arrays = [SharedArray(None, 0, size), *arrays]
 
     def holds(self, start: int, end: int) -> bool:
         """Whether one array has all of these addresses."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from launchbay.devices.cpu.checks.copies import PendingCopies
 from launchbay.devices.cpu.checks.order import ThreadOrder
+from launchbay.devices.cpu.checks.padding import may_be_padding
 from launchbay.devices.cpu.checks.stamps import (
     IN_FLIGHT,
     PATHS,
@@ -88,11 +89,12 @@ class RaceChecker:
                 self._check(access, cells, threads, self._writers[cells], "read", "write")
         return None if ages.all() else ages == _UNWRITTEN
 
-    def partly_written(self, access: SharedAccess, span: int) -> Array:
-        """For each cell of an access, whether any of the aligned `span` bytes around it has been written."""
+    def may_be_padding(self, access: SharedAccess, span: int) -> Array:
+        """For each cell of an access, judged by the stores to the aligned `span` bytes around it."""
         count = span // self._cell
-        written: Array = self._ages.reshape(-1, count)[self._expand(access)[0] // count].any(axis=1)
-        return written
+        rows, columns = np.divmod(self._expand(access)[0], count)
+        ages, writers = self._ages.reshape(-1, count), self._writers.reshape(-1, count)
+        return may_be_padding(ages[rows] != _UNWRITTEN, writers[rows] % PATHS, columns, list(self._paths))
 
     def fill(self, access: SharedAccess, chosen: Array, byte: int | None) -> tuple[int, int]:
         """Set some of an access's cells, and return the thread and the offset of the first."""
@@ -107,7 +109,7 @@ class RaceChecker:
         self._has_changed = True
         cells, threads = self._expand(access)
         if not self._reports:
-            self._ages[cells] = self._age
+            self._ages[cells], self._writers[cells] = self._age, self._bits(access, 0)
             return
         before, values = before.view(BITS[self._cell]), values.view(BITS[self._cell])
         bits = self._bits(access, IN_FLIGHT if access.by.is_copy else self.order.now)
