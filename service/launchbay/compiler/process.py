@@ -1,7 +1,6 @@
 """A compiler process. It confines itself, and then serves one API key until it is killed."""
 
 import contextlib
-import gc
 import os
 import re
 import resource
@@ -76,8 +75,6 @@ def main(
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
         outcome.spent |= peak > min(_SPENT_BYTES, memory_bytes // 2)
         channel.send(outcome)
-        if isinstance(job, LauncherJob):
-            gc.collect()  # its interpreter is a cycle of few objects with large arrays, which would pile up
 
 
 def _files_of(program: ProgramName | None) -> list[str]:

@@ -43,7 +43,7 @@ class Interpreter:
         self._resolve = resolve
         self._left = MAX_INSTRUCTIONS
         self._counted: tuple[BasicBlock | None, int] = None, 0
-        self._linker = Linker(ptx.encode(), self._build)
+        self._linker = Linker(ptx.replace("WARP_SZ;", "%ntid.x;").encode(), self._build)  # to refuse warpSize too
         if self._linker.variable_bytes > _MAX_STATIC_BYTES:
             raise LauncherFailed(f"the launcher's variables take more than the limit of {_MAX_STATIC_BYTES:,} bytes.")
         for variable in self._linker.offsets:
@@ -57,12 +57,7 @@ class Interpreter:
     def run(self, symbol: str) -> None:
         """Raises a Fault for an illegal access. Any other error has the `file` and `line` that led to it."""
         try:
-            start = self._module.prepare(symbol, Launch((1, 1, 1), (1, 1, 1), []))
-        except LaunchbayError as error:
-            cause = error.detail.removesuffix(" Use a GPU.").replace("the CPU device", "the interpreter").rstrip(".")
-            raise Unsupported(f"the launcher cannot be interpreted: {cause}") from None
-        try:
-            start()
+            self._prepare(symbol)()
         except LaunchbayError as error:
             if "line" not in error.extra and self._current:
                 error.extra["file"], error.extra["line"] = self.place()
@@ -71,7 +66,15 @@ class Interpreter:
             fault.file = fault.file and fault.file.removeprefix("/")
             raise
         finally:
-            self._current = None
+            self._linker.close()
+            del self._linker, self._module, self._resolve, self._current, self._counted  # these lead back here
+
+    def _prepare(self, symbol: str) -> Callable[[], None]:
+        try:
+            return self._module.prepare(symbol, Launch((1, 1, 1), (1, 1, 1), []))
+        except LaunchbayError as error:
+            cause = error.detail.removesuffix(" Use a GPU.").replace("the CPU device", "the interpreter").rstrip(".")
+            raise Unsupported(f"the launcher cannot be interpreted: {cause}") from None
 
     def place(self) -> tuple[str | None, int]:
         """Where in the source the current call is."""
@@ -179,7 +182,7 @@ class Interpreter:
 
 
 def _read_geometry(group: Group) -> None:
-    raise Violation("host code has no threadIdx, blockIdx, blockDim or gridDim")
+    raise Violation("host code has no threadIdx, blockIdx, blockDim, gridDim or warpSize")
 
 
 def _divide(step: InstructionStep, divisor: Callable[[Group], Array], group: Group) -> BasicBlock | None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from math import prod
 
 import msgspec
@@ -47,12 +48,14 @@ class LiveLauncher:
         try:
             self._interpret()
         except (DeviceFailure, Fault) as failure:
-            fault = failure.error if isinstance(failure, DeviceFailure) else failure
-            outside = fault.address and self._outside(fault.address, self._work, fault)
-            raise outside or fault from None
+            raise self._explained(failure.error if isinstance(failure, DeviceFailure) else failure) from None
         except LaunchbayError as error:
             error.extra["started"] = True  # its text may hold what the launcher read
             raise
+
+    def _explained(self, fault: Fault) -> Exception:
+        """Never the fault itself, which would make a cycle with the failure that carries it."""
+        return (fault.address and self._outside(fault.address, self._work, fault)) or replace(fault)
 
     def _interpret(self) -> None:
         recorder = interpret(self._call.job, self)
