@@ -33,6 +33,10 @@ _CONSTRUCTS = {
     "That changes a layout. Do without the attribute",
     "ndebug": "whether this NDEBUG switches assert off depends on a library's header. Include <assert.h> after it",
     "pack": "NVRTC lays out aligned members and bit fields differently under #pragma pack. Do without the pragma",
+    "pair": "this trait may be asked of a std::pair or std::tuple, or of what holds one. Under nvcc those are not "
+    "trivially copyable. Use a plain struct",
+    "enum": "NVRTC gives an enum that states no underlying type another one than nvcc does. State it, and "
+    "ask std::underlying_type",
     "pop_macro": "NVRTC ignores pop_macro. Use #undef and define the macro again",
     "unicode": "NVRTC encodes this literal's characters outside ASCII differently. Write their codes with \\x",
 }

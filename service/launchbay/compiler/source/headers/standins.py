@@ -88,6 +88,10 @@ _LIBCUDACXX = {
 CLASSES = frozenset(
     ("array", "pair", "tuple", "optional", "span", "byte", "integral_constant", "true_type", "false_type")
 )
+PAIRS = frozenset(("pair", "make_pair", "tuple", "make_tuple", "tie", "tuple_cat"))
+_CHECKED_TRAIT = re.compile(
+    r"(underlying_type|is_standard_layout|is_trivially_(?:copyable|\w*assignable|move_constructible))(_[tv])?"
+)
 _OWN_INTEGER = re.compile(
     r"^(typedef [\w ]+ u?int\w+_t|using u?int\w+_t +=[\w ]+|\w+_ADDITIONAL_INTS\(\d+\));"
     r"|^# *define (U?INT(\d+|PTR|MAX)_(MIN|MAX|C)|SIZE_MAX|PTRDIFF_M..)\b.*",
@@ -161,6 +165,11 @@ def std_names(qualified: set[str], unqualified: set[str]) -> tuple[list[str], li
             lines.append(f"namespace std {{ using ::cuda::std::{name}; }}")
         elif name in _STD_HEADERS:
             lines.append(f"#include <{FOLDER}{_STD_HEADERS[name]}>")
+        elif (trait := _CHECKED_TRAIT.fullmatch(name)) and ("underlying" in name or not PAIRS.isdisjoint(names)):
+            macro = "__LAUNCHBAY_ENUM_TRAIT" if "underlying" in name else "__LAUNCHBAY_PAIR_TRAIT"
+            headers.append("cuda/std/type_traits")
+            lines.append(f"#include <{FOLDER}checked_traits.h>")
+            lines += [f"namespace std {{ {macro}{suffix}({trait[1]}) }}" for suffix in ("", trait[2] or "")]
         elif name in _C_LIBRARY:
             exact = f" __LAUNCHBAY_EXACT({name})" if name in RENAMED_CALLS else f" using ::{name};"
             lines.append(f"namespace std {{{exact} }}")
@@ -169,7 +178,10 @@ def std_names(qualified: set[str], unqualified: set[str]) -> tuple[list[str], li
         elif header := next((header for header, known in _LIBCUDACXX.items() if known.fullmatch(name)), None):
             headers.append(f"cuda/std/{header}")
             lines.append(f"namespace std {{ using ::cuda::std::{name}; }}")
-    return headers, lines
+    if "swap" in names and "cuda/std/tuple" in headers:  # moves alone do not swap what a tuple refers to
+        both = "::cuda::std::tuple<_T...>& __a, ::cuda::std::tuple<_T...>& __b"
+        lines.append(f"namespace std {{ template <class... _T> __device__ void swap({both}) {{ __a.swap(__b); }} }}")
+    return headers, list(dict.fromkeys(lines))
 
 
 @cache

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from launchbay.compiler.source.headers.standins import PREFIX, REFUSED
+from launchbay.compiler.source.headers.standins import PAIRS, PREFIX, REFUSED
 from launchbay.compiler.source.parsing.declarations import Declaration
 from launchbay.compiler.source.parsing.macros import Macros
 from launchbay.compiler.source.parsing.parsed_source import ParsedSource
@@ -18,8 +18,10 @@ _REPLACEMENTS = (
     ("no_unique_address", r"\b_*no_unique_address_*\b", f"]] alignas{_ERROR} [["),
     ("gnu", rf"(?!{BRACKETED.pattern})\[\[(?=[^]]{{0,200}}?(?:packed|aligned|vector_size))", f"alignas{_ERROR} [["),
     ("vector_size", r"__attribute_*\s*+\(\s*+\((?=[^;]{0,200}?vector_size)", f"__attribute__((aligned{_ERROR},"),
+    ("__underlying_type", r"\b__underlying_type\s*+\(", f"decltype({REFUSED}enum) __underlying_type("),
     ("pop_macro", r'_Pragma\s*+\(\s*+"\s*+pop_macro(?:\\.|[^"])*+"\s*+\)', f'static_assert(0, "{REFUSED}pop_macro");'),
 )
+_BUILT_IN_TRAIT = re.compile(r"\b__is_trivially_(?:copyable|assignable)\b")
 _UNICODE = re.compile(r"(?:u8|[uUL])R?[\"'].*[^\0-\x7f]|[^\\]*+(?:\\[^uU][^\\]*+)*+\\[uU]", re.DOTALL)
 _BIT_FIELD = re.compile(r"(?<!:):\s*+(?:\(|\w++\s*+(?:[-+*;,]|__attribute))")
 _ALIGNMENTS = ("__align__", "__builtin_align__", "alignas", "aligned", "__aligned__")
@@ -28,6 +30,8 @@ _ALIGNMENTS = ("__align__", "__builtin_align__", "alignas", "aligned", "__aligne
 def refusals(parsed: ParsedSource, pruning: Selection, used: set[str]) -> Iterator[tuple[Text, Edit]]:
     for file in parsed.files:
         yield from ((file, edit) for edit in (*_in_code(file), *_in_directives(file, parsed, used)))
+        for trait in () if PAIRS.isdisjoint(used) else _BUILT_IN_TRAIT.finditer(file.masked):
+            yield file, Edit(*trait.span(), f"{REFUSED}pair + {trait[0]}")
     if any(_packs(file, 0, len(file.raw), parsed.macros) for file in parsed.files):
         for found in filter(pruning.is_compiled, parsed.declarations):
             yield from ((found.file, edit) for edit in _under_packing(found, parsed.macros))
