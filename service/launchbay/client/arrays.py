@@ -130,7 +130,9 @@ def strided(value: Any) -> Array:
         raise InvalidRequest(f"the strides {array.strides} are negative or no whole elements. Send a copy.")
     strides = [stride // array.itemsize for stride in array.strides]
     elements = array.view(f"V{array.itemsize}")  # as_strided cannot name the types of ml_dtypes
-    memory = np.lib.stride_tricks.as_strided(elements, (_span(array.shape, strides),), (array.itemsize,), writeable=False)
+    memory = np.lib.stride_tricks.as_strided(
+        elements, (_span(array.shape, strides),), (array.itemsize,), writeable=False
+    )
     return _with_view(memory.view(array.dtype), array.shape, strides)
 
 

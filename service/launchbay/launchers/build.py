@@ -19,6 +19,7 @@ from launchbay.compiler.source.parsing.parsed_source import ParsedSource
 from launchbay.compiler.source.parsing.text import words
 from launchbay.compiler.source.rewriting.translation import Translation
 from launchbay.launchers import standins
+from launchbay.launchers.effects import ArgumentOrder
 from launchbay.launchers.initializers import NEEDS_INITIALIZER, Initializer, initializer
 from launchbay.launchers.messages import BuiltLauncher, Refusal
 from launchbay.launchers.selection import HostSelection, find_launchers, host_functions, host_rewrites, name_of
@@ -149,7 +150,8 @@ class _Build:
         self._prelude = standins.prelude(parsed, selection.mentioned)
         selection.words = selection.mentioned - self._prelude.supplied | self._prelude.wanted
         self._initializers: dict[tuple[Declaration, int], Initializer] = {}
-        self._rewrites = {file: list(host_rewrites(file)) for file in parsed.files}
+        foreign = selection.mentioned - selection.declared - parsed.macros.words.keys()
+        self._rewrites = {file: list(host_rewrites(file, foreign)) for file in parsed.files}
         self._translation = Translation(parsed, selection, self._prelude.headers, self._prelude.lines)
         dialect = [flag for flag in options.translate(code).flags if flag in ("--std=c++20",)]
         self._flags = [f"--gpu-architecture={arch.replace('sm', 'compute')}", *_FLAGS, *dialect]
@@ -157,6 +159,7 @@ class _Build:
         self._refuse_managed_variables()
         if bodies:
             _refuse_constructor_functions(parsed)
+            self._refuse_unordered_arguments()
 
     def run(self) -> str:
         files = {_ENTRIES, *(file.name for file in self._parsed.files)}
@@ -249,6 +252,8 @@ class _Build:
         if has_body and declaration not in selection.refused:
             selection.refused[declaration] = number
             return
+        if selection.start_effects.changes_others(declaration) and declaration.variables:
+            raise reason.error()
         selection.dropped.add(declaration)
         self._initializers = {key: made for key, made in self._initializers.items() if key[0] is not declaration}
         for name in declaration.names:
@@ -268,6 +273,12 @@ class _Build:
                 detail = f"the __managed__ variable {min(one.names, default='')} cannot be recorded"
                 self.refusals.append(Refusal(detail, one.file.name, one.lines[0]))
                 self._refuse_users(one, len(self.refusals) - 1)
+
+    def _refuse_unordered_arguments(self) -> None:
+        for function, line, variable in ArgumentOrder(self._selection.kept, self._parsed).doubts():
+            detail = f'one argument of this call changes "{variable}" and another uses it, in an order that C++ leaves'
+            self._selection.refused.setdefault(function, len(self.refusals))
+            self.refusals.append(Refusal(f"{detail} open. Compute them before the call", function.file.name, line))
 
     def _entry_error(self, name: str, definition: Declaration | None, error: Diagnostic) -> LaunchbayError | None:
         if (number := self._missing.get(name.partition("<")[0].rpartition("::")[2])) is not None:
@@ -299,7 +310,9 @@ class _Build:
         undefined, member = _UNDEFINED.search(error.message), _NO_MEMBER.search(error.message)
         if undefined and undefined[1] in self._missing:
             return self.refusals[self._missing[undefined[1]]]
-        if library := _QUALIFIED.search(self._line(error)):
+        if NEEDS_INITIALIZER in error.message:
+            detail = "the making of this variable cannot be recorded. Make it a plain variable, declared by itself"
+        elif library := _QUALIFIED.search(self._line(error)):
             detail = f"{library[0]} cannot be recorded"
         elif undefined:
             detail = f"{undefined[1]} cannot be recorded"

@@ -1,9 +1,11 @@
 """Device memory as a launcher sees it.
 
-Each array and module variable has a range of addresses of its own, far from all that a number is likely to be. So a
-pointer can be told in any bytes that the launcher hands over, and read back as an array and an offset.
+Each array and module variable has a range of addresses of its own, drawn afresh for each call, so that no number of
+the source's or the request's can be counted on to be in one. So a pointer can be told in any bytes that the launcher
+hands over, and read back as an array and an offset.
 """
 
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -18,7 +20,8 @@ from launchbay.protocol.results import DeviceInfo
 from launchbay.protocol.signatures import VariableSignature
 
 MAX_ALLOCATIONS = 256
-_FIRST, _SPACING = 0x5A9C_0000_0000_0000, 1 << 44
+# As floats these addresses are all above 1e14, and as doubles above 1e115.
+_LOWEST, _CHOICES, _ALIGNMENT, _SPACING = 0x58 << 56, 1 << 37, 1 << 21, 1 << 44
 _NEAR = 1 << 24  # how far outside its array a pointer may be, among bytes that could be anything
 _MAX_RANGES = 1 << 14
 _TENSOR_MAP_BYTES = 128
@@ -50,6 +53,7 @@ class DeviceMemory:
     def __init__(
         self, arrays: Sequence[tuple[str, str, int]], module: int, device: DeviceInfo, executor: Executor
     ) -> None:
+        self._first = _LOWEST + secrets.randbelow(_CHOICES) * _ALIGNMENT
         self._module = module
         self._device = device
         self._executor = executor
@@ -60,7 +64,7 @@ class DeviceMemory:
         self.sets_variables = False
 
     def _start(self, number: int) -> int:
-        return _FIRST + number * _SPACING + _SPACING // 2
+        return self._first + number * _SPACING + _SPACING // 2
 
     def _add(self, found: AddressRange) -> int:
         if len(self._ranges) == _MAX_RANGES:
@@ -73,7 +77,7 @@ class DeviceMemory:
 
     def find(self, address: int) -> tuple[AddressRange, int] | None:
         """The range that an address is in, and its offset there."""
-        number = (address - _FIRST) // _SPACING
+        number = (address - self._first) // _SPACING
         return (self._ranges[number], address - self._start(number)) if 0 <= number < len(self._ranges) else None
 
     def allocate(self, name: str, dtype: str, size: int) -> int:
@@ -145,7 +149,7 @@ class DeviceMemory:
         """The bytes, with the pointers and tensor maps that are among them."""
         words = np.frombuffer(data, np.uint64, len(data) // 8)
         pointers: list[tuple[int, plan.Patch]] = []
-        for position in np.flatnonzero(words - np.uint64(_FIRST) < len(self._ranges) * _SPACING).tolist():
+        for position in np.flatnonzero(words - np.uint64(self._first) < len(self._ranges) * _SPACING).tolist():
             located = self.find(int(words[position]))
             assert located is not None
             found, offset = located
@@ -154,6 +158,11 @@ class DeviceMemory:
                     pointers.append((8 * position, found.target))
             elif -_NEAR < offset < found.size + _NEAR:
                 pointers.append((8 * position, self._planned(found, offset, True)))
+        if pointers:  # so that equal launches have equal bytes
+            blanked = bytearray(data)
+            for start, _ in pointers:
+                blanked[start : start + 8] = bytes(8)
+            data = bytes(blanked)
         return plan.Packed(data, tuple(pointers))
 
     def unpack(self, packed: plan.Packed) -> bytes:

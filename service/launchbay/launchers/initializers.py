@@ -1,6 +1,7 @@
 """Device code has no dynamic initialization, so a host variable that needs it is rewritten to be made by a function.
 
-The declaration itself becomes that function's first statement, and its name a reference to what was made.
+Its name becomes a reference to what was made. A declaration with `=` becomes that function's first statement. Any other
+becomes a typedef, and its constructor runs in zeroed memory where the variable stays, as it does on a host.
 """
 
 import re
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from launchbay.compiler.mangling import PREFIX
 from launchbay.compiler.source.parsing import syntax
 from launchbay.compiler.source.parsing.declarations import Declaration
-from launchbay.compiler.source.parsing.text import Edit
+from launchbay.compiler.source.parsing.text import Edit, Text
 
 NEEDS_INITIALIZER = "dynamic initialization is not supported"
 _STATIC = re.compile(r"\bstatic\b")
@@ -30,18 +31,28 @@ def initializer(declaration: Declaration, line: int) -> Initializer | None:
         found = [each for each in _statics(declaration) if file.line_of(each[0]) <= line <= file.line_of(each[1])]
         edits = [edit for start, end in found for edit in _local(declaration, start, end)]
         return Initializer(edits) if edits else None
+    if declaration.member or (declaration.declarator and declaration.declarator.qualified):
+        return None
     if len(declaration.variables) != 1 or declaration.instances_from is not None or "[" in span.head.partition("=")[0]:
         return None
     (name,) = declaration.variables
     make, room, start = (f"{PREFIX}{part}_{name}" for part in ("make", "room", "start"))
     before_value = span.start + len(re.split("[=({]", span.head)[0])
     edits = [Edit(*word.span(), "") for word in _LINKAGE.finditer(file.view, span.start, before_value)]
-    after = (
-        f" return {name}; }} ::__launchbay::Room<decltype({make}())> {room}; "
-        f"decltype({make}())& {name} = {room}.value; void {start}() {{ new (&{name}) auto({make}()); }}"
-    )
-    edits += [Edit(span.start, span.start, f"auto {make}() {{ "), Edit(span.end - 1, span.end, f";{after}")]
+    kind = f"{PREFIX}type_{name}"
+    place = f"::__launchbay::Room<{kind}> {room}; {kind}& {name} = {room}.value; void {start}() {{ new ((void*)&{name})"
+    if named := _name_before_arguments(file, name, span.start, before_value):
+        edits += [Edit(span.start, span.start, "typedef "), Edit(*named.span(), f"{kind}; {place} {kind}")]
+        edits.append(Edit(span.end - 1, span.end, "; }"))
+    else:
+        after = f"; return {name}; }} typedef decltype({make}()) {kind}; {place} auto({make}()); }}"
+        edits += [Edit(span.start, span.start, f"auto {make}() {{ "), Edit(span.end - 1, span.end, after)]
     return Initializer(edits, f"::{declaration.qualified(start)}();")
+
+
+def _name_before_arguments(file: Text, name: str, start: int, end: int) -> re.Match[str] | None:
+    """The variable's name, unless an `=` follows it at `end`."""
+    return None if file.view[end] == "=" else re.compile(rf"\b{name}(?=\s*+$)").search(file.view, start, end)
 
 
 def _statics(function: Declaration) -> Iterator[tuple[int, int]]:
@@ -63,6 +74,11 @@ def _local(function: Declaration, start: int, end: int) -> list[Edit]:
         return []
     name = parsed.declarators[0].name
     make, made = f"{PREFIX}make_{name}", f"{PREFIX}made_{name}"
+    if named := _name_before_arguments(function.file, name, start, start + len(head)):
+        kind = f"{PREFIX}type_{name}"
+        before = f"{kind}; static {kind}* {made}; if (!{made}) {made} = new (::__launchbay::zeroed(sizeof({kind})))"
+        edits = [Edit(start, start + len("static"), "typedef"), Edit(*named.span(), f"{before} {kind}")]
+        return [*edits, Edit(end, end + 1, f"; auto& {name} = *{made};")]
     after = (
         f"; return {name}; }}; static decltype({make}())* {made}; if (!{made}) {made} = new auto({make}()); "
         f"auto& {name} = *{made};"

@@ -12,6 +12,7 @@ LISTED_LAUNCHES = 64
 # The C library's functions that the recorder computes, and how many arguments each takes.
 HOST_MATH = dict.fromkeys(("exp", "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p", "cbrt", "erf", "erfc"), 1)
 HOST_MATH |= dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "tgamma", "lgamma"), 1)
+HOST_MATH |= dict.fromkeys(("asinh", "acosh", "atanh"), 1)
 HOST_MATH |= dict.fromkeys(("pow", "atan2", "hypot", "fmod"), 2)
 
 

@@ -40,6 +40,7 @@ class Recorder:
         self.string: bytearray | None = None  # what printf writes to in place of `printed`
         self.read_back_at: str | None = None
         self.try_blocks = 0
+        self.last_error = 0  # a cudaError_t
         self.shared_limits: dict[str, int] = {}  # of dynamic shared memory, by kernel symbol
         self.configured: dict[int, tuple[int, Step]] = {}  # by parameter buffer: a <<<>>> whose arguments are to come
         self.pinned: set[int] = set()

@@ -11,6 +11,7 @@ from launchbay.compiler.source.parsing.macros import LAUNCHES, PASTES
 from launchbay.compiler.source.parsing.mentions import Mentions
 from launchbay.compiler.source.parsing.parsed_source import ParsedSource
 from launchbay.compiler.source.parsing.text import WORD, Edit, Text, words
+from launchbay.launchers.effects import StartEffects
 from launchbay.protocol.code import OPENS_LAUNCH
 
 _LAUNCHING = (LAUNCHES, "cudaLaunchKernel", "cudaLaunchKernelEx", "cudaLaunchKernelExC", "cudaLaunchCooperativeKernel")
@@ -21,7 +22,22 @@ _CATCH = re.compile(r"\bcatch\s*+(\()")
 _BRACE = re.compile(r"\s*+(\{)")
 _ARCH = re.compile(r"\b__CUDA_ARCH__\b")
 _TARGET = re.compile(r"\bNV_(?:(IS_HOST)|IS_DEVICE|(?:PROVIDES|IS_EXACTLY|HAS_FEATURE)_SM_\w+)\b")
-_LONG_DOUBLE = re.compile(r"\blong[ \t]++double\b")
+_LONG_LITERAL = r"(?<![\w.])(?:(?:\d*+\.\d*+|\d++(?=e))(?:e[-+]?\d++)?|0x[\da-f.]++p[-+]?\d++)l\b"
+# A literal that is all of a narrower variable's value is only rounded.
+_LONG_DOUBLE = re.compile(
+    rf"\b(?:double|float)[\w\s]++=[\s-]*+{_LONG_LITERAL}\s*+;|(\blong\s++double\b|\bdouble\s++long\b|{_LONG_LITERAL})",
+    re.IGNORECASE,
+)
+# The built-in functions that nvcc lets only device code call.
+_INTRINSIC = re.compile(
+    r"atomic(Add|Sub|Exch|Min|Max|Inc|Dec|CAS|And|Or|Xor)(_block|_system)?|h2?(exp(2|10)?|log(2|10)?|r?sqrt|rcp|sin|cos)"
+    r"|h2?(ceil|floor|rint|trunc)|__(exp|exp10|log|log2|log10|sin|cos|tan|tanh|sincos|pow|saturate|fdivide)f"
+    r"|__[fd](add|sub|mul|div|rcp|sqrt|rsqrt|maf?)_r[nzud]|__(float|double|u?int|u?ll)2(float|double|u?int|u?ll)_r[nzud]"
+    r"|__(float|double|u?int|longlong)_as_(float|double|u?int|longlong)|__(popc|clz|ffs|brev)(ll)?|__u?mul(24|hi|64hi)"
+    r"|__(u?sad|u?rhadd|uhadd|byte_perm|funnelshift_\w+|dp[24]a\w*|hfma\w*|ld(g|c[agsv]|lu)|activemask|nanosleep|trap)"
+    r"|__(sync(threads|warp)|threadfence|shfl|ballot|(all|any|match|reduce)_\w*sync|cvta_)\w*"
+)
+_CALLED = re.compile(r"(?<![\w:.])(?<!->)(\w++)\s*+\(")
 
 
 def text_of(declaration: Declaration) -> str:
@@ -81,6 +97,7 @@ class HostSelection:
     def __init__(self, parsed: ParsedSource, roots: Iterable[str], *, bodies: bool) -> None:
         self._parsed = parsed
         self._bodies = bodies
+        self.start_effects = StartEffects(parsed)
         self._mentions = Mentions(parsed.macros)
         self.mentioned = self._mentions.words
         self.words: set[str] = set()  # those of them that the compiler's stand-in headers are to supply
@@ -115,7 +132,7 @@ class HostSelection:
     def runs_source_code(self, declaration: Declaration) -> bool:
         """Whether it is a variable whose constructor or initializer may be the source's own, and change others."""
         if declaration.role is not Role.HOST_VARIABLE:
-            return declaration.instances_from is not None
+            return declaration.instances_from is not None or self.start_effects.changes_others(declaration)
         return not self.declared.isdisjoint(words(text_of(declaration)) - declaration.names)
 
     def _keep(self, declaration: Declaration) -> None:
@@ -161,7 +178,7 @@ class HostSelection:
         elif declaration in self.refused or self._loses_body(declaration):
             refusal = f"::__launchbay::refuse({self.refused.get(declaration, 0)});"
             if self._is_for_kernels(declaration):
-                refusal = "::__launchbay::device_function();"
+                refusal = "::__launchbay::device_function(nullptr);"
             yield from file.erase(declaration.signature_end, span.end - 1)
             yield Edit(span.end - 1, span.end, "{}" if declaration.role is Role.KERNEL else f"{{ {refusal} }}")
         for member in declaration.members:
@@ -172,14 +189,20 @@ def _hidden(file: Text, branch: tuple[int, int, int]) -> str:
     return file.code[branch[0] : branch[1]]
 
 
-def host_rewrites(file: Text) -> Iterator[Edit]:
-    """Device code has no exceptions and no long double, and a host is no GPU architecture."""
+def host_rewrites(file: Text, foreign: set[str]) -> Iterator[Edit]:
+    """Device code has no exceptions and no long double, and a host is no GPU. It does not declare `foreign` words."""
+    intrinsics = set(filter(_INTRINSIC.fullmatch, foreign))
+    for found in _CALLED.finditer(file.masked) if intrinsics else ():
+        if found[1] in intrinsics:
+            yield Edit(*found.span(1), f"__LAUNCHBAY_INTRINSIC({found[1]}")
+            yield Edit(found.end() - 1, found.end(), ",")
     for found in _ARCH.finditer(file.masked):
         yield Edit(*found.span(), PREFIX + found[0])
     for found in _TARGET.finditer(file.masked):
         yield Edit(*found.span(), "NV_ANY_TARGET" if found[1] else "NV_NO_TARGET")
     for found in _LONG_DOUBLE.finditer(file.masked):
-        yield Edit(*found.span(), f"{PREFIX}long_double")  # which nothing declares
+        if found[1]:
+            yield Edit(*found.span(1), f"{PREFIX}long_double")  # which nothing declares
     for found in _THROW.finditer(file.masked):
         yield Edit(*found.span(), "::__launchbay::Throw() = " + ("0;" if found[1] else ""))
     for found in _TRY.finditer(file.view):

@@ -29,6 +29,8 @@ _BUILT_IN = {
 }
 _STANDARD_NAMES = {name for line in re.findall(r"// Provides: (.*)", HEADERS[_STANDARD]) for name in line.split()}
 _DRIVER_NAMES = {"cuTensorMapEncodeTiled", "cudaGetDriverEntryPoint", "cudaGetDriverEntryPointByVersion", "cuInit"}
+_MAY_FAIL = {"cudaFree", "cudaFreeAsync", "cudaFreeHost"}
+_MAY_FAIL |= {"cudaSetDevice", "cudaGetDeviceProperties", "cudaDeviceGetAttribute"}
 _NAMESPACES = {"torch", "at", "c10"}
 # These need the types that kernels share with launchers, whose header is slow to compile.
 _KERNEL_TYPES = re.compile(
@@ -45,15 +47,21 @@ class Prelude(NamedTuple):
 
 def prelude(parsed: ParsedSource, mentioned: set[str]) -> Prelude:
     """Only the parts that the `mentioned` words call for."""
+    both = mentioned & {"sincos", "sincosf"} - parsed.kernel_names
+    mentioned = mentioned | ({"sin", "cos"} if both else set())
     maths = {name: count for name, count in HOST_MATH.items() if not mentioned.isdisjoint((name, f"{name}f"))}
     maths = {name: count for name, count in maths.items() if name not in parsed.kernel_names}
     renamed = (_RUNTIME_NAMES - _SHARED) | _BUILT_IN | {name + suffix for name in maths for suffix in ("", "f")}
+    renamed |= {"sincos", "sincosf"} if both else set()
     renamed -= parsed.macros.words.keys()
     lines = [f"#undef {name}\n#define {name} {PREFIX}{name}" for name in sorted(renamed)]
+    lines += [] if mentioned.isdisjoint(_MAY_FAIL) else ["#define __LAUNCHBAY_MAY_FAIL"]
     lines += [f"#include <{_BASE}>", f"#include <{_RUNTIME}>"]
     lines += [f"__LAUNCHBAY_HOST_MATH_{count}({name}, {name}f)" for name, count in maths.items()]
+    lines += ["__LAUNCHBAY_HOST_SINCOS"] if both else []
     if "helper_cuda.h" in parsed.unsent:
-        lines += ["#define checkCudaErrors(call) ((void)(call))", "#define getLastCudaError(message) ((void)0)"]
+        lines.append("#define checkCudaErrors(call) ::__launchbay::require_success(cudaError_t(call))")
+        lines.append("#define getLastCudaError(message) checkCudaErrors(cudaGetLastError())")
     wanted, headers = set(), []
     if not mentioned.isdisjoint(_DRIVER_NAMES):
         lines.append(f"#include <{_DRIVER}>")

@@ -57,7 +57,11 @@ def _refuse(recorder: Recorder, number: int) -> NoReturn:
 
 
 @answers("__launchbay::device_function")
-def _device_function(recorder: Recorder) -> NoReturn:
+def _device_function(recorder: Recorder, name: int) -> NoReturn:
+    if name:
+        raise LauncherFailed(
+            f"host code calls {_quoted(recorder.cpu.memory.string(name))}, which only device code has."
+        )
     raise LauncherFailed("host code calls this __device__ function. Mark it __host__ __device__.")
 
 
@@ -96,7 +100,7 @@ def _exit(recorder: Recorder, status: int | None = None) -> NoReturn:
 # ---- Memory
 
 
-@answers("malloc", "__cuda_syscall_aligned_malloc")
+@answers("malloc", "__launchbay::zeroed", "__cuda_syscall_aligned_malloc")
 def _allocate(recorder: Recorder, size: int, alignment: int = 16) -> int:
     return recorder.cpu.allocate(size, alignment)
 
@@ -124,13 +128,12 @@ def _set(recorder: Recorder, target: int, byte: int, size: int) -> int:
 
 @answers("vprintf")
 def _print_formatted(recorder: Recorder, format: int, arguments: int) -> int:
-    memory = recorder.cpu.memory
-
-    def write(text: bytes) -> None:
-        recorder.cpu.charge(len(text) // 64)
-        recorder.print(text)
-
-    return render(memory.string(format), arguments, memory, write)
+    """A host's gives the length of the text, where a device's counts the arguments."""
+    memory, text = recorder.cpu.memory, bytearray()
+    render(memory.string(format), arguments, memory, text.extend)
+    recorder.cpu.charge(len(text) // 64)
+    recorder.print(bytes(text))
+    return len(text)
 
 
 @answers("__launchbay::print")
@@ -157,7 +160,8 @@ def _text(recorder: Recorder, value: bytes | int | float | tuple[int, ...], type
     if isinstance(value, tuple):
         return Text(str(list(value)).encode())
     if isinstance(value, int):
-        return Text(bytes([value & 0xFF]) if types == ["char"] else (b"%#x" if "*" in types[0] else b"%d") % value)
+        number = (b"%#x" if value and "*" in types[0] else b"%d") % value
+        return Text(bytes([value & 0xFF]) if types == ["char"] else number)
     return Text(value if isinstance(value, bytes) else b"%g" % value)
 
 

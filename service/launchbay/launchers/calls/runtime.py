@@ -15,12 +15,20 @@ from launchbay.launchers.views import Tensor
 from launchbay.protocol.errors import InvalidLaunch, LauncherFailed, Unsupported
 from launchbay.protocol.signatures import Pointer
 
-_ERRORS = {0: ("cudaSuccess", "no error"), 1: ("cudaErrorInvalidValue", "invalid argument")}
-_ERRORS |= {
+_ERRORS = {
+    0: ("cudaSuccess", "no error"),
+    1: ("cudaErrorInvalidValue", "invalid argument"),
     2: ("cudaErrorMemoryAllocation", "out of memory"),
+    3: ("cudaErrorInitializationError", "initialization error"),
+    9: ("cudaErrorInvalidConfiguration", "invalid configuration argument"),
+    100: ("cudaErrorNoDevice", "no CUDA-capable device is detected"),
     101: ("cudaErrorInvalidDevice", "invalid device ordinal"),
+    600: ("cudaErrorNotReady", "device not ready"),
+    719: ("cudaErrorLaunchFailure", "unspecified launch failure"),
+    801: ("cudaErrorNotSupported", "operation not supported"),
 }
 _UNKNOWN_ERROR = "cudaErrorUnknown", "unknown error"
+_INVALID_VALUE, _INVALID_DEVICE = 1, 101
 _MAX_DYNAMIC_SHARED_BYTES = 8  # a cudaFuncAttribute
 _COOPERATIVE, _CLUSTER = 2, 4  # each a cudaLaunchAttributeID
 _TO_DEVICE, _FROM_DEVICE = (1, 3), (2, 3)  # each a cudaMemcpyKind
@@ -35,6 +43,29 @@ def _error_name(recorder: Recorder, error: int) -> int:
 @answers("cudaGetErrorString")
 def _error_string(recorder: Recorder, error: int) -> int:
     return recorder.constant(_ERRORS.get(error, _UNKNOWN_ERROR)[1].encode() + b"\0")
+
+
+def _status(recorder: Recorder, error: int) -> int:
+    """A call's result, which is kept if it is an error."""
+    recorder.last_error = error or recorder.last_error
+    return error
+
+
+@answers("cudaPeekAtLastError")
+def _peek_error(recorder: Recorder) -> int:
+    return recorder.last_error
+
+
+@answers("cudaGetLastError")
+def _take_error(recorder: Recorder) -> int:
+    error, recorder.last_error = recorder.last_error, 0
+    return error
+
+
+@answers("__launchbay::require_success")
+def _require_success(recorder: Recorder, error: int) -> None:
+    if error:
+        raise LauncherFailed(f"CUDA error: {_ERRORS.get(error, _UNKNOWN_ERROR)[1]}")
 
 
 @answers("cudaEventElapsedTime")
@@ -61,7 +92,7 @@ def _free(recorder: Recorder, address: int) -> int:
     """As in CUDA, a wrong pointer only gives an error code."""
     found, offset = recorder.memory.find(address) or (None, address)
     if found is None or offset or not found.freeable or found.freed:
-        return int(address != 0)
+        return _status(recorder, _INVALID_VALUE if address else 0)
     found.freed = True
     return 0
 
@@ -70,6 +101,15 @@ def _free(recorder: Recorder, address: int) -> int:
 def _allocate_pinned(recorder: Recorder, size: int) -> int:
     recorder.pinned.add(address := recorder.cpu.allocate(size))
     return address
+
+
+@answers("cudaFreeHost")
+def _free_pinned(recorder: Recorder, address: int) -> int:
+    if address not in recorder.pinned:
+        return _status(recorder, _INVALID_VALUE if address else 0)
+    recorder.pinned.remove(address)
+    recorder.cpu.free(address)
+    return 0
 
 
 def _rows(recorder: Recorder, address: int, pitch: int, width: int, height: int, unit: int) -> Tensor:
@@ -123,21 +163,32 @@ def _symbol_address(recorder: Recorder, address: int) -> int:
 # ---- The device
 
 
+@answers("cudaSetDevice")
+def _check_device(recorder: Recorder, number: int) -> int:
+    return _status(recorder, _INVALID_DEVICE if number else 0)
+
+
 @answers("cudaDeviceGetAttribute")
-def _attribute(recorder: Recorder, address: int, attribute: int, device: int) -> None:
+def _attribute(recorder: Recorder, address: int, attribute: int, number: int) -> int:
+    if number:
+        return _check_device(recorder, number)
     known = device_facts.attributes(recorder.job.device)
     if attribute not in known:
         raise Unsupported(f"the device attribute {attribute} cannot be recorded")
     recorder.cpu.write(address, struct.pack("i", known[attribute]))
+    return 0
 
 
 @answers("cudaGetDeviceProperties")
-def _properties(recorder: Recorder, address: int, _: int) -> None:
+def _properties(recorder: Recorder, address: int, number: int) -> int:
+    if number:
+        return _check_device(recorder, number)
     device = recorder.job.device
     values = device_facts.attributes(device).values()
     recorder.cpu.write(
         address, struct.pack(f"256s5Q{len(values) - 4}i", device.name.encode(), device.memory_bytes, *values)
     )
+    return 0
 
 
 # ---- Kernels

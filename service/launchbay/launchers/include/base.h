@@ -29,7 +29,11 @@ template <class _T> union Room {
     constexpr Room() : __unmade() {}
     ~Room() {}
 };
-[[noreturn]] void device_function();  // the body of one that only kernels may call
+void* zeroed(size_t);  // and for one that is made on first use
+
+// The body of a function that only kernels may call, and a call of one that is built in.
+[[noreturn]] void device_function(const void* __name);
+#define __LAUNCHBAY_INTRINSIC(name, ...) (::__launchbay::device_function(#name), name(__VA_ARGS__))
 
 // Text that the recorder holds. It never changes, and 0 is the empty one.
 struct Text { long __handle; };
@@ -171,6 +175,10 @@ inline int __builtin_popcountll(unsigned long long __value) { return __popcll(__
     inline float name(float __a) { return single(__a); } \
     template <class _A, __launchbay::if_number<_A> = 0> double name(_A __a) { return name(double(__a)); } \
     namespace std { using ::name; using ::single; }
+#define __LAUNCHBAY_HOST_SINCOS \
+    inline void sincos(double __a, double* __sine, double* __cosine) { *__sine = sin(__a), *__cosine = cos(__a); } \
+    inline void sincosf(float __a, float* __sine, float* __cosine) { *__sine = sinf(__a), *__cosine = cosf(__a); } \
+    inline void sincos(float __a, float* __sine, float* __cosine) { sincosf(__a, __sine, __cosine); }
 #define __LAUNCHBAY_HOST_MATH_2(name, single) \
     double name(double, double); \
     float single(float, float); \

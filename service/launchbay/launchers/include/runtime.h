@@ -1,5 +1,5 @@
-// The CUDA runtime. All streams are one, in program order. A call that would fail ends the launcher, so none returns
-// an error. A struct has only the members that the recorder can answer for.
+// The CUDA runtime. All streams are one, in program order. A call that would fail ends the launcher, unless it
+// only has a wrong device or frees a wrong pointer. A struct has only the members that the recorder can answer for.
 enum cudaError {
     cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation, cudaErrorInitializationError,
     cudaErrorInvalidConfiguration = 9, cudaErrorNoDevice = 100, cudaErrorInvalidDevice, cudaErrorNotReady = 600,
@@ -18,8 +18,14 @@ extern "C" int cudaLaunchDeviceV2(void*, cudaStream_t);
 
 const char* cudaGetErrorString(cudaError_t);
 const char* cudaGetErrorName(cudaError_t);
+#ifdef __LAUNCHBAY_MAY_FAIL
+cudaError_t cudaGetLastError();
+cudaError_t cudaPeekAtLastError();
+#else  // the code that handles an error is then not compiled
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
+#endif
+namespace __launchbay { void require_success(cudaError_t); }
 inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 inline cudaError_t cudaThreadSynchronize() { return cudaSuccess; }
 
@@ -60,7 +66,7 @@ template <class _T> cudaError_t cudaMallocHost(_T** __to, size_t __size, unsigne
     return *__to = (_T*)__launchbay::allocate_pinned(__size), cudaSuccess;
 }
 template <class _T> cudaError_t cudaHostAlloc(_T** __to, size_t __size, unsigned) { return cudaMallocHost(__to, __size); }
-inline cudaError_t cudaFreeHost(void* __memory) { return free(__memory), cudaSuccess; }
+cudaError_t cudaFreeHost(void*);
 
 cudaError_t cudaMemset(void*, int, size_t);
 inline cudaError_t cudaMemsetAsync(void* __to, int __byte, size_t __size, cudaStream_t = 0) {
@@ -119,7 +125,7 @@ struct cudaDeviceProp {
 };
 inline cudaError_t cudaGetDeviceCount(int* __count) { return *__count = 1, cudaSuccess; }
 inline cudaError_t cudaGetDevice(int* __device) { return *__device = 0, cudaSuccess; }
-inline cudaError_t cudaSetDevice(int __device) { return __device ? cudaErrorInvalidDevice : cudaSuccess; }
+cudaError_t cudaSetDevice(int);
 cudaError_t cudaDeviceGetAttribute(int*, cudaDeviceAttr, int);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp*, int);
 

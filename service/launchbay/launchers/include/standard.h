@@ -94,7 +94,8 @@ public:
     typedef const _T* const_iterator;
     typedef size_t size_type;
     constexpr vector() {}
-    explicit vector(size_t __count, const _T& __value = _T()) { resize(__count, __value); }
+    explicit vector(size_t __count) { resize(__count); }
+    vector(size_t __count, const _T& __value) { resize(__count, __value); }
     template <class _U> vector(_U* __first, _U* __last) { insert(end(), __first, __last); }
     vector(initializer_list<_T> __list) : vector(__list.begin(), __list.end()) {}
     vector(const vector& __other) : vector(__other.begin(), __other.end()) {}
@@ -138,7 +139,14 @@ public:
     template <class... _A> void emplace_back(_A&&... __a) { push_back(_T(static_cast<_A&&>(__a)...)); }
     void pop_back() { __items[--__size].~_T(); }
     void clear() { while (__size) pop_back(); }
-    __noinline__ void resize(size_t __count, _T __value = _T()) {
+    void resize(size_t __count) {
+        if constexpr (__is_trivially_constructible(_T)) resize(__count, _T());
+        else {
+            for (reserve(__count); __size < __count; ++__size) new (end()) _T();
+            while (__size > __count) pop_back();
+        }
+    }
+    __noinline__ void resize(size_t __count, _T __value) {
         reserve(__count);
         while (__size > __count) pop_back();
         // Doubling what is there takes far fewer instructions than writing each element.
@@ -195,7 +203,7 @@ template <class _I, class _O> _O copy(_I __at, _I __end, _O __to) {
     return __to;
 }
 template <class _T> void reverse(_T* __at, _T* __end) {
-    for (; __at < --__end; ++__at) {
+    for (; __at != __end && __at != --__end; ++__at) {
         _T __first = *__at;
         *__at = *__end, *__end = __first;
     }

@@ -399,7 +399,7 @@ template <class _T> struct Parameter<c10::ArrayRef<_T>, false> {
 #define TORCH_WARN(...) ::__launchbay::print(::__launchbay::concatenate(__VA_ARGS__, "\n"))
 #define C10_CUDA_CHECK(call) do { TORCH_CHECK((call) == cudaSuccess) } while (0)
 #define AT_CUDA_CHECK C10_CUDA_CHECK
-#define C10_CUDA_KERNEL_LAUNCH_CHECK() ((void)0)
+#define C10_CUDA_KERNEL_LAUNCH_CHECK() ::__launchbay::require_success(cudaGetLastError())
 
 #define AT_DISPATCH_SWITCH(type, name, ...) \
     [&] { \
