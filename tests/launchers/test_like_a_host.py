@@ -20,6 +20,11 @@ def launch(before, body):
     [
         (f"{COUNTED} const Counter c; static const bool added = next();", "std::cout << made;", "11"),
         ("int made; static const bool added = [] { made = 4; return true; }();", "std::cout << made;", "4"),
+        (
+            f"#include <map>\n{COUNTED}\nstd::map<int, int (*)()> table = {{{{1, next}}, {{2, [] {{ return next(); }}}}}};",
+            "std::cout << made;",
+            "0",
+        ),
         ("struct H { static inline int count = 3; };", "std::cout << (H::count += n);", "7"),
         (
             "struct Cache { int hits, cap, *self; Cache() : cap(4) { self = &hits; grow(); } void grow() { cap += hits + 1; } };"

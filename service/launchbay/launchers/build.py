@@ -252,7 +252,7 @@ class _Build:
         if has_body and declaration not in selection.refused:
             selection.refused[declaration] = number
             return
-        if selection.start_effects.changes_others(declaration) and declaration.variables:
+        if (declaration.variables or declaration.members) and selection.start_effects.changes_others(declaration):
             raise reason.error()
         selection.dropped.add(declaration)
         self._initializers = {key: made for key, made in self._initializers.items() if key[0] is not declaration}

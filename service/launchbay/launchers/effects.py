@@ -9,10 +9,11 @@ from launchbay.compiler.graphs import reachable
 from launchbay.compiler.source.parsing.declarations import Declaration, Role
 from launchbay.compiler.source.parsing.macros import LAUNCHES
 from launchbay.compiler.source.parsing.parsed_source import ParsedSource
-from launchbay.compiler.source.parsing.text import Text, words
+from launchbay.compiler.source.parsing.text import WORD, Text, words
 
 _SETS_DEVICE = frozenset((LAUNCHES, "cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync", "cudaGetSymbolAddress"))
 _LAMBDA = re.compile(r"\[[&=]?\]")
+_CALLS_LAMBDA = re.compile(r"\}[\s)]*+\(")
 # Only updates count, as `n++`, `n += 2` and `n = n * 3` are. To fill a cache twice does no harm.
 _UPDATE = re.compile(
     r"\b(\w++)(?:\s*+\[[^][]*+\])*+[\s)]*+"
@@ -22,6 +23,7 @@ _UPDATE = re.compile(
 _STATIC = re.compile(r"\bstatic\s[\w\s:<>*]*?(\w++)\s*+[=;({\[]")
 _NAMED_LAMBDA = re.compile(r"\b(\w++)\s*+=\s*+\[[^][]*+\][^{};]{0,200}+(\{)")
 _CALL = re.compile(r"(?:\b(\w++)\s*+(?:\.|->)\s*+)?(\b\w++|>)\s*+(\()")
+_CALLED = re.compile(r"\b(\w++)\s*+[(<]")
 _MARK = re.compile(r"[,({\[]")
 _NO_CALLS = frozenset(("if", "constexpr", "for", "while", "switch", "return", "else", "sizeof", "decltype"))
 
@@ -41,6 +43,7 @@ class StartEffects:
 
     def __init__(self, parsed: ParsedSource) -> None:
         self._parsed = parsed
+        self._classes = {name for one in parsed.declarations if one.members for name in one.names}
 
     def changes_others(self, variable: Declaration) -> bool:
         """Whether it runs code of the source's that may change another variable. It may be a class's member."""
@@ -48,11 +51,14 @@ class StartEffects:
             return False
         if variable.members and variable.instances_from is None:
             return any(self.changes_others(one) for one in variable.members if {"static", "inline"} <= one.specifiers)
-        if not variable.variables and variable.role not in (Role.MACRO, Role.HOST_ONLY):
+        macros, code = self._parsed.macros, variable.code
+        if not variable.variables and not any(word in macros for word in WORD.findall(code)[:1]):
             return False
         links, state = self._code
-        used = self._parsed.macros.reached_from(words(variable.code)) - set(variable.variables)
-        run = used if _LAMBDA.search(variable.code) else used & links.keys()
+        run = macros.reached_from(words(code)) - set(variable.variables)
+        if not _CALLS_LAMBDA.search(code):  # a table of functions or of lambdas runs none of them
+            code = ";".join(_LAMBDA.split(each)[0] for each in (code, *macros.bodies(run)))
+            run = links.keys() & {*_CALLED.findall(code), *run & self._classes}
         return not (state - variable.names).isdisjoint(reachable(run, links))
 
     @cached_property
@@ -100,7 +106,7 @@ class ArgumentOrder:
             by_pointer = rf"\*\s*+{parameter}\s*+(?:\)\s*+(?:\+\+|--)|[-+*/%&|^]?=(?!=))"
             if parameter in updated and (re.search(rf"&\s*+{parameter}\b", span.head) or re.search(by_pointer, body)):
                 self._references[name].add(position)
-        for found in _NAMED_LAMBDA.finditer(file.view, span.body or 0, span.end):
+        for found in _NAMED_LAMBDA.finditer(file.view, span.body or 0, span.end) if "[&" in body else ():
             text = file.view[found.end(1) : file.closing.get(found.start(2), found.end())]
             captured = _outer(_updated(text), text) & words(file.view[span.start : found.start()])
             self._lasting |= captured

@@ -191,23 +191,27 @@ def _hidden(file: Text, branch: tuple[int, int, int]) -> str:
 
 def host_rewrites(file: Text, foreign: set[str]) -> Iterator[Edit]:
     """Device code has no exceptions and no long double, and a host is no GPU. It does not declare `foreign` words."""
+
+    def matches(pattern: re.Pattern[str], text: str, sign: str) -> Iterable[re.Match[str]]:
+        return pattern.finditer(text) if re.search(sign, text) else ()  # the sign is far quicker to look for
+
     intrinsics = set(filter(_INTRINSIC.fullmatch, foreign))
     for found in _CALLED.finditer(file.masked) if intrinsics else ():
         if found[1] in intrinsics:
             yield Edit(*found.span(1), f"__LAUNCHBAY_INTRINSIC({found[1]}")
             yield Edit(found.end() - 1, found.end(), ",")
-    for found in _ARCH.finditer(file.masked):
+    for found in matches(_ARCH, file.masked, "__CUDA_ARCH__"):
         yield Edit(*found.span(), PREFIX + found[0])
-    for found in _TARGET.finditer(file.masked):
+    for found in matches(_TARGET, file.masked, "NV_"):
         yield Edit(*found.span(), "NV_ANY_TARGET" if found[1] else "NV_NO_TARGET")
-    for found in _LONG_DOUBLE.finditer(file.masked):
+    for found in matches(_LONG_DOUBLE, file.masked, r"[lL](?:ong|(?<=[\d.].))"):
         if found[1]:
             yield Edit(*found.span(1), f"{PREFIX}long_double")  # which nothing declares
-    for found in _THROW.finditer(file.masked):
+    for found in matches(_THROW, file.masked, "throw"):
         yield Edit(*found.span(), "::__launchbay::Throw() = " + ("0;" if found[1] else ""))
-    for found in _TRY.finditer(file.view):
+    for found in matches(_TRY, file.view, "try"):
         yield Edit(*found.span(), "if (::__launchbay::TryBlock __launchbay_try; false) {} else")
-    for found in _CATCH.finditer(file.view):
+    for found in matches(_CATCH, file.view, "catch"):
         brace = _BRACE.match(file.view, file.closing.get(found.start(1), found.end()))
         if brace and brace.start(1) in file.closing:
             yield from file.erase(found.start(), file.closing[brace.start(1)] - 1)
