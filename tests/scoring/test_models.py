@@ -197,3 +197,16 @@ def test_without_confinement_python_is_refused(monkeypatch):
     monkeypatch.setattr("launchbay.processes.sandbox.landlock_version", lambda: 0)
     with pytest.raises(Unsupported, match="--trust"):
         RecordingPool(1, trusted=False)
+
+
+def test_a_recording_process_does_without_pytorchs_compiler(cpu_server, tmp_path):
+    candidate = """
+import sys
+class ModelNew(Model):
+    def forward(self, x, scale):
+        y = super().forward(x, scale)
+        assert "torch._dynamo" not in sys.modules
+        return y
+"""
+    write(tmp_path, {"problem.py": PROBLEM, "light.py": candidate})
+    assert statuses(scores(cpu_server, tmp_path / "problem.py", tmp_path / "light.py")) == {"light.py": "ok"}

@@ -1,6 +1,8 @@
 """A recording process. It confines itself, runs one problem's or one candidate's Python, and ends."""
 
+import gc
 import importlib.util
+import inspect
 import os
 import resource
 import socket
@@ -26,9 +28,17 @@ _MOST_FILE_BYTES = 256 << 20
 _MOST_FILES = 256
 
 
+def _spare_dynamo() -> None:
+    """PyTorch imports its compiler, a third of the start-up, only to hide functions from it. Here it never runs."""
+    for wrapper in filter(inspect.isfunction, gc.get_referrers(torch._disable_dynamo(print).__code__)):
+        if inspect.isfunction(hidden := inspect.getclosurevars(wrapper).nonlocals.get("fn")):
+            vars(hidden)["__dynamo_disable"] = hidden
+
+
 def _warm_up() -> None:
     """In the fork server, load what PyTorch and Triton would load on first use in every process."""
     torch.set_num_threads(1)
+    _spare_dynamo()
     with torch.device("meta"):
         torch.nn.Conv2d(1, 1, 1)(torch.rand(1, 1, 2, 2) + 1).softmax(0).sum()
     if importlib.util.find_spec("triton"):
