@@ -75,6 +75,7 @@ def test_a_set_of_challenges(server, tmp_path):
         "runs/twice/addresses.py": ADDRESSES,
         "runs/twice/pytorch.py": "def solve(x, y, n): y[:] = x + x",
         "runs/twice/idle.py": "def solve(x, y, n): return 2 * x",
+        "runs/twice/adds.py": "def solve(x, y, n): y += 2 * x",
         "runs/twice/lazy.py": "def solve(x, y, n): n == 1 or y.copy_(x + x)",
         "set/easy/4_flip/challenge.py": FLIP,
         "runs/flip/spares_one.py": "def solve(x, y, n): n == 1 or x.copy_(x.flip(0))",
@@ -89,6 +90,7 @@ def test_a_set_of_challenges(server, tmp_path):
     found = {line["candidate"]: line for line in map(json.loads, done.stdout.splitlines())}
     assert {name: line["feedback"] or line["status"] for name, line in found.items()} == {
         **dict.fromkeys(["right.cu", "addresses.py", "pytorch.py", "other.cu", "spares_one.py"], "ok"),
+        "adds.py": "its results for test 1 of 2 are right only if the output starts as zeros.",
         "lazy.py": "its results are wrong for test 1 of 2.",
         "no_tail.cu": "its results are wrong for test 2 of 2.",
         "too_few.cu": "its results are wrong for the performance test.",
@@ -99,7 +101,7 @@ def test_a_set_of_challenges(server, tmp_path):
     }
     assert found["unknown.cu"]["status"] == "incomplete" and "unknown.cu" not in kept.read_text()
     assert "ZeroDivisionError" in done.stderr and "1 passed only the functional tests" in done.stderr
-    assert "5 of 12 right" in done.stderr and "2_looped" in done.stderr and "1_twice" not in done.stderr
+    assert "5 of 13 right" in done.stderr and "2_looped" in done.stderr and "1_twice" not in done.stderr
     if on_gpu(server):
         assert found["right.cu"]["speedup"] > 0 and found["right.cu"]["own_share"] == 1
         assert found["other.cu"]["median_us"] > 0 and found["other.cu"]["speedup"] is None

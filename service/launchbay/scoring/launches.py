@@ -136,6 +136,17 @@ def launch_fields(case: Case, recorded: Program) -> dict[str, Any]:
     return fields | {"arrays": program.arrays, "steps": program.steps, "compare": compare}
 
 
+def with_zeroed_outputs(case: Case) -> Case | None:
+    """None if the case has no uploaded output that the challenge made with `torch.empty`."""
+    zeroed = {}
+    for name in case.expect:
+        array = case.arrays[name]
+        unwritten = array == np.iinfo(array.dtype).max if array.dtype.kind in "iu" else np.isnan(array)
+        if array.size and unwritten.all():
+            zeroed[name] = np.zeros_like(array)
+    return msgspec.structs.replace(case, arrays=case.arrays | zeroed) if zeroed else None
+
+
 def solve_program(case: Case, source: str) -> Program:
     """A challenge's CUDA solution, which is called as C would call it: with bare addresses and numbers."""
     args = [

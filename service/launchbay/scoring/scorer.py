@@ -119,7 +119,13 @@ class Scorer:
 
     async def _run(self, case: Case, program: Program) -> Result:
         fields = launches.launch_fields(case, program) | ({"trials": _TRIALS} if case.reference else {})
-        return await self._launch(fields, case.name, timed=case.timed)
+        try:
+            return await self._launch(fields, case.name, timed=case.timed)
+        except Verdict:
+            if (zeroed := launches.with_zeroed_outputs(case)) is None:
+                raise
+        await self._launch(launches.launch_fields(zeroed, program), case.name, timed=False)
+        raise Verdict("mismatch", f"its results for {case.name} are right only if the output starts as zeros.")
 
     async def _launch(self, fields: dict[str, Any], case: str, *, timed: bool) -> Result:
         benchmark = fields.get("benchmark", True) if timed and self._settings.timed else None
