@@ -48,8 +48,7 @@ async def run_in_order(
     (staged := asyncio.Event()).set()
     try:
         while True:
-            room = window - len(under_way)  # filled by halves, since code runs quicker for several launches in a row
-            for request in islice(waiting, room if 2 * room >= window else 0):
+            for request in islice(waiting, window - len(under_way)):
                 before, staged, arrays = staged, asyncio.Event(), stage()
                 under_way.append((asyncio.create_task(launch(request, arrays, before, staged)), arrays))
             if not under_way:

@@ -34,7 +34,6 @@ from launchbay.worker.messages import TOOLS, tools_source
 
 _TOOLS_OWNER = "f" * 32
 _TOOLS = {name: Code(source=tools_source(name), options=("-fmad=false",)) for name in TOOLS}
-_LEAST_WINDOW = 32
 _NO_UPLOADS = Uploads({})
 
 
@@ -158,7 +157,7 @@ class Engine:
             lambda fields: self.prepare_fields(owner, fields, shared),
             lambda: self._staged(owner, None),
             lambda launch, arrays: run_launch(self.scheduler, launch, arrays, started),
-            max(2 * self._window, _LEAST_WINDOW),
+            self._window,
         )
 
     async def tune(
