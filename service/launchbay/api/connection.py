@@ -239,6 +239,7 @@ class Connection(HttpToolsProtocol):
                 await app(scope, receive, partial(self._send, body, send))
         finally:
             self.bodies.remove(body)
+            del scope["body"]  # which refers to the scope, so that the request would wait for a collection
             if not body.cycle.response_complete:
                 body.cycle.disconnected = True
                 self.transport.abort()  # drops any view of shared memory that is still to be written

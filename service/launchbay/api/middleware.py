@@ -77,7 +77,7 @@ class RequestMiddleware:
         except asyncio.CancelledError:
             exchange.code = "client_gone"
         finally:
-            exchange.close()
+            scope.pop("exchange").close()
             route = scope["route"].path if "route" in scope else "other"
             seconds = time.monotonic() - exchange.started
             count_request(route, exchange.code or "ok", seconds)

@@ -31,6 +31,7 @@ from launchbay.store import Store, StoreError
 
 _KEEP_ALIVE_SECONDS = 75
 _SWEEP_SECONDS = 1
+_OBJECTS_BETWEEN_COLLECTIONS = 5000  # at the usual 700, a batch's launches would be searched again and again
 _THREADS = 64  # most wait for the disk, and a few large buffers must not take them all
 _LINGER_SECONDS = 3  # for a load balancer to see /readyz fail, where the service listens beyond loopback
 
@@ -108,6 +109,7 @@ async def _run(settings: Settings, store: Store, listener: socket.socket) -> Non
         server = _Server(Application(engine, access, reader), engine)
         listener.listen(server.config.backlog)
         gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         with contextlib.closing(reader.parsers), server.capture_signals():
             _announce(settings, engine, listener, made_key)
             sweeping = asyncio.create_task(server.sweep())
