@@ -9,6 +9,7 @@ from benchmarks.timing import latency
 from benchmarks.workloads import SMALL, additions
 
 SERVERS = (HAND_BUILT, RPYC, KCORAL)
+_ROUNDS = 7
 _TARGETS: dict[int, dict[str, float]] = {
     1024: {HAND_BUILT: 1.5, KCORAL: 25},
     50_000: {HAND_BUILT: 2, RPYC: 1},
@@ -19,18 +20,18 @@ _TARGETS: dict[int, dict[str, float]] = {
 
 def _measure(bench: Bench, name: str, size: int, **options: int) -> Reading:
     warmups = min(20, max(1, (1 << 22) // size))
-    return latency(additions(bench.connector(name), size, **options), bench.scale.seconds / 2, warmups=warmups)
+    return latency(additions(bench.connector(name), size, **options), bench.scale.seconds / 5, warmups=warmups)
 
 
 def run(bench: Bench) -> Iterator[Row]:
     bench.settle()
     for size in bench.scale.add_sizes:
         measures = {name: partial(_measure, bench, name, size) for name in (LAUNCHBAY, *SERVERS)}
-        readings = bench.in_rounds(measures, 3 if size < 1 << 24 else 1)
+        readings = bench.in_rounds(measures, _ROUNDS if size < 1 << 24 else 1)
         row = Row(f"Vector add, {size:,} elements", "ms", readings.pop(LAUNCHBAY), readings)
         for peer, factor in _TARGETS[size].items():
             row.beat(peer, factor)
         yield row
     measures = {name: partial(_measure, bench, name, SMALL, sizes=1) for name in (LAUNCHBAY, HAND_BUILT, RPYC)}
-    readings = bench.in_rounds(measures, 3)
+    readings = bench.in_rounds(measures, _ROUNDS)
     yield Row(f"Vector add, always {SMALL:,} elements", "ms", readings.pop(LAUNCHBAY), readings)

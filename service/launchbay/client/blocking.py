@@ -55,7 +55,7 @@ class _SocketPool:
         self._address = address
         self._timeout = timeout
         self._idle: deque[_IdleSocket] = deque()
-        self._polls = has_spare_cores()
+        self._polls = has_spare_cores() and os.environ.get("LAUNCHBAY_BUSY_POLL", "").lower() not in ("0", "false")
         self._prefix, self._lines = address.prefix, _lines(address.headers)
         if address.proxy and not address.tls:
             self._prefix, self._lines = address.url, _lines(address.headers | address.proxy.headers)
