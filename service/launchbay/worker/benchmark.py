@@ -19,6 +19,7 @@ _FEWEST_SAMPLES, _MOST_SAMPLES = 3, 2000
 _MOST_TIMED_TRIALS = 7
 _ERROR_PER_DEVIATION = 1.2533 * 1.4826  # of a normal sample's median, from its median absolute deviation
 _LEAST_DEVIATION_US = 0.06  # readings come in steps, so a few of them can agree by chance
+_OUTRUN_FACTOR, _OUTRUN_US = 1.1, 0.5  # a variant with no sample this near the fastest cannot win, and needs no more
 _SPARE_POOL_BYTES = 64 << 20  # what the pool may keep beyond the job's needs, since each round clears all of it
 
 
@@ -86,6 +87,8 @@ class Benchmark:
         done.timings = Timings(self._samples, rounds.runs["kernel"].occupancy())
         if failure is None and rounds.job.session is None:
             done.timings.operator_us = operator_us(rounds, contents, statistics.median(self._samples))
+        elif failure is None:
+            protected.fastest_us = min(protected.fastest_us, statistics.median(self._samples))
         done.reference_timings = protected.reference_timings
         if self._reference_samples:
             done.reference_timings = Timings(self._reference_samples, 0.0)
@@ -114,6 +117,7 @@ class Benchmark:
         draws = random.Random(secrets.randbits(128))
         owed_trials = self.timed_trials if checked else 0
         seconds = min(self._settings.seconds * (1 + times_reference), spec.allowance)
+        outrun_us = self._protected.fastest_us * _OUTRUN_FACTOR + _OUTRUN_US
         started = time.monotonic()
         while True:
             if redraws:
@@ -139,7 +143,7 @@ class Benchmark:
             if count < owed_trials:
                 if spent > spec.allowance:
                     raise held_too_long(spec, f"{spec.trials - owed_trials + count} of {spec.trials} trials")
-            elif spent + spent / count > spec.allowance or (
-                count >= _FEWEST_SAMPLES and (spent > seconds or (not times_reference and steady(samples)))
-            ):
+                continue
+            settled = not times_reference and (min(samples) > outrun_us or steady(samples))
+            if spent + spent / count > spec.allowance or (count >= _FEWEST_SAMPLES and (spent > seconds or settled)):
                 return contents, None

@@ -1,5 +1,6 @@
 """Puts arrays' initial content on the device."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import cast
 
@@ -18,6 +19,7 @@ class ProtectedArrays:
         self._device = device
         self.addresses: dict[Hashable, int] = {}
         self.reference_timings: Timings | None = None
+        self.fastest_us = math.inf  # the least median among a tuning's variants so far
 
     def store(self, key: Hashable, source: int, size: int, access: Access) -> None:
         address = self.addresses[key] = self._device.allocate(size, protectable=True)
