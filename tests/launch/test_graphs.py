@@ -59,3 +59,10 @@ def test_a_long_pipeline_is_timed_and_verified(gpu_server):
         **LAUNCH, kernel="count", repeat=10_000, expect={"x": [10_000]}, benchmark={"seconds": 0.05}
     )
     assert reply["verification"]["passed"] and reply["benchmark"]["median_us"] > 0
+
+
+def test_few_launches_are_left_outside_the_graphs():
+    body = tuple(plan.KernelLaunch(number, 0, "k", (1, 1, 1), (1, 1, 1), 0, None, False, ()) for number in range(2))
+    for repeat in range(4000, 4100):
+        steps = list(steps_of(with_graphs(plan.Loop(body, repeat), list), repeated=True))
+        assert steps[:2] == list(body) and sum(not isinstance(step, Graph) for step in steps) <= 20

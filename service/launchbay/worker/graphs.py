@@ -45,11 +45,14 @@ def _replace(loop: plan.Loop, capture: Capture) -> plan.Loop:
     passes = loop.repeat - (length <= _USUAL_NODES)
     if not passes:
         return loop
-    unrolled = min(passes, max(1, _USUAL_NODES // length))
+    most = min(passes, max(1, _USUAL_NODES // length))
+    # A launch outside a graph costs several times as much, so take the size that leaves the fewest passes over.
+    unrolled = min(range(most, most // 2, -1), key=lambda size: passes % size)
     numbers = {kernel.number for kernel in kernels}
     graph: Any = Graph(numbers.pop() if len(numbers) == 1 else None, capture(kernels * unrolled))
-    graphs = passes // unrolled
-    return plan.Loop((plan.Loop(loop.body, loop.repeat - graphs * unrolled), plan.Loop((graph,), graphs)), 1)
+    graphs, rest = divmod(passes, unrolled)
+    parts = (loop.body, loop.repeat - passes), ((graph,), graphs), (loop.body, rest)
+    return plan.Loop(tuple(plan.Loop(*part) for part in parts), 1)
 
 
 def as_graphs(
