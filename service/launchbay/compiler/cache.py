@@ -63,6 +63,8 @@ class ModuleCache:
         raise _unknown(key)
 
     async def load(self, key: Key, variant: str) -> Artifact | None:
+        if not self._store.has(*key):  # as for all new code, which then waits for no thread
+            return None
         return await self._call(lambda: _decode(self._store.load_artifact(*key, variant), Artifact))
 
     def add(self, key: Key, code: Code, target: Target, artifact: Artifact, variant: str | None, *, sent: bool) -> None:

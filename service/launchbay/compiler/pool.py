@@ -18,6 +18,9 @@ from launchbay.settings import Settings
 _log = logging.getLogger(__name__)
 _WATCH_SECONDS = 0.1
 _START_SECONDS = 120
+# NVRTC frees all its memory after each build. Kept in the process, it need not be mapped and zeroed for the next.
+_MALLOC = {"trim_threshold": 32 << 20, "mmap_threshold": 16 << 20, "tcache_count": 1024}
+_ENVIRONMENT = {"GLIBC_TUNABLES": ":".join(f"glibc.malloc.{name}={value}" for name, value in _MALLOC.items())}
 
 
 class _Lost(Exception):
@@ -63,7 +66,7 @@ class Pool:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.queue = CompileQueue(settings.compilers, settings.max_queue, settings.queue_seconds)
-        self._server = ForkServer("compile", "launchbay.compiler.process", preload=["launchbay.compiler.preload"])
+        self._server = ForkServer("compile", "launchbay.compiler.process", ["launchbay.compiler.preload"], _ENVIRONMENT)
         self._idle: list[_Process] = []  # the longest idle first
         self._busy: set[_Process] = set()
         self._scratch: dict[str, Scratch] = {}
