@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -56,6 +57,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--out", type=Path, default=Path("benchmark-results"), help="the folder for results and logs")
     parser.add_argument("--devices", default="auto", help="as for launchbay serve; the peers use the first GPU")
     parser.add_argument("--quick", action="store_true", help="little work, to try the harness or the CPU device")
+    parser.add_argument("--whole-space", action="store_true", help="also try all the search's variants: 90 s more")
     return parser.parse_args()
 
 
@@ -81,9 +83,11 @@ def main() -> int:
     suites = {name: import_module(f"benchmarks.suites.{name}") for name in options.only}
     tables = []
     with tempfile.TemporaryDirectory(prefix="launchbay-benchmarks-", ignore_cleanup_errors=True) as scratch:
-        bench = Bench(options.devices, options.peers, QUICK if options.quick else Scale(), logs, Path(scratch))
+        scale = replace(QUICK if options.quick else Scale(), whole_space=options.whole_space)
+        bench = Bench(options.devices, options.peers, scale, logs, Path(scratch))
         try:
             command = f"python -m benchmarks --only {','.join(suites)}" + " --quick" * options.quick
+            command += " --whole-space" * options.whole_space
             facts = {"Command": command} | machine.describe(bench.devices)
             print(f"{facts['Devices']}; {facts['Host']}", flush=True)
             bench.start_peers(peer for suite in suites.values() for peer in getattr(suite, "SERVERS", ()))

@@ -54,6 +54,7 @@ class Scale:
     faults: int = 6
     large_bytes: int = 1 << 30
     judged_elements: int = 1 << 24
+    whole_space: bool = False
 
 
 QUICK = Scale(0.02, (1024, 50_000), (101,), clients=2, faults=2, large_bytes=1 << 20, judged_elements=4096)

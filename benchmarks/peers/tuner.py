@@ -43,7 +43,8 @@ def _search(back_end: str, space: dict[str, list[int]], side: int, **search: Any
     return {
         "back_end": back_end,
         "seconds": seconds,
-        "tried": len(results),
+        "runs": len(results),
+        "tried": len({tuple(result[name] for name in space) for result in results}),
         "best": {name: int(facts["best_config"][name]) for name in space},
     }
 

@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchmarks import matmul
 from benchmarks.bench import KERNEL_TUNER, LAUNCHBAY, Bench
 from benchmarks.rows import Reading, Row
 from benchmarks.timing import ensure
 from benchmarks.workloads import blocks, ensure_equal
-from launchbay import zeros
+from launchbay import Tuning, zeros
 
 
 def _block(settings: dict[str, int]) -> list[int]:
@@ -20,46 +20,66 @@ def _grid(settings: dict[str, int]) -> list[int]:
     return [blocks(matmul.SIDE, settings[f"block_size_{axis}"] * settings[f"tile_{axis}"]) for axis in "xy"]
 
 
-def contest(bench: Bench, factor: float, **search: Any) -> Iterator[Row]:
-    bench.need_gpu()
-    side, large = matmul.SIDE, "budget" in search
-    a, b, product = matmul.matrices(side)
-    launch: dict[str, Any] = {
-        "source": matmul.unseen_source(),
-        "args": [a, b, zeros(a.shape), side],
-        "benchmark": {"cache": "warm"},
-    }
-    began = time.perf_counter()
-    tuning = bench.client.tune(**launch, **search, block=_block, grid=_grid, expect={"c": product})
-    ours = Reading(time.perf_counter() - began)
-    rejected = [variant for variant in tuning.variants if variant.status != "ok"]
-    ensure(not rejected, f"right variants were rejected: {rejected[:1]}")
-    assert tuning.best
+class Rival(NamedTuple):
+    seconds: Reading
+    winner: Reading
+    tried: int  # different variants
+    note: str
 
-    def time_winner(defines: dict[str, int]) -> Reading:
-        result = bench.client.launch(
-            **launch, defines=defines, block=_block(defines), grid=_grid(defines), outputs=["c"]
-        )
-        ensure_equal(result["c"], product)
+
+class Contest:
+    def __init__(self, bench: Bench) -> None:
+        bench.need_gpu()
+        self._bench = bench
+        a, b, self._product = matmul.matrices(matmul.SIDE)
+        self._launch: dict[str, Any] = {"args": [a, b, zeros(a.shape), matmul.SIDE], "benchmark": {"cache": "warm"}}
+
+    def tune(self, **search: Any) -> tuple[Tuning, Reading]:
+        search |= self._launch | {"source": matmul.unseen_source(), "expect": {"c": self._product}}
+        began = time.perf_counter()
+        tuning = self._bench.client.tune(**search, block=_block, grid=_grid)
+        seconds = time.perf_counter() - began
+        rejected = [variant for variant in tuning.variants if variant.status != "ok"]
+        ensure(not rejected, f"right variants were rejected: {rejected[:1]}")
+        return tuning, Reading(seconds)
+
+    def time_again(self, defines: dict[str, int]) -> Reading:
+        fields = self._launch | {"source": matmul.unseen_source(), "defines": defines, "outputs": ["c"]}
+        result = self._bench.client.launch(**fields, block=_block(defines), grid=_grid(defines))
+        ensure_equal(result["c"], self._product)
         assert result.benchmark
         return Reading(result.benchmark.median_us, result.benchmark.samples)
 
-    our_best = tuning.best.settings["defines"]
-    setup, winners = "", f"Launchbay chose {our_best}."
-    try:
-        answer = bench.ask(KERNEL_TUNER, "benchmarks.peers.tuner", {"side": side, "large": large})
-        theirs, their_winner = Reading(answer["seconds"]), time_winner(answer["best"])
-        setup = f"Kernel Tuner tried {answer['tried']}, with its quicker back end, {answer['back_end']}."
-        winners += f" Kernel Tuner chose {answer['best']}."
-    except Exception as error:
-        theirs = their_winner = bench.explain(KERNEL_TUNER, error)
-    work = f"Tune {len(tuning.variants)} of {tuning.space_size:,} variants, {side:,} x {side:,}"
-    yield Row(work, "s", ours, {KERNEL_TUNER: theirs}, note=setup).beat(KERNEL_TUNER, factor)
+    def time_winner(self, tuning: Tuning) -> Reading:
+        return self._bench.read(LAUNCHBAY, self.time_again, tuning.variants[0].settings["defines"])
 
-    our_winner = bench.read(LAUNCHBAY, time_winner, our_best)
-    row = Row("The winners, both timed by Launchbay", "us", our_winner, {KERNEL_TUNER: their_winner}, note=winners)
-    yield row.beat(KERNEL_TUNER, 0.97)
+    def ask_kernel_tuner(self, *, large: bool) -> Rival:
+        try:
+            answer = self._bench.ask(KERNEL_TUNER, "benchmarks.peers.tuner", {"side": matmul.SIDE, "large": large})
+            note = (
+                "Kernel Tuner's quicker back end, {back_end}, made {runs} runs of {tried} variants, and chose {best}."
+            )
+            return Rival(
+                Reading(answer["seconds"]), self.time_again(answer["best"]), answer["tried"], note.format(**answer)
+            )
+        except Exception as error:
+            failure = self._bench.explain(KERNEL_TUNER, error)
+            return Rival(failure, failure, 0, "")
+
+    def rows(self, tuning: Tuning, seconds: Reading, rival: Rival, factor: float) -> Iterator[Row]:
+        tried = f"{len(tuning.variants)} of {tuning.space_size:,}"
+        work = f"Tune {tried} variants, {matmul.SIDE:,} x {matmul.SIDE:,}"
+        yield Row(work, "s", seconds, {KERNEL_TUNER: rival.seconds}, note=rival.note).beat(KERNEL_TUNER, factor)
+        work, note = (
+            f"The winners after {tried}, both timed by Launchbay",
+            f"Launchbay chose {tuning.variants[0].settings['defines']}.",
+        )
+        yield Row(work, "us", self.time_winner(tuning), {KERNEL_TUNER: rival.winner}, note=note).beat(
+            KERNEL_TUNER, 0.97
+        )
 
 
 def run(bench: Bench) -> Iterator[Row]:
-    return contest(bench, 4, space=matmul.SPACE)
+    contest = Contest(bench)
+    tuning, seconds = contest.tune(space=matmul.SPACE)
+    yield from contest.rows(tuning, seconds, contest.ask_kernel_tuner(large=False), 4)
