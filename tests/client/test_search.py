@@ -31,6 +31,7 @@ def test_names_become_geometry_arguments_or_macros():
         ({"TILE": [1]}, "TILE >", "not a formula"),
         ({"TILE": [0]}, "1 / TILE", "division by zero"),
         ({"TILE": [1]}, "TILE > 1", "is empty"),
+        ({"TILE": [1, 2]}, ["TILE > 1", lambda s: s["TILE"] < 2], "is empty"),
         ({"TILE": []}, None, "is empty"),
         ({"TILE": 8}, None, 'a list for "TILE"'),
     ],
@@ -39,6 +40,18 @@ def test_a_bad_space_names_its_cause(lists, where, cause):
     with pytest.raises(InvalidRequest) as refusal:
         Space(lists, where)
     assert cause in refusal.value.detail
+
+
+@pytest.mark.parametrize(("grid", "wrong"), [("4 / TILE", "0.5"), ("2, 4 // TILE", "[2, 0]")])
+def test_a_geometry_that_cannot_be_names_its_settings(grid, wrong):
+    space = Space({"TILE": [8]}, None, {"shared_bytes": formula("0"), "grid": formula(grid)})
+    with pytest.raises(InvalidRequest) as refusal:
+        space.variant(space.points[0])
+    assert f"grid comes to {wrong} for TILE=8" in refusal.value.detail
+
+
+def test_options_are_a_field():
+    assert Space({"options": [[], ["-O1"]]}).variant((1,)) == {"options": ["-O1"]}
 
 
 def test_a_formula_sees_a_macro_as_its_number():
@@ -81,6 +94,7 @@ def test_a_long_ranking_shows_its_top_rows_and_tells_variants_apart():
     assert [line[0] for line in lines[1:-2]] == [*(f"#{index}" for index in range(10)), "block=40"]
     assert " ".join(lines[-2]) == "tried 32 of 5,000: 30 ok, 2 mismatch" and lines[-1][:2] == ["best:", "#0"]
     assert repr(Sweep([({"n": 8}, tuning)])).splitlines()[1].split()[:2] == ["n=8", "#0"]
+    assert "NO VARIANT IS CORRECT (mismatch)" in repr(Sweep([({"n": 8}, Tuning(*rank(failed), [], 1))]))
 
 
 def launch(n):
@@ -101,6 +115,7 @@ def test_a_search_keeps_to_its_budget_and_its_constraint(timer):
 
 def test_a_sweep_tunes_each_size(timer):
     fields = launch(1 << 16) | {"args": lambda size: launch(size["n"])["args"], "defines": {"FACTOR": 2}}
+    fields["reference"] = {"threads": lambda size: size["n"]}
     sweep = timer.sweep({"n": [100, 1 << 16]}, **fields, space={"ITEMS": [1, 4], "block": [64]})
     grids = {size["n"]: sorted(variant.settings["grid"] for variant in tuning.variants) for size, tuning in sweep}
     assert grids == {100: [1, 2], 1 << 16: [256, 1024]} and all(tuning for _, tuning in sweep)

@@ -218,7 +218,9 @@ def _tune(parser: ArgumentParser) -> None:
     _launch(parser)
     add = parser.add_argument_group("variants").add_argument
     add("--variants", type=Path, metavar="FILE", help="a JSON list of overrides, each combined with the lists")
-    add("--where", metavar="FORMULA", help="keep only these combinations, as in 'TILE * block <= 1024'")
+    add(
+        "--where", action="append", metavar="FORMULA", help="keep only these combinations, as in 'TILE * block <= 1024'"
+    )
     add("--budget", type=int, metavar="N", help="try at most this many (default: all up to 1,024, or else 300)")
     add(
         "--sweep",

@@ -12,7 +12,7 @@ from launchbay.cli.console import show, show_json
 from launchbay.cli.saving import check_chart, save_chart
 from launchbay.client import files
 from launchbay.client.results import Sweep
-from launchbay.client.search.space import GEOMETRY, formula
+from launchbay.client.search.space import GEOMETRY
 from launchbay.protocol.errors import InvalidRequest
 
 
@@ -21,6 +21,11 @@ def main(options: Namespace) -> int:
     if options.chart and options.sweep:
         raise InvalidRequest(f"--chart {options.chart}: a chart is an SVG file of one size. Leave out --sweep.")
     lists = _sizes(options.sweep)
+    for name in lists:
+        if _with_sizes(options, {name: 0}) == options:
+            raise InvalidRequest(
+                f"--sweep {name} would change nothing. Write {{{name}}} for each size, as in 'x=random:{{{name}}}'."
+            )
     sizes = [dict(zip(lists, each, strict=True)) for each in itertools.product(*lists.values())]
     requests: list[dict[str, Any]] = [_request(_with_sizes(options, size)) | {"constants": size} for size in sizes]
     with connect(options, requests[0]) as client:
@@ -64,7 +69,7 @@ def _with_sizes(options: Namespace, size: dict[str, int]) -> Namespace:
 def _request(options: Namespace) -> dict[str, Any]:
     """The keywords of `tune`. An option's text is one value, a list of them, or for the geometry a formula."""
     macros, settings = fields.defines(options), fields.given(options, *fields.TUNABLE)
-    formulas = {name: formula(settings.pop(name)) for name in GEOMETRY if _is_formula(settings.get(name, ""))}
+    formulas = {name: settings.pop(name) for name in GEOMETRY if _is_formula(settings.get(name, ""))}
     space: dict[str, list[Any]] = {"variants": _read_variants(options.variants)} if options.variants else {}
     for texts in (macros, settings):
         for name, text in list(texts.items()):

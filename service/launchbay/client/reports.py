@@ -222,7 +222,7 @@ def sweep(tunings: Iterable[tuple[Mapping[str, Any], results.TuneResult]]) -> li
     rows = [
         [settings(size), labels(each.variants)[0], duration(_median(each.best) or 0)]
         if each.best
-        else [settings(size), "NO VARIANT IS CORRECT", ""]
+        else [settings(size), f"NO VARIANT IS CORRECT ({_outcome(each.variants[0])})", ""]
         for size, each in tunings
     ]
     return [Table(["size", "best", "median"], rows)]

@@ -9,7 +9,7 @@ from launchbay.client import calls, operations
 from launchbay.client.base import BaseClient, Flow
 from launchbay.client.results import Sweep, Tuning
 from launchbay.client.search.rounds import MOST_AT_ONCE, Search
-from launchbay.client.search.space import GEOMETRY, VARIANTS, Function, Settings, Space
+from launchbay.client.search.space import GEOMETRY, VARIANTS, Constraints, Settings, Space, formula
 from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.results import Variant
 
@@ -22,7 +22,7 @@ def tune(
     /,
     *,
     space: Mapping[str, Iterable[Any]] | None = None,
-    where: Function | str | None = None,
+    where: Constraints = None,
     budget: int | None = None,
     constants: Settings | None = None,
     on_variant: Callable[[Variant], object] | None = None,
@@ -33,6 +33,7 @@ def tune(
     `where` keeps some combinations, and `budget` is the most to try. `where` and the geometry may be functions of the
     settings, to which `constants` are added. `on_variant` is called with each variant as it finishes.
     """
+    fields |= {name: formula(fields[name]) for name in GEOMETRY if isinstance(fields.get(name), str)}
     derived = {name: fields.pop(name) for name in GEOMETRY if callable(fields.get(name))}
     if space is None and where is None and budget is None and not derived:
         variants = fields[VARIANTS] = list(fields.get(VARIANTS) or ())
@@ -64,5 +65,10 @@ def sweep(client: BaseClient, sizes: Mapping[str, Iterable[Any]], /, **fields: A
     for values in itertools.product(*sizes.values()):
         size = dict(zip(sizes, values, strict=True))
         sized = {name: fields[name](size) for name in _SIZED_FIELDS if callable(fields.get(name))}
+        if isinstance(reference := fields.get("reference"), Mapping):
+            sized["reference"] = {
+                name: value(size) if name in GEOMETRY and callable(value) else value
+                for name, value in reference.items()
+            }
         results.append((size, (yield from tune(client, constants=size, **fields | sized))))
     return results

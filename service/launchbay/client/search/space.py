@@ -8,11 +8,13 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from launchbay.client import reports
 from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.wording import brief, suggest
 
 Settings = dict[str, Any]
 Function = Callable[[Settings], Any]
+Constraints = Function | str | Sequence[Function | str] | None
 Point = tuple[int, ...]  # a place in each list
 
 GEOMETRY = ("threads", "grid", "block", "cluster", "shared_bytes")
@@ -33,7 +35,9 @@ def formula(text: str) -> Function:
     try:
         code = compile(ast.parse(text.strip(), mode="eval"), "<formula>", "eval")
     except (SyntaxError, ValueError) as error:
-        raise InvalidRequest(f"{brief(text)} is not a formula such as TILE * 2: {error}.") from None
+        raise InvalidRequest(
+            f"{brief(text)} is not a formula in Python, such as TILE > 2 and n < 9: {error}."
+        ) from None
 
     def evaluate(settings: Settings) -> Any:
         for name in code.co_names:
@@ -57,7 +61,7 @@ def _merge(variant: dict[str, Any], choice: Mapping[str, Any]) -> dict[str, Any]
 
 
 class Space:
-    """A list's name is `kernel` or a field of the geometry, or else one of `arguments`, or else a macro.
+    """A list's name is `kernel`, `entry`, `options` or a field of the geometry, or else one of `arguments`, or else a macro.
 
     `derived` are launch fields as functions of the settings. They and `where` also see the `constants`.
     """
@@ -65,7 +69,7 @@ class Space:
     def __init__(
         self,
         lists: Mapping[str, Iterable[Any]],
-        where: Function | str | None = None,
+        where: Constraints = None,
         derived: Mapping[str, Function] | None = None,
         arguments: Iterable[str] = (),
         constants: Settings | None = None,
@@ -82,8 +86,10 @@ class Space:
         if math.prod(map(len, sides)) > _MOST_LISTED:
             chance = random.Random(0)
             points = dict.fromkeys(zip(*(chance.choices(side, k=_MOST_LISTED) for side in sides), strict=True))
-        allows = formula(where) if isinstance(where, str) else where
-        self.points = [point for point in points if allows is None or allows(self._settings(point))]
+        for constraint in where if isinstance(where, list | tuple) else filter(None, [where]):
+            allows = constraint if callable(constraint) else formula(str(constraint))
+            points = [point for point in points if allows(self._settings(point))]
+        self.points = list(points)
         if not self.points:
             raise InvalidRequest("the space is empty: a list has no values, or no combination meets the constraint.")
 
@@ -96,7 +102,7 @@ class Space:
     def _overrides(self, name: str, value: Any) -> Mapping[str, Any]:
         if name == VARIANTS:
             return dict(value)
-        if name in ("kernel", "entry") or name in GEOMETRY:
+        if name in ("kernel", "entry", "options") or name in GEOMETRY:
             return {name: value}
         return {"args" if name in self._arguments else "defines": {name: value}}
 
@@ -111,7 +117,16 @@ class Space:
         for name, value in self._chosen(point).items():
             variant = _merge(variant, self._overrides(name, value))
         settings = self._settings(point)
-        return _merge(variant, {name: _whole(function(settings)) for name, function in self._derived.items()})
+        for name, function in self._derived.items():
+            value = _whole(function(settings))
+            lengths, least = value if isinstance(value, list) else [value], 0 if name == "shared_bytes" else 1
+            if any(isinstance(each, int | float) and (each % 1 or each < least) for each in lengths):
+                raise InvalidRequest(
+                    f"{name} comes to {value} for {reports.settings(variant)}, but must be whole and at least {least}. "
+                    "Divide with rounding up, as cdiv(a, b) does in a formula, or leave such combinations out."
+                )
+            variant = _merge(variant, {name: value})
+        return variant
 
 
 def _as_number(value: Any) -> Any:
