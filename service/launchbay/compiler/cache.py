@@ -48,6 +48,8 @@ class ModuleCache:
         self._size = 0
         self._writes: dict[Key, set[asyncio.Future[bool]]] = {}
         self._threads = ThreadPoolExecutor(4, "module-store")
+        # After each system call a thread takes the GIL from the event loop, so more writers would slow every request.
+        self._writer = ThreadPoolExecutor(1, "module-writer")
         self._closed = False
 
     def get(self, key: Key, target: Target, *, sent: bool) -> Artifact | None:
@@ -107,7 +109,8 @@ class ModuleCache:
 
     async def close(self) -> None:
         self._closed = True
-        await asyncio.to_thread(self._threads.shutdown)
+        for threads in (self._writer, self._threads):
+            await asyncio.to_thread(threads.shutdown)
 
     def _use(self, key: Key, sent: bool) -> _Module | None:
         module = self._modules.get(key)
@@ -141,7 +144,7 @@ class ModuleCache:
             if self._store.needs_trim and not self._closed:
                 self._threads.submit(self._store.trim)
 
-        write = self._call(lambda: self._write(key, module.code if with_code else None, artifacts))
+        write = self._call(lambda: self._write(key, module.code if with_code else None, artifacts), self._writer)
         self._writes.setdefault(key, set()).add(write)
         write.add_done_callback(finish)
 
@@ -152,6 +155,8 @@ class ModuleCache:
                 self._store.save_code(*key, _encode(code))
             for variant, artifact in artifacts.items():
                 self._store.save_artifact(*key, variant, _encode(artifact))
+            if code is not None and artifacts:
+                return True  # and its folder's time is new
         except OSError as error:
             _log.warning("a module could not be written to the data folder: %s", error.strerror)
         self._store.touch(*key)
@@ -161,10 +166,10 @@ class ModuleCache:
         if key in self._writes:
             await asyncio.wait(set(self._writes[key]))
 
-    def _call(self, function: Callable[[], T]) -> asyncio.Future[T]:
+    def _call(self, function: Callable[[], T], threads: ThreadPoolExecutor | None = None) -> asyncio.Future[T]:
         if self._closed:
             raise Unavailable("the service is shutting down.")
-        return asyncio.get_running_loop().run_in_executor(self._threads, function)
+        return asyncio.get_running_loop().run_in_executor(threads or self._threads, function)
 
 
 def code_bytes(code: Code) -> int:

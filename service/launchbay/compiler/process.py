@@ -92,8 +92,6 @@ def _limit(memory_bytes: int) -> None:
         resource.setrlimit(resource.RLIMIT_AS, (ceiling, ceiling))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.nice(5)  # launches of modules that are already built come first
-    with contextlib.suppress(OSError):  # gVisor has only one policy
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))  # or, on waking, it takes the API's core
 
 
 def _usable(scratch: str | None) -> Path | None:

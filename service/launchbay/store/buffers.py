@@ -127,7 +127,7 @@ class BufferWriter:
         with self._working():
             self._file.write(seal(name, header))
             os.fsync(self._file.fd)
-            os.replace(self._file.path, f"{self._folder}/{name}")
+            self._file.rename(f"{self._folder}/{name}")
             sync_folder(self._folder)
         self.close()
         return BufferInfo(name, self._layout.dtype, self._layout.shape)

@@ -62,6 +62,7 @@ class TemporaryFile:
     """A file that its writer keeps locked, which tells it from one that a dead process left behind."""
 
     def __init__(self, folder: Path, prefix: str = "") -> None:
+        self._renamed = False
         while True:
             self.path = f"{folder}/{prefix}{secrets.token_hex(12)}"
             self.fd = os.open(self.path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
@@ -86,11 +87,16 @@ class TemporaryFile:
             written = os.pwrite(self.fd, view, offset)
             view, offset = view[written:], offset + written
 
+    def rename(self, path: str) -> None:
+        os.replace(self.path, path)
+        self._renamed = True
+
     def close(self) -> None:
         """Remove the file, unless it has been renamed."""
         if self.fd >= 0:
-            with contextlib.suppress(OSError):
-                os.unlink(self.path)
+            if not self._renamed:
+                with contextlib.suppress(OSError):
+                    os.unlink(self.path)
             fd, self.fd = self.fd, -1
             os.close(fd)
 

@@ -118,7 +118,7 @@ class ModuleStore:
         self._allowance -= _on_disk(len(sealed))
         with TemporaryFile(self._temporary) as file:
             file.write(sealed)
-            os.replace(file.path, f"{self._folder(owner, module)}/{name}")
+            file.rename(f"{self._folder(owner, module)}/{name}")
 
 
 def _on_disk(size: int) -> int:

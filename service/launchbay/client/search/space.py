@@ -61,7 +61,7 @@ def _merge(variant: dict[str, Any], choice: Mapping[str, Any]) -> dict[str, Any]
 
 
 class Space:
-    """A list's name is `kernel`, `entry`, `options` or a field of the geometry, or else one of `arguments`, or else a macro.
+    """A list's name is `kernel`, `entry`, `options`, a field of the geometry, one of `arguments`, or else a macro.
 
     `derived` are launch fields as functions of the settings. They and `where` also see the `constants`.
     """
