@@ -158,3 +158,29 @@ def test_a_file_that_expects_a_gpu(gpu, tmp_path):
     (tmp_path / "eager.py").write_text(FILE + "weigh[(1,)](WEIGHTS, WEIGHTS)")
     with pytest.raises(Unsupported, match=r"eager\.py line \d+: .* given to `call`"):
         gpu.import_file(tmp_path / "eager.py")
+
+
+WRITTEN_BY_INDUCTOR = """
+import torch, triton, triton.language as tl
+from torch._C import _cuda_getCurrentRawStream as get_raw_stream
+from torch._C._dynamo.guards import _empty_strided_cuda, _reinterpret_tensor, assert_size_stride
+
+@triton.jit
+def fused_neg(x, y):
+    tl.store(y + tl.arange(0, 8), -tl.load(x + tl.arange(0, 8)))
+
+def call(x):
+    assert_size_stride(x, (2, 4), (4, 1))
+    with torch.cuda._DeviceGuard(0):
+        y = _empty_strided_cuda((2, 4), (4, 1), torch.float32)
+        get_raw_stream(0)
+        fused_neg[(1,)](x, y)
+    return _reinterpret_tensor(y, (4, 2), (1, 4), 0), torch.ops.inductor._reinterpret_tensor(y, (2,), (2,), 3)
+"""
+
+
+def test_code_that_torch_compile_has_written_out(gpu, tmp_path):
+    (tmp_path / "written.py").write_text(WRITTEN_BY_INDUCTOR)
+    x = torch.arange(8.0).view(2, 4)
+    transposed, part = gpu.call(gpu.import_file(tmp_path / "written.py").call, x).value
+    assert torch.equal(transposed, -x.T) and part.tolist() == [-3, -5]

@@ -17,7 +17,9 @@ from launchbay.recording.recorder import META, Recorder, is_whole, needs_values,
 
 _EMPTY = frozenset({"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"})
 _RANDOM = frozenset({"rand", "randn", "randint", "randperm", "normal"})
-_UNMARKED_VIEWS = frozenset({"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "lift_fresh"})
+_UNMARKED_VIEWS = frozenset(
+    {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "lift_fresh", "_reinterpret_tensor"}
+)
 _LAZY_VIEWS = {"_conj": torch.conj_physical, "_neg_view": torch.neg}  # a step's view has no such flags
 _CONJUGATE = "a write is not seen through a conjugate view. Use conj_physical() for a copy."
 _COMPUTE_IN_OUT_DTYPE = frozenset({"sum", "nansum", "mean", "prod", "cumsum", "cumprod"})

@@ -51,6 +51,10 @@ def _refuse_compiled(callback: object) -> object:
     return _refuse_compile() if callback else callback
 
 
+def _empty_strided(shape: Any, strides: Any, dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
+
+
 def _load_inline(*args: Any, **kwargs: Any) -> Any:
     from launchbay.recording.extensions import load_inline  # since this code runs with PyTorch's globals
 
@@ -75,10 +79,14 @@ def _torch_patches(device: DeviceInfo) -> list[tuple[object, str, object]]:
     answers |= dict.fromkeys(("synchronize", "empty_cache", "set_device"))
     cuda = {name: _giving(answer) for name, answer in answers.items()}
     cuda |= dict.fromkeys(("Stream", "stream", "current_stream", "default_stream", "device", "device_of"), _InOrder)
+    cuda["_DeviceGuard"] = _InOrder
     cuda |= dict.fromkeys(("manual_seed", "manual_seed_all"), _set_seed)  # torch.manual_seed calls the second
     return [
         *((torch.cuda, name, replacement) for name, replacement in cuda.items()),
         (torch.backends.cudnn, "is_acceptable", _giving(False)),  # or recurrent layers would rearrange their weights
+        # For code that torch.compile has written out.
+        (torch._C, "_cuda_getCurrentRawStream", _giving(0)),
+        (torch._C._dynamo.guards, "_empty_strided_cuda", _empty_strided),
         (torch, "compile", _refuse_compile),
         (cpp_extension, "load_inline", extensions.load_inline),
         (_REAL_LOAD_INLINE, "__code__", _load_inline.__code__),  # for those that have imported it by name already
