@@ -51,6 +51,8 @@ def built():
 @pytest.mark.parametrize("ending", range(4), ids=["returns", "asserts", "crashes", "reads back"])
 def test_its_memory_is_freed_with_the_collector_off(built, call, ending):
     job = Record(built, {}, (), CpuDevice("cpu").describe(), None, 0, (), (ending.to_bytes(4, "little"),))
+    with contextlib.suppress(LaunchbayError, Fault):
+        call(job)  # its code is kept for the next call
     gc.disable()
     tracemalloc.start()
     try:
@@ -61,3 +63,12 @@ def test_its_memory_is_freed_with_the_collector_off(built, call, ending):
     finally:
         tracemalloc.stop()
         gc.enable()
+
+
+def test_a_call_finds_nothing_that_an_earlier_one_left():
+    source = """#include <cstdio>
+    int calls = 10;
+    void solve(int n) { static int sum; int* heap = (int*)calloc(1, 4); printf("%d %d %d", ++calls, sum += n, ++*heap); }"""
+    built, device = build_launcher(Code(source=source), "sm_80", "solve", None), CpuDevice("cpu").describe()
+    jobs = [Record(built, {}, (), device, None, 0, (), (n.to_bytes(4, "little"),)) for n in (3, 4)]
+    assert [record(job).printed for job in jobs] == ["11 3 1", "11 4 1"]
