@@ -23,10 +23,11 @@ def run(bench: Bench) -> Iterator[Row]:
         for passes in itertools.count(PASSES):  # a new count each time, so that the graph is made anew
             yield Attempt(partial(launch, arrays={"x": [0]}, repeat=passes), partial(check, passes))
 
+    # The peer goes first: right after a tuning, the same process's tiny kernels run up to a fifth slower.
+    peer = bench.read(DRIVER, lambda: Reading(bench.ask(DRIVER, "benchmarks.peers.graph", {})))
     ours = latency(itertools.islice(attempts(), 30), bench.scale.seconds)
     timed = launch(arrays={"x": [0]}, repeat=PASSES, expect={"x": [PASSES]}, benchmark=True, strict=True).benchmark
     assert timed
-    peer = bench.read(DRIVER, lambda: Reading(bench.ask(DRIVER, "benchmarks.peers.graph", {})))
     yield Row(f"{2 * PASSES:,} steps, the round trip", "ms", ours, {DRIVER: peer}).beat(DRIVER, 1 / 1.3)
     reading = Reading(timed.median_us / 1000, timed.samples)
     yield Row("The same, as `benchmark` reports it", "ms", reading, {DRIVER: peer}).beat(DRIVER, 1 / 1.3)
