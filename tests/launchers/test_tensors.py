@@ -60,6 +60,13 @@ def test_dispatch_and_accessors(gpu, dtype):
     )
 
 
+def test_a_blob_keeps_its_strides(cpu):
+    body = """auto host = x.cpu();
+    return {torch::from_blob(host.data_ptr(), {2, 2}, {4, 1}).cuda(), torch::from_blob(x.data_ptr(), {2, 2}, {4, 1}, x.options())};"""
+    result = cpu.launch(source=forward(body, returns=SEVERAL), entry="forward", args=[X])
+    assert result["result0"].tolist() == result["result1"].tolist() == X[0, :2, :2].tolist()
+
+
 def test_assigning_to_a_view_writes_its_elements(gpu):
     source = forward("auto y = x; y = x.clone(); y[0] = x[1]; y[1].select(1, 0) = 2.5; return y;")
     expected = np.stack([X[1], X[1]])
@@ -145,6 +152,7 @@ def test_an_item_is_read_from_the_device(gpu):
         ("launcher_failed", "Half without overflow", "x.to(torch::kHalf).fill_(-1e9);"),
         ("launcher_failed", "Int without overflow", "torch::full({2}, -INFINITY, torch::kInt);"),
         ("launcher_failed", "host memory", "relu<<<1, 1>>>(0, torch::zeros({1}).data_ptr<float>(), 1);"),
+        ("launcher_failed", "must be kCPU", "float h[2]; torch::from_blob(h, {2}, x.options());"),
         ("unsupported", "at::Tensor::topk", "x.topk(1);"),
         ("unsupported", "torch::conv2d", "torch::conv2d(x, x);"),
     ],

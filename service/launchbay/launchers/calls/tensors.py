@@ -181,12 +181,16 @@ def _from_scalars(recorder: Recorder, address: int, count: int, options: Options
     return tensor
 
 
-@answers("at::from_blob")
-def _from_blob(recorder: Recorder, address: int, shape: Sizes, options: Options) -> Tensor:
-    if min(shape, default=0) < 0:
+@answers("at::from_blob", "at::__from_strided_blob")
+def _from_blob(recorder: Recorder, address: int, shape: Sizes, options: Options, given: Sizes | None = None) -> Tensor:
+    strides = strides_in_order(shape) if given is None else given
+    if min((*shape, *strides), default=0) < 0 or len(shape) != len(strides):
         raise LauncherFailed(f"Trying to create tensor with negative dimension: {list(shape)}")
     on_host = recorder.memory.find(address) is None
-    return Tensor(address, options.dtype or "float32", shape, strides_in_order(shape), on_host=on_host)
+    if prod(shape) and on_host != (options.on_host is not False):
+        side, device = ("host", "kCPU") if on_host else ("device", "kCUDA")
+        raise LauncherFailed(f"from_blob is given {side} memory, so the device of its options must be {device}.")
+    return Tensor(address, options.dtype or "float32", shape, strides, on_host=on_host)
 
 
 # ---- Copies

@@ -52,10 +52,12 @@ struct TensorOptions {
     TensorOptions(ScalarType __type) : __dtype((signed char)__type) {}
     TensorOptions(Device __where) : __device(__where.is_cuda()) {}
     TensorOptions(DeviceType __where) : TensorOptions(Device(__where)) {}
-    TensorOptions(signed char __type, signed char __where) : __dtype(__type), __device(__where) {}
-    TensorOptions dtype(ScalarType __type) const { return {(signed char)__type, __device}; }
+    TensorOptions dtype(ScalarType __type) const {
+        TensorOptions __changed = *this;
+        return __changed.__dtype = (signed char)__type, __changed;
+    }
     template <class _T> TensorOptions dtype() const { return dtype(CppTypeToScalarType<_T>::value); }
-    TensorOptions device(Device __where, int = 0) const { return {__dtype, __where.is_cuda()}; }
+    TensorOptions device(Device __where, int = 0) const { return TensorOptions(__where).dtype(ScalarType(__dtype)); }
     TensorOptions layout(Layout) const { return *this; }
     TensorOptions requires_grad(bool) const { return *this; }
     ScalarType dtype() const { return __dtype < 0 ? kFloat : ScalarType(__dtype); }
@@ -330,6 +332,10 @@ Tensor arange(Scalar, Scalar, Scalar, TensorOptions = {});
 inline Tensor arange(Scalar __start, Scalar __end, TensorOptions __options = {}) { return arange(__start, __end, 1, __options); }
 inline Tensor arange(Scalar __end, TensorOptions __options = {}) { return arange(0, __end, 1, __options); }
 Tensor from_blob(void*, IntArrayRef, TensorOptions = {});
+Tensor __from_strided_blob(void*, IntArrayRef, TensorOptions, IntArrayRef __strides);
+inline Tensor from_blob(void* __data, IntArrayRef __sizes, IntArrayRef __strides, TensorOptions __options = {}) {
+    return __from_strided_blob(__data, __sizes, __options, __strides);
+}
 
 Tensor __from_scalars(const Scalar*, long __count, TensorOptions);
 template <class _T> Tensor __from_values(const std::vector<_T>& __values, TensorOptions __options) {
