@@ -22,6 +22,7 @@ from launchbay.client.search import methods
 from launchbay.client.transport import Attempt
 
 _MAX_CONNECTIONS = 64
+_parsed_url = functools.lru_cache(16)(httpx.URL)
 # Recordings take turns. Waiting in the loop's own threads, they could leave none for the one that needs a connection.
 _recording_thread = ThreadPoolExecutor(1, "launchbay")
 
@@ -70,7 +71,7 @@ class _HttpxConnection:
         attempt.reused = True
         request = httpx.Request(
             method,
-            self._address.url + path,
+            _parsed_url(self._address.url + path),
             headers=self._address.headers | attempt.headers,
             content=self._upload(attempt) if attempt.size else None,
             extensions={"timeout": self._timeouts, "trace": trace},
