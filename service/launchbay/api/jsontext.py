@@ -20,7 +20,7 @@ from launchbay.protocol.errors import InvalidRequest, LaunchbayError, TooLarge
 MAX_DEPTH = 64
 MAX_ITEMS = 100_000  # apart from the numbers in long lists
 _LONG_LIST = 64
-_LONG_TEXT = 1 << 16
+_SHORT_TEXT, _LONG_TEXT = 1 << 12, 1 << 16
 _ALIGNMENT = 64
 _decode = msgspec.json.Decoder().decode
 
@@ -112,7 +112,7 @@ class _Walk:
 
 def count(text: bytes, characters: bytes) -> int:
     """How many bytes of the text are among `characters`."""
-    if len(text) < _LONG_TEXT:
+    if len(text) < _SHORT_TEXT:
         return sum(map(text.count, characters))
     codes = np.frombuffer(text, np.uint8)
     return sum(int(np.count_nonzero(codes == code)) for code in characters)

@@ -1,6 +1,7 @@
 """Works out which code, geometry and arguments each step has, before anything is compiled."""
 
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Protocol
 
 from launchbay.binding.numbers import Unfit, decode_base64
@@ -18,6 +19,7 @@ from launchbay.protocol.values import Value
 MAX_MODULES = 64
 _MAX_LAUNCHER_CALLS = 256
 _STEP_DEFAULTS = ("kernel", "block", "shared_bytes", "cluster")
+_code_fields, _build_fields = attrgetter(*CODE_FIELDS), attrgetter(*BUILD_FIELDS)
 REPLACED_BY_ENTRY = (*_STEP_DEFAULTS, "grid", "threads", "cooperative")
 
 
@@ -90,7 +92,7 @@ def code_of(fields: CodeFields) -> Code | str:
 
 def _inherit(inner: Step, outer: Step, names: tuple[str, ...]) -> dict[str, Any]:
     """The outer fields that `inner` leaves out: `names`, and the code if it has none."""
-    if all(getattr(inner, name) is None for name in CODE_FIELDS):
+    if _code_fields(inner).count(None) == len(CODE_FIELDS):
         names = (*names, *CODE_FIELDS, *BUILD_FIELDS)
     return {name: getattr(outer, name) for name in names if getattr(inner, name) is None}
 
@@ -173,7 +175,7 @@ class CallTree:
         return Sequence(body, step.repeat)
 
     def _call(self, step: Step, brought_code: int | None) -> Call:
-        written = tuple(id(getattr(step, name)) for name in (*CODE_FIELDS, *BUILD_FIELDS))
+        written = tuple(map(id, _code_fields(step) + _build_fields(step)))
         code = self._codes[written] = self._codes.get(written) or code_of(step)
         module = next(
             (index for index, need in enumerate(self.needs) if need.code is code or need.code == code), len(self.needs)

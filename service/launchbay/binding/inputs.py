@@ -22,6 +22,7 @@ from launchbay.protocol.wording import brief, suggest
 
 Shape = tuple[int, ...]
 _CARRIERS = {"bfloat16": ("uint16", "int16"), "float8_e4m3fn": ("uint8", "int8"), "float8_e5m2": ("uint8", "int8")}
+_UPLOAD = kinds.UploadedArray(part="")
 _MAX_ELEMENTS = 1 << 48
 _MAX_EMPTY_ROWS = 1 << 20
 
@@ -147,11 +148,11 @@ class Inputs:
 
     def _place_parts(self, request: VerifiedRequest, inline: set[str]) -> None:
         for name in self.parts.keys() - inline:
-            entry = self.named.get(name) or kinds.ZeroArray()
-            if not isinstance(entry, kinds.ZeroArray):
+            entry = self.named.get(name)
+            if entry is not None and not isinstance(entry, kinds.ZeroArray):
                 raise InvalidRequest(f'the array {brief(name)} is both uploaded and given content in "arrays".')
-            stated = {field: getattr(entry, field) for field in entry.model_fields_set}
-            self.named[name] = kinds.UploadedArray.model_construct(**stated, part=name)
+            stated = {field: getattr(entry, field) for field in entry.model_fields_set} if entry else {}
+            self.named[name] = _UPLOAD.model_copy(update=stated | {"part": name})
         sealed = set(self.parts) if self._all_sealed else set()
         for value in request.expect.values() if request.expect else ():
             sent = self.named.get(value.array) if isinstance(value, kinds.NamedArray) else value

@@ -54,7 +54,7 @@ def assign(kernel: KernelSignature, names: list[str], args: Args, named: Mapping
     for name in names:
         if name not in args and name not in named:
             raise _mismatch(kernel, name, f'argument "{name}" of {kernel.signature} is missing from "args".', "args")
-    return [args[name] if name in args else NamedArray.model_construct(array=name) for name in names]
+    return [args[name] if name in args else NamedArray.whole(name) for name in names]
 
 
 def _as_array(kind: types.Type) -> tuple[str | None, tuple[int, ...]]:

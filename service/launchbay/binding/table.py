@@ -66,7 +66,7 @@ class ArrayTable:
         if name not in self.named:
             known = suggest(name, [*self.indices, *self.named])
             raise Unfit(f"names the array {brief(name)}, which the launch does not have. {known}")
-        return self._make(self.named[name], name, dtype, use or NamedArray.model_construct(array=name))
+        return self._make(self.named[name], name, dtype, use or NamedArray.whole(name))
 
     def reinterprets(self, value: InlineArray | NamedArray) -> bool:
         """Whether the value, or the entry that it names, asks for its bytes to be taken as they are."""
@@ -137,7 +137,7 @@ class ArrayTable:
         if value.dtype is None and entry is not None:
             self.inputs.settle(entry, "float32")
         if isinstance(value, InlineArray):
-            value = NamedArray.model_construct(array=self.arrays[self._inline(value, name, None, step)].name)
+            value = NamedArray.whole(self.arrays[self._inline(value, name, None, step)].name)
         return self.view(value, False)
 
     def point(

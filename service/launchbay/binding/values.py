@@ -179,9 +179,7 @@ class ParameterEncoder:
         raw = kinds.Base64Array.model_construct(base64=encoded, dtype="uint8", shape=list(shape))
         if shared and name not in table.indices:
             table.add(table.inputs.resolve(raw, name, None))
-        return table.point(
-            NamedArray.model_construct(array=name) if shared else raw, name, None, kind.const, self._step
-        )
+        return table.point(NamedArray.whole(name) if shared else raw, name, None, kind.const, self._step)
 
     def _compose(self, members: list[tuple[Value | None, types.Type, str, int]], size: int) -> plan.Parameter:
         data = bytearray(size)

@@ -175,6 +175,11 @@ class NamedArray(Typed):
             raise ValueError('has "strides", which need a "shape" of the same length.')
         return self
 
+    @staticmethod
+    def whole(name: str) -> "NamedArray":
+        """For a name that need not be validated. Copying a model is several times quicker than `model_construct`."""
+        return _NAMED.model_copy(update={"array": name})
+
 
 class ScalarValue(Typed):
     """One number. A bare number stands for this."""
@@ -240,4 +245,5 @@ _Bare = list[Any] | float | bool | Literal["nan", "inf", "-inf"]
 AnyValue = Annotated[Value, Discriminator(_kind_of), BeforeValidator(_as_object, json_schema_input_type=Value | _Bare)]
 Argument = AnyValue | None
 StructValue.model_rebuild()
+_NAMED = NamedArray(array="")
 VALUE: TypeAdapter[Value] = TypeAdapter(AnyValue)
