@@ -1,5 +1,5 @@
-"""Kernel Tuner's exhaustive search, or its genetic algorithm within a budget, verifying
-each variant and timing it the default seven times.
+"""Kernel Tuner's exhaustive search, or others of its strategies within a budget, verifying each variant and timing it
+the default seven times.
 
 Its CuPy and cuda-python back ends are both warmed and tried on a few variants, and the quicker one does the search.
 Imports, context creation and those trials are not timed. Its parallel runner is not used: that gives each GPU one
@@ -10,6 +10,7 @@ import json
 import sys
 import time
 import traceback
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,8 @@ def _search(back_end: str, space: dict[str, list[int]], side: int, **search: Any
     }
 
 
-def _tune(side: int, large: bool) -> dict[str, Any]:
+def _tune(side: int, strategies: list[str]) -> list[dict[str, Any]]:
+    """With no `strategies`, all of the small space."""
     one = {name: values[:1] for name, values in matmul.SPACE.items()}
     trials = {}
     for back_end in ("cupy", "nvcuda"):
@@ -61,10 +63,10 @@ def _tune(side: int, large: bool) -> dict[str, Any]:
     print("Seconds for the trials:", trials, flush=True)
     ensure(trials, "neither back end works")
     quicker = min(trials, key=lambda back_end: trials[back_end])
-    if not large:
-        return _search(quicker, matmul.SPACE, side)
-    search = {"strategy": "genetic_algorithm", "strategy_options": {"max_fevals": matmul.BUDGET}}
-    return _search(quicker, matmul.LARGE_SPACE, side, restrictions=[matmul.CONSTRAINT], **search)
+    if not strategies:
+        return [_search(quicker, matmul.SPACE, side)]
+    limits = {"restrictions": [matmul.CONSTRAINT], "strategy_options": {"max_fevals": matmul.BUDGET}}
+    return [_search(quicker, matmul.LARGE_SPACE, side, strategy=each, **deepcopy(limits)) for each in strategies]
 
 
 if __name__ == "__main__":

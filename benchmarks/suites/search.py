@@ -9,6 +9,8 @@ from benchmarks.bench import Bench
 from benchmarks.rows import Reading, Row
 from benchmarks.suites.tune import Contest
 
+# The first finds the best variant most surely. The second is quicker, since it counts repeats against its budget.
+_STRATEGIES = {"bayes_opt": "Bayesian optimisation", "genetic_algorithm": "genetic algorithm"}
 _BEST = "the best of all"
 
 
@@ -17,11 +19,8 @@ def run(bench: Bench) -> Iterator[Row]:
     search = partial(contest.tune, space=matmul.LARGE_SPACE, where=matmul.CONSTRAINT)
     import_module("sklearn.ensemble")
     tuning, seconds = search(budget=matmul.BUDGET)
-    rival = contest.ask_kernel_tuner(large=True)
-    yield from contest.rows(tuning, seconds, rival, 10)
-    # Kernel Tuner spends about half of its budget on variants that it has tried before, and has no need to compile.
-    if 0 < rival.tried < matmul.BUDGET:
-        yield from contest.rows(*search(budget=rival.tried), rival._replace(note="As many as Kernel Tuner tried."), 10)
+    for name, rival in zip(_STRATEGIES.values(), contest.ask_kernel_tuner(*_STRATEGIES), strict=True):
+        yield from contest.rows(tuning, seconds, rival, 10, f", beside its {name}")
 
     best, note = Reading(problem="needs --whole-space"), ""
     if bench.scale.whole_space:

@@ -23,7 +23,6 @@ def _grid(settings: dict[str, int]) -> list[int]:
 class Rival(NamedTuple):
     seconds: Reading
     winner: Reading
-    tried: int  # different variants
     note: str
 
 
@@ -53,25 +52,24 @@ class Contest:
     def time_winner(self, tuning: Tuning) -> Reading:
         return self._bench.read(LAUNCHBAY, self.time_again, tuning.variants[0].settings["defines"])
 
-    def ask_kernel_tuner(self, *, large: bool) -> Rival:
+    def ask_kernel_tuner(self, *strategies: str) -> list[Rival]:
+        question = {"side": matmul.SIDE, "strategies": strategies}
+        note = "Kernel Tuner's quicker back end, {back_end}, made {runs} runs of {tried} variants, and chose {best}."
         try:
-            answer = self._bench.ask(KERNEL_TUNER, "benchmarks.peers.tuner", {"side": matmul.SIDE, "large": large})
-            note = (
-                "Kernel Tuner's quicker back end, {back_end}, made {runs} runs of {tried} variants, and chose {best}."
-            )
-            return Rival(
-                Reading(answer["seconds"]), self.time_again(answer["best"]), answer["tried"], note.format(**answer)
-            )
+            return [
+                Rival(Reading(answer["seconds"]), self.time_again(answer["best"]), note.format(**answer))
+                for answer in self._bench.ask(KERNEL_TUNER, "benchmarks.peers.tuner", question)
+            ]
         except Exception as error:
             failure = self._bench.explain(KERNEL_TUNER, error)
-            return Rival(failure, failure, 0, "")
+            return [Rival(failure, failure, "")] * max(1, len(strategies))
 
-    def rows(self, tuning: Tuning, seconds: Reading, rival: Rival, factor: float) -> Iterator[Row]:
+    def rows(self, tuning: Tuning, seconds: Reading, rival: Rival, factor: float, beside: str = "") -> Iterator[Row]:
         tried = f"{len(tuning.variants)} of {tuning.space_size:,}"
-        work = f"Tune {tried} variants, {matmul.SIDE:,} x {matmul.SIDE:,}"
+        work = f"Tune {tried} variants, {matmul.SIDE:,} x {matmul.SIDE:,}{beside}"
         yield Row(work, "s", seconds, {KERNEL_TUNER: rival.seconds}, note=rival.note).beat(KERNEL_TUNER, factor)
         work, note = (
-            f"The winners after {tried}, both timed by Launchbay",
+            f"The winners after {tried}{beside}, both timed by Launchbay",
             f"Launchbay chose {tuning.variants[0].settings['defines']}.",
         )
         yield Row(work, "us", self.time_winner(tuning), {KERNEL_TUNER: rival.winner}, note=note).beat(
@@ -82,4 +80,4 @@ class Contest:
 def run(bench: Bench) -> Iterator[Row]:
     contest = Contest(bench)
     tuning, seconds = contest.tune(space=matmul.SPACE)
-    yield from contest.rows(tuning, seconds, contest.ask_kernel_tuner(large=False), 4)
+    yield from contest.rows(tuning, seconds, contest.ask_kernel_tuner()[0], 4)
