@@ -80,7 +80,7 @@ def run(bench: Bench) -> Iterator[Row]:
         for size in bench.scale.wide_sizes:
             for feature, measure in _cases(bench, size):
                 floor = bench.read("floor", _floor, sock, feature)
-                bench.read(LAUNCHBAY, measure, transports["Client"])  # compiles it
+                bench.read(LAUNCHBAY, measure, transports["AsyncClient"])  # compiles it, and loads that client
                 for name, transport in transports.items():
                     ours = bench.read(LAUNCHBAY, measure, transport)
                     yield Row(f"{feature.name}, {size:,} elements, {name}", "ms", ours, {"floor": floor})

@@ -68,7 +68,7 @@ def test_a_cold_run_pays_for_writing_to_memory(gpu_server):
 
 
 def test_a_launch_that_arrives_hurries_a_running_benchmark(gpu_server):
-    """These times are known to 0.5% after about 50 samples, and to 0.2% after about 300."""
+    """These times are known to 0.2% only after about 300 samples."""
     copy = "__global__ void k(const float* x, float* y) { y[0] = x[0]; }"
     source = copy.replace("y[0]", "for (long long start = clock64(); clock64() - start < 4e6 + 3e5 * x[0];) {} y[0]")
     args = [{"shape": [1], "random": {"low": 0, "high": 1}}, [0]]

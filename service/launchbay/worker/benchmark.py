@@ -15,7 +15,7 @@ from launchbay.worker.messages import Done, Timings, held_too_long
 from launchbay.worker.operator_time import operator_us
 from launchbay.worker.rounds import Rounds
 
-_FEWEST_SAMPLES, _MOST_SAMPLES = 3, 2000
+_FEWEST_SAMPLES = 3
 _MOST_TIMED_TRIALS = 7
 _ERROR_PER_DEVIATION = 1.2533 * 1.4826  # of a normal sample's median, from its median absolute deviation
 _LEAST_DEVIATION_US = 0.06  # readings come in steps, so a few of them can agree by chance
@@ -26,21 +26,22 @@ _SPARE_POOL_BYTES = 64 << 20  # what the pool may keep beyond the job's needs, s
 class _Precision(NamedTuple):
     """Sampling stops at this standard error of the median: a share of it, or microseconds."""
 
-    samples: int
+    fewest: int
+    most: int
     share: float
     microseconds: float
 
     def reached(self, samples: list[float]) -> bool:
         count = len(samples)
-        if count < self.samples or count % (1 + count // 32):
-            return count >= _MOST_SAMPLES
+        if count < self.fewest or count % (1 + count // 32):
+            return count >= self.most
         median = statistics.median(samples)
         deviation = max(statistics.median([abs(sample - median) for sample in samples]), _LEAST_DEVIATION_US)
         error = _ERROR_PER_DEVIATION * deviation / math.sqrt(count)
-        return count >= _MOST_SAMPLES or error <= max(self.share * median, self.microseconds)
+        return count >= self.most or error <= max(self.share * median, self.microseconds)
 
 
-_USUAL, _HURRIED = _Precision(7, 0.002, 0.025), _Precision(5, 0.005, 0.1)
+_USUAL, _HURRIED = _Precision(7, 2000, 0.002, 0.025), _Precision(5, 21, 0.005, 0.1)
 
 
 class Benchmark:
