@@ -137,3 +137,13 @@ def test_it_is_only_for_source(node):
 def test_only_nvcc_changes_a_modules_id():
     ids = [Code(source="s", **field).id for field in ({}, {"compiler": "nvrtc"}, {"compiler": "nvcc"})]
     assert ids[0] == ids[1] != ids[2]
+
+
+@needs_nvcc
+@pytest.mark.parametrize("annotation", ["__device__", "\\\n BOTH"])
+def test_a_host_function_may_define_a_device_lambda(cpu_server, annotation):
+    source = f"""#define BOTH __host__ __device__
+    template <class F> __global__ void each(F f) {{ f(); }}
+    __global__ void k(int* x) {{ *x = 7; }}
+    void host(int* x) {{ each<<<1, 1>>>([=] {annotation} {{ *x = 1; }}); }}"""
+    assert cpu_server.output("x", source=source, compiler="nvcc", kernel="k", threads=1, args=[[0]]) == [7]

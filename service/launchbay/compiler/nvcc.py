@@ -13,7 +13,7 @@ from launchbay.protocol.code import SOURCE_FILE
 from launchbay.protocol.errors import Unsupported
 
 MACROS_FILE = "launchbay-macros.h"
-_ALWAYS = ("--expt-relaxed-constexpr", "--extended-lambda", "-Wno-deprecated-gpu-targets")
+_ALWAYS = ("--expt-relaxed-constexpr", "-Wno-deprecated-gpu-targets")
 _SETTING = re.compile(r"^#\$ (\w+)=(.*)", re.MULTILINE)
 _FOLDER = re.compile(r'"(?:-I)?(/[^"]*)"')
 _PATH_HASH = re.compile(r"[0-9a-f]{8}(?=_9_kernel_cu_)")  # in the symbols of an unnamed namespace

@@ -23,13 +23,19 @@ _PROBE_ENTRY = re.compile(
 )
 _PROBE_COMMENT = re.compile(rf"\t// \.\w+\t\w*{PREFIX}.*\n")
 _ADDRESS = re.compile(r"(mov\.[ub]64\s+%\w+, )([A-Za-z_$][\w$]*)")
+_MAY_ANNOTATE_LAMBDA = re.compile(r"\][\s\\]*[A-Za-z_]|extended[-_]lambda", re.IGNORECASE)
 _PLAIN_PATH = re.compile(r"(?!launchbay-)(?:\w[\w+-]*/){0,16}[\w+-]+\.[\w.+-]+", re.ASCII)
 
 
 class NvccBuild(SourceBuild):
     def __init__(self, code: Code, arch: str, wanted: list[str], scratch: Path | None) -> None:
         super().__init__(code, arch, wanted, scratch)
-        self.words = words(" ".join([*(file.masked for file in self.parsed.files), *self.parsed.defines.values()]))
+        text = " ".join([*(file.masked for file in self.parsed.files), *self.parsed.defines.values()])
+        self.words = words(text)
+        # This option makes nvcc read much of the standard library, which adds half to a small build.
+        self._lambda_flags = (
+            ["--extended-lambda"] if _MAY_ANNOTATE_LAMBDA.search(" ".join([text, *code.options])) else []
+        )
 
     def run(self) -> nvrtc.CompilerOutput:
         while True:
@@ -50,7 +56,7 @@ class NvccBuild(SourceBuild):
     def _compile(self, *, debug: bool, bodies: bool = True) -> nvrtc.CompilerOutput:
         if self._scratch is None:
             raise Unavailable("nvcc needs room in the server's temporary folder, and there is none.")
-        flags = [f"--gpu-architecture={self._arch}", *self._common_flags(debug=debug)]
+        flags = [f"--gpu-architecture={self._arch}", *self._common_flags(debug=debug), *self._lambda_flags]
         expressions = self._expressions()
         with temporary_folder(self._scratch) as folder:
             ptx, log = nvcc.write_ptx(folder, self._texts(expressions, bodies=bodies), flags)
