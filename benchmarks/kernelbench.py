@@ -22,6 +22,8 @@ from launchbay.scoring import problems
 from launchbay.scoring.problems import Candidate
 
 _EVALUATE = """
+import time
+began = time.time()
 import os, sys, torch, unittest.mock
 checkout, problem, solution, builds = sys.argv[1:]
 sys.path.insert(0, f"{checkout}/src")
@@ -32,7 +34,8 @@ result = eval_kernel_against_ref(
     open(problem).read(), open(solution).read(), num_correct_trials=5, num_perf_trials=100, measure_performance=True,
     build_dir=builds, device=torch.device("cuda:0"),
 )
-print("right" if result.correctness else f"wrong: {str(result.metadata)[-200:]!r}")
+verdict = "right" if result.correctness else f"wrong: {str(result.metadata)[-200:]!r}"
+print(verdict, f"after {time.time() - began:.0f} s")
 """
 
 
