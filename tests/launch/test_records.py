@@ -99,12 +99,17 @@ def test_stored_records_need_their_layout(run, gpu):
     assert run("opaque", {"buffer": right.id})["o"] == 1.5
 
 
-def test_expected_records_are_refused_unless_their_bytes_say_all(run, gpu):
+def test_expected_records_are_compared_by_field(run, gpu):
     after = records()
     after["tag"][0] += 1
-    with pytest.raises(InvalidRequest, match="padding or floats"):
-        run("many", records(), expect={"p": after})
+    padded = after.copy()
+    padded.view("uint8")[5] = 7
+    assert run("many", records(), expect={"p": padded})
+    assert not run("many", records(), expect={"p": records()})
     assert run("many", records(), expect={"p": {"data": after, "reinterpret": True}})
+    assert not run("many", records(), expect={"p": {"data": padded, "reinterpret": True}})
+    with pytest.raises(InvalidRequest, match="different layouts"):
+        run("many", records(), expect={"p": records(WRONG["retyped"])})
     source = "struct C { int a, b; }; __global__ void k(C* c) { c->b = c->a + 1; }"
     start, right, wrong = (np.array([(100, b)], [("a", "i4"), ("b", "i4")]) for b in (0, 101, 101 + 256))
     launch = {"source": source, "threads": 1, "args": [start], "tolerance": {"atol": 1}}

@@ -1,13 +1,14 @@
 """Decides what a launch compares, against what, and how closely."""
 
 from math import prod
+from typing import Literal
 
 from msgspec.structs import replace
 
 from launchbay.binding import plan
 from launchbay.binding.numbers import Unfit
 from launchbay.binding.program_binder import ProgramBinder
-from launchbay.binding.records import is_exact
+from launchbay.binding.records import with_fields
 from launchbay.protocol.dtypes import COMPONENTS
 from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.npy import BIT_PATTERNS
@@ -25,20 +26,33 @@ from launchbay.protocol.values import (
 )
 from launchbay.protocol.wording import brief, suggest
 
-_DEFAULT_RTOL = {"float64": 1e-9, "float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}
-_DEFAULT_RTOL |= {"float8_e4m3fn": 1e-5, "float8_e5m2": 1e-5}  # computed in float32, and rounded once
 
-
-def _tolerance(request: VerifiedRequest, array: plan.Array, *, records: bool) -> tuple[float, float | None, bool]:
-    """Records get none: their bytes are compared, and one that is a little off may be a float's exponent."""
-    chosen = request.tolerance.get(array.name) if isinstance(request.tolerance, dict) else request.tolerance
-    chosen = chosen or Tolerance()
-    if records or (chosen.rtol is None and chosen.atol is None):
-        return _DEFAULT_RTOL.get(COMPONENTS.get(array.dtype, array.dtype), 0.0), None, False
+def _tolerance(chosen: Tolerance | None, dtype: str) -> tuple[float, float | None, bool]:
+    if chosen is None or (chosen.rtol is None and chosen.atol is None):
+        return plan.default_rtol(dtype), None, False
     return chosen.rtol or 0.0, chosen.atol, True
 
 
+def _checks(
+    request: VerifiedRequest, index: int, tested: plan.Array, expected: plan.Array | int, *, asked: bool = True
+) -> list[plan.Check]:
+    """One for a plain array. Records get one for each field, and the request's tolerance is for their floats."""
+    chosen = request.tolerance.get(tested.name) if isinstance(request.tolerance, dict) else request.tolerance
+    role: Literal["asked", "implied"] = "asked" if asked else "implied"
+    return [
+        plan.Check(
+            index, expected, *_tolerance(chosen if plan.default_rtol(each.dtype) else None, each.dtype), role, each
+        )
+        for each in tested.fields
+    ] or [plan.Check(index, expected, *_tolerance(chosen, tested.dtype), role)]
+
+
 def _require_alike(tested: plan.Array, expected: plan.Array, whose: str) -> None:
+    layouts = [[replace(field, name="") for field in each.fields] for each in (tested, expected)]
+    if all(layouts) and layouts[0] != layouts[1]:
+        raise InvalidRequest(f'{whose} and "{tested.name}" are records of different layouts. Give them one dtype.')
+    if any(layouts) and expected.size != tested.size:
+        raise InvalidRequest(f'{whose} has {expected.size} bytes, but "{tested.name}" has {tested.size}.')
     if expected.shape != tested.shape:
         raise InvalidRequest(
             f'{whose} has the shape {list(expected.shape)}, but "{tested.name}" has {list(tested.shape)}. '
@@ -50,7 +64,7 @@ def _require_alike(tested: plan.Array, expected: plan.Array, whose: str) -> None
         )
 
 
-def _expectation(request: VerifiedRequest, kernel: ProgramBinder, name: str, value: Value) -> plan.Check:
+def _expectation(request: VerifiedRequest, kernel: ProgramBinder, name: str, value: Value) -> list[plan.Check]:
     table = kernel.table
     index = kernel.find(name, "expect")
     tested = table.arrays[index]
@@ -63,6 +77,8 @@ def _expectation(request: VerifiedRequest, kernel: ProgramBinder, name: str, val
         value = FilledArray(dtype=value.dtype, fill=value.value)
     try:
         expected = table.content(value, f"expect.{name}", dtype, tested.shape, sealed=True)
+        if isinstance(value, InlineArray | NamedArray) and (layout := table.record_of(value)):
+            expected = with_fields(expected, layout)
     except Unfit as error:
         raise error.of_field(f"expect.{name}") from None
     sent = table.named.get(value.array) if isinstance(value, NamedArray) else value
@@ -74,14 +90,9 @@ def _expectation(request: VerifiedRequest, kernel: ProgramBinder, name: str, val
     if isinstance(expected.source, plan.Empty):
         raise Unfit("is an empty array, which has no values to expect.").of_field(f"expect.{name}")
     _require_alike(tested, expected, f'"expect.{name}"')
-    layout = table.record_of(value) if isinstance(value, InlineArray | NamedArray) else None
-    if layout and not is_exact(layout):
-        raise Unfit(
-            "is records with padding or floats, and only their bytes could be compared, so right results might fail. "
-            'Compare the fields of the output yourself, or if every byte must be equal, set "reinterpret": true.',
-            "reinterpret",
-        ).of_field(f"expect.{name}")
-    return plan.Check(index, expected, *_tolerance(request, tested, records=bool(layout) or index in table.records))
+    if tested.fields and isinstance(value, InlineArray | NamedArray) and table.reinterprets(value):
+        return [plan.Check(index, expected, 0.0, None, False)]
+    return _checks(request, index, replace(tested, fields=tested.fields or expected.fields), expected)
 
 
 def _refuse_uncompared_outputs(request: VerifiedRequest, kernel: ProgramBinder, reference: ProgramBinder) -> None:
@@ -141,7 +152,7 @@ def _against_reference(request: VerifiedRequest, kernel: ProgramBinder, referenc
     """By default, an array that only one side may write is checked too, so that no signature can excuse a kernel."""
     ours, theirs = kernel.table, reference.table
     shared = [name for name in ours.indices if name in theirs.indices]
-    checks = []
+    checks: list[plan.Check] = []
     compare = _compared(request, kernel, reference)
     for name in dict.fromkeys(shared if compare is None else compare):
         if compare is None:
@@ -154,8 +165,8 @@ def _against_reference(request: VerifiedRequest, kernel: ProgramBinder, referenc
         if compare is not None or other in theirs.writable:
             _require_alike(tested, theirs.arrays[other], f'the reference\'s "{name}"')
             asked = compare is not None or index in ours.writable
-            tolerance = _tolerance(request, tested, records=index in ours.records)
-            checks.append(plan.Check(index, other, *tolerance, "asked" if asked else "implied"))
+            tested = replace(tested, fields=tested.fields or theirs.arrays[other].fields)
+            checks += _checks(request, index, tested, other, asked=asked)
         elif name in (request.expect or ()) or kernel.sets(name):
             continue
         elif not isinstance(tested.source, plan.Packed | plan.TensorMapPlan):
@@ -168,7 +179,9 @@ def _against_reference(request: VerifiedRequest, kernel: ProgramBinder, referenc
 def bind_checks(
     request: VerifiedRequest, kernel: ProgramBinder, reference: ProgramBinder | None
 ) -> tuple[plan.Check, ...]:
-    checks = [_expectation(request, kernel, name, value) for name, value in (request.expect or {}).items()]
+    checks: list[plan.Check] = []
+    for name, value in (request.expect or {}).items():
+        checks += _expectation(request, kernel, name, value)
     if reference is not None:
         checks += _against_reference(request, kernel, reference)
         if _compared(request, kernel, reference) is None:

@@ -9,6 +9,8 @@ from launchbay.protocol.results import CacheState, Dim3
 
 Origin = Literal["kernel", "reference"]
 SEED_BITS = 53  # what a JSON number holds in every language
+_DEFAULT_RTOL = {"float64": 1e-9, "float32": 1e-5, "float16": 2e-3, "bfloat16": 2e-2}
+_DEFAULT_RTOL |= {"float8_e4m3fn": 1e-5, "float8_e5m2": 1e-5}  # computed in float32, and rounded once
 
 
 class Node(Struct, frozen=True, array_like=True, tag=True):
@@ -97,12 +99,23 @@ Source = Staged | Stored | Empty | Fill | Range | Random | Converted | Packed | 
 Parameter = bytes | Address | Packed | TensorMapPlan
 
 
+class RecordField(Node, frozen=True):
+    """`count` numbers at `offset` in each record of `stride` bytes."""
+
+    name: str
+    dtype: str
+    offset: int
+    count: int
+    stride: int
+
+
 class Array(Node, frozen=True):
     name: str
     dtype: str
     shape: tuple[int, ...]
     size: int  # in bytes
     source: Source
+    fields: tuple[RecordField, ...] = ()  # if it holds records
 
 
 class VariableCopy(Node, frozen=True):
@@ -230,6 +243,7 @@ class Check(Node, frozen=True):
     atol: float | None  # None is rtol times the expected values' scale
     chosen: bool  # the tolerance is the request's own
     role: Literal["asked", "implied", "advisory"] = "asked"
+    field: RecordField | None = None  # records have a check for each
 
 
 class Measurement(Node, frozen=True):
@@ -269,6 +283,10 @@ class Plan(Node, frozen=True):
         """Whether the kernel can be checked on any draw of its random inputs."""
         drawn = any(isinstance(array.source, Random) for array in self.run.arrays)
         return drawn and all(isinstance(check.expected, int) for check in self.checks if check.role == "asked")
+
+
+def default_rtol(dtype: str) -> float:
+    return _DEFAULT_RTOL.get(COMPONENTS.get(dtype, dtype), 0.0)
 
 
 def unwritten_pattern(dtype: str) -> bytes:

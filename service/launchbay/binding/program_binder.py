@@ -13,7 +13,7 @@ from launchbay.binding.geometry import bind_geometry
 from launchbay.binding.inputs import Inputs
 from launchbay.binding.numbers import Unfit
 from launchbay.binding.operator_steps import bind_operator, check_timed
-from launchbay.binding.records import check_records, element_of
+from launchbay.binding.records import check_records, element_of, with_fields
 from launchbay.binding.table import ArrayTable
 from launchbay.binding.values import ParameterEncoder
 from launchbay.compiler.naming import find_kernel, find_variable
@@ -183,7 +183,7 @@ class ProgramBinder:
         array = self.table.content(value, name, "uint8", None)
         if len(array.shape) - 1 == len(shape) > 1 and array.shape[1:-1] != shape[1:]:
             raise Unfit(f"has the shape {list(array.shape[:-1])}, but the variable is {kind.spelling}.")
-        return array
+        return with_fields(array, layout)
 
     @staticmethod
     def _variable_array(name: str, kind: types.Type, source: plan.Source) -> plan.Array:

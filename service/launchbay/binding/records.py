@@ -7,7 +7,9 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
+from launchbay.binding import plan
 from launchbay.binding.numbers import Unfit, convert
 from launchbay.protocol import signatures as types
 from launchbay.protocol.dtypes import COMPONENTS, DTYPES, INTEGERS, SIZES
@@ -113,11 +115,19 @@ def _mismatch(kind: types.Type, difference: str) -> Unfit:
     )
 
 
-def is_exact(layout: RecordLayout) -> bool:
-    """Whether records are right only if all of their bytes are: they have no padding, and nothing that is rounded."""
-    fields = _fields(layout)
-    gapless = [0, *(field.end for field in fields)] == [*(field.offset for field in fields), layout.size]
-    return gapless and all(field.dtype in (*INTEGERS, "bool") for field in fields)
+def with_fields(array: plan.Array, layout: RecordLayout) -> plan.Array:
+    """The array as one that holds these records, which are then compared field by field."""
+    if array.size % layout.size:
+        raise Unfit(f"has {array.size} bytes, which is not a whole number of records of {layout.size}.")
+    fields = (plan.RecordField(each.name, each.dtype, each.offset, each.count, layout.size) for each in layout.fields)
+    return replace(array, fields=tuple(sorted(fields, key=lambda field: field.offset)))
+
+
+def with_members(array: plan.Array, kind: types.Type) -> plan.Array:
+    """The array as one that holds values of this struct. One with too many members stays bytes."""
+    members = list(islice(_walk(kind), MAX_FIELDS + 1))
+    fields = (plan.RecordField(x.name, x.dtype or "uint8", x.offset, x.length, kind.size) for x in members if x.length)
+    return replace(array, fields=tuple(fields)) if len(members) <= MAX_FIELDS else array
 
 
 def check_records(layout: RecordLayout, kind: types.Type) -> None:

@@ -46,7 +46,6 @@ class ArrayTable:
         self.indices: dict[str, int] = {}
         self.writable: set[int] = set()
         self.pointers: Counter[int] = Counter()  # how many point to each array
-        self.records: set[int] = set()  # those that were checked against a struct, and are bytes from then on
         self._views: dict[int, TensorView] = {}  # of the arrays that state one
         self._reference = reference
 

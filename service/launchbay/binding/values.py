@@ -4,7 +4,7 @@ import numpy as np
 
 from launchbay.binding import plan
 from launchbay.binding.numbers import Unfit, convert, decode_base64, exact_array, scalar_bytes
-from launchbay.binding.records import check_records, fit_record
+from launchbay.binding.records import check_records, fit_record, with_fields, with_members
 from launchbay.binding.table import ArrayTable
 from launchbay.protocol import signatures as types
 from launchbay.protocol import values as kinds
@@ -133,7 +133,7 @@ class ParameterEncoder:
             self._check_pointee(layout, kind, name)
         address = table.point(value, name, kind.dtype, kind.const, self._step)
         if layout:
-            table.records.add(address.array)
+            table.arrays[address.array] = with_fields(table.arrays[address.array], layout)
             if address.offset % layout.size:
                 raise Unfit(f'has "offset" {address.offset}, which counts bytes, and each record has {layout.size}.')
         elif isinstance(kind.target, types.Pointer) and not table.reinterprets(value):
@@ -179,7 +179,10 @@ class ParameterEncoder:
         raw = kinds.Base64Array.model_construct(base64=encoded, dtype="uint8", shape=list(shape))
         if shared and name not in table.indices:
             table.add(table.inputs.resolve(raw, name, None))
-        return table.point(NamedArray.whole(name) if shared else raw, name, None, kind.const, self._step)
+        use = NamedArray.whole(name) if shared else raw
+        address = table.point(use, name, None, kind.const, self._step)
+        table.arrays[address.array] = with_members(table.arrays[address.array], target)
+        return address
 
     def _compose(self, members: list[tuple[Value | None, types.Type, str, int]], size: int) -> plan.Parameter:
         data = bytearray(size)

@@ -156,7 +156,7 @@ def verification(verdict: results.Verification) -> list[Block]:
             blocks.append(Line(f"passed: {name} ({errors})", "good" if verdict.passed else "plain"))
             continue
         count = f"{found.mismatches:,} wrong value{'' if found.mismatches == 1 else 's'}"
-        rows = [[str(miss.index), _number(miss.got, 9), _number(miss.expected, 9)] for miss in found.first]
+        rows = [[miss.place, _number(miss.got, 9), _number(miss.expected, 9)] for miss in found.first]
         blocks.append(Line(f"MISMATCH: {name} has {count}{trial} ({errors})", "bad"))
         blocks.append(Table(["index", "got", "expected"], rows))
     return blocks
@@ -165,7 +165,7 @@ def verification(verdict: results.Verification) -> list[Block]:
 def first_mismatch(verdict: results.Verification) -> str:
     """A failed verification in one short line."""
     name, found = next(item for item in verdict.outputs.items() if not item[1].passed)
-    wrong = [f"{name}{each.index} is {_number(each.got, 9)}, not {_number(each.expected, 9)}" for each in found.first]
+    wrong = [f"{name}{each.place} is {_number(each.got, 9)}, not {_number(each.expected, 9)}" for each in found.first]
     return f"MISMATCH: {wrong[0] if wrong else name} ({found.mismatches:,} wrong)"
 
 

@@ -30,7 +30,7 @@ def _refuse(verification: Verification, seeds: dict[str, int] | None) -> Verific
     first = report.first[0]
     detail = (
         f'"{name}" has {report.mismatches} wrong elements. '
-        f"The first, at {first.index}, is {first.got}, and {first.expected} was expected."
+        f"The first, at {first.place}, is {first.got}, and {first.expected} was expected."
     )
     extra = {"seeds": seeds} if seeds else {}
     return VerificationFailed(detail, verification=msgspec.to_builtins(verification), origin="kernel", **extra)

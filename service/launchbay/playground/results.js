@@ -45,7 +45,7 @@ function findingList(findings) {
 function comparison({ passed, mismatches, first, max_abs_error, rtol, atol }) {
   const summary = `Largest error ${figure(max_abs_error)}, with rtol ${figure(rtol)} and atol ${figure(atol)}.`;
   if (passed) return muted(summary);
-  const rows = first.map(({ index, got, expected }) => [inline(index), show(got), show(expected)]);
+  const rows = first.map(({ index, field, got, expected }) => [inline(index) + (field ? ` (field ${field})` : ""), show(got), show(expected)]);
   const listed = mismatches > first.length ? ` The first ${first.length} are marked and listed.` : "";
   const text = `${count(mismatches, "wrong element")}.${listed} ${summary}`;
   return [muted(text), table(["Index", "Got", "Expected"], rows)];

@@ -174,6 +174,11 @@ class Mismatch(ReplyModel):
     index: Annotated[list[int], _is("The element's place.")]
     got: Annotated[bool | Number | list[Number], _is("What the kernel left there.")]
     expected: Annotated[bool | Number | list[Number], _is("What it should be.")]
+    field: Annotated[str | None, _is("In records: the field's name. The index is that of its first byte.")] = None
+
+    @property
+    def place(self) -> str:
+        return f"{self.index} (field {self.field})" if self.field else str(self.index)
 
 
 class Comparison(ReplyModel):

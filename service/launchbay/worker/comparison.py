@@ -13,13 +13,13 @@ from launchbay.binding import plan
 from launchbay.protocol.dtypes import COMPONENTS, DTYPES, FLOATS, SIZES
 from launchbay.protocol.results import Comparison, Mismatch, Number
 from launchbay.worker.resources import Resources
-from launchbay.worker.tolerance import Limits, Scale, Sum, Totals, scale_of
+from launchbay.worker.tolerance import Limits, Scale, Sum, Totals, scale_of, tidy
 from launchbay.worker.tools import FORMATS, Span, lanes
 
 _STRATA = 4096
-_LISTED = 10
-_LIMITS = struct.Struct("<5dQ")
-_TOTALS = struct.Struct("<4Q8dQ")
+LISTED = 10
+_LIMITS = struct.Struct("<6dQ")
+_TOTALS = struct.Struct("<4Q9dQ")
 _SUMS = struct.Struct("<8d")
 _SAMPLE_BYTES = 8 * _STRATA
 _MOST_THREADS = 1 << 17  # of kernels whose every warp ends with atomics
@@ -28,12 +28,15 @@ _MOST_THREADS = 1 << 17  # of kernels whose every warp ends with atomics
 class Operand(NamedTuple):
     array: plan.Array
     address: int
+    in_records: bool = False  # it is a copy of one field, so it started as bytes do
 
     def packed(self) -> bytes:
         dtype = self.array.dtype
         unwritten = b""
         if isinstance(self.array.source, plan.Empty):
-            unwritten = (plan.unwritten_pattern(dtype) * 8)[: SIZES[dtype] // lanes(dtype)]
+            unwritten = (plan.unwritten_pattern("uint8" if self.in_records else dtype) * 8)[
+                : SIZES[dtype] // lanes(dtype)
+            ]
         return self.address.to_bytes(8, "little") + FORMATS[dtype] + unwritten.ljust(8, b"\0")
 
 
@@ -41,6 +44,7 @@ class Operands(NamedTuple):
     got: Operand
     expected: Operand
     before: int  # the address of what `got` started with, or 0 for zeros
+    responses: int = 0  # the address of a float64 for each element, which `Limits.per_response` makes an allowance of
 
 
 def _number(value: float) -> Number:
@@ -144,10 +148,11 @@ class Comparer:
 
     def compare(self, operands: Operands, limits: Limits) -> Totals:
         if self._last is None or self._last[:2] != (operands, limits):
-            got, expected, before = operands
+            got, expected, before, responses = operands
             count = prod(got.array.shape)
-            params = count, lanes(got.array.dtype), got.packed(), expected.packed(), before, _LIMITS.pack(*limits[:6])
-            start = self._tools.prepare("compare", min(count, _MOST_THREADS), *params, self._work, self._totals)
+            params = count, lanes(got.array.dtype), got.packed(), expected.packed(), before, responses
+            threads, packed = min(count, _MOST_THREADS), _LIMITS.pack(*limits[:7])
+            start = self._tools.prepare("compare", threads, *params, packed, self._work, self._totals)
             self._last = operands, limits, start
         self._device.zero(self._totals, _TOTALS.size)
         self._last[2]()
@@ -174,7 +179,7 @@ class Comparer:
     def report(self, operands: Operands, limits: Limits, totals: Totals) -> Comparison:
         """Straight after the comparison that gave these totals."""
         shape = operands.got.array.shape
-        wrong = self._first_wrong(prod(shape), min(totals.mismatches, _LISTED)) if totals.mismatches else []
+        wrong = self._first_wrong(prod(shape), min(totals.mismatches, LISTED)) if totals.mismatches else []
         first = [
             Mismatch(
                 [int(each) for each in np.unravel_index(index, shape)],
@@ -184,4 +189,5 @@ class Comparer:
             for index in wrong
         ]
         errors = _number(totals.max_abs_error), _number(totals.max_rel_error)
-        return Comparison(not totals.mismatches, totals.mismatches, *errors, limits.rtol, limits.atol, first)
+        atol = max(limits.atol, tidy(totals.largest_allowance))
+        return Comparison(not totals.mismatches, totals.mismatches, *errors, limits.rtol, atol, first)

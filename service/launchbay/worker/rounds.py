@@ -1,5 +1,6 @@
 """A round makes the inputs, runs the kernel and then the reference, and compares. Trials and samples are rounds."""
 
+import time
 from typing import cast
 
 from launchbay.binding import plan
@@ -8,6 +9,7 @@ from launchbay.protocol.results import Verification
 from launchbay.worker.clock import Clock
 from launchbay.worker.contents import Contents
 from launchbay.worker.messages import Job
+from launchbay.worker.reruns import Reruns
 from launchbay.worker.resources import Resources
 from launchbay.worker.run import DeviceRun, TimeLimit
 from launchbay.worker.run_cache import RunCache
@@ -26,6 +28,7 @@ class Rounds:
         self.verifier: Verifier | None = None
         self.origin: plan.Origin = "kernel"  # whose code is running
         self._plan = job.plan
+        self._started = 0.0  # as if loading code had taken no time
         self._in_reference: Contents | None = None  # the inputs whose results the reference's arrays hold
 
     @property
@@ -47,7 +50,9 @@ class Rounds:
                 self.runs[origin] = self.run_cache.take(spec, borrow=self.job.borrow)
                 self.time_limits[origin] = TimeLimit(self.resources, self.job.serial, origin, self._plan.timeout)
                 if self._plan.checks and origin == "kernel":
-                    self.verifier = Verifier(self.resources, self._plan, self.runs[origin], self.run_reference)
+                    self.verifier = Verifier(
+                        self.resources, self._plan, self.runs[origin], self.run_reference, self._reruns
+                    )
             run, time_limit = self.runs[origin], self.time_limits[origin]
             run.contents = contents
             run.reset(time_limit, alone=self._plan.reference is None and contents.protected is None)
@@ -61,14 +66,31 @@ class Rounds:
         self.origin = "kernel"
         return run
 
+    def _hide_reference(self) -> None:
+        if self._in_reference is not None:
+            self.runs["reference"].scrub()
+            self._in_reference = None
+
+    def _reruns(self, contents: Contents) -> Reruns:
+        """They end well before the scheduler would end the job."""
+        allowed = 0.75 * self._plan.allowance * (2 if self._plan.measurement else 1)
+        longest = max(limit.used for limit in self.time_limits.values())
+        return Reruns(self.resources, self.job, contents, self._started + allowed - longest, self._before_rerun)
+
+    def _before_rerun(self, origin: plan.Origin) -> None:
+        self.origin = origin
+        if origin == "kernel":
+            self._hide_reference()
+
     def run_kernel(self, contents: Contents, clock: Clock | None = None) -> None:
         """With a `clock`, the caller has cleared all that the reference left."""
-        if self._in_reference is not None and clock is None:
-            self.runs["reference"].scrub()
+        if clock is None:
+            self._hide_reference()
         self._in_reference = None
         self._execute(self._plan.run, contents, clock)
         if self.verifier is not None:
             self.verifier.after_run()
+            self._started = self._started or time.monotonic() - self.time_limits["kernel"].used
 
     def run_reference(self, contents: Contents, clock: Clock | None = None) -> DeviceRun:
         """Unless it has just run on these contents."""
@@ -82,7 +104,9 @@ class Rounds:
         """None if there is nothing to check, or if the run has passed and needs no report."""
         if self.verifier is None or (not reported and self.verifier.passes_again(contents)):
             return None
-        return self.verifier.verify(contents)
+        verification = self.verifier.verify(contents)
+        self.origin = "kernel"
+        return verification
 
     def download(self) -> None:
         run, segments, waiting = self.runs["kernel"], self.resources.segments, False

@@ -4,22 +4,19 @@ import math
 import sys
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from launchbay.protocol.dtypes import COMPONENTS
-
-_FEW_ELEMENTS = 8  # fewer say too little about their own scale, since all may have cancelled by chance
+FEW_ELEMENTS = 8  # fewer say too little about their own scale, since all may have cancelled by chance
 _MASK_SHARE = 16  # a magnitude that fills more than one part in this many of a sample is a mask, and counts once
 _GAP = 100  # magnitudes this many times larger than all the smaller ones are masks too, unless they vary
 _FEWEST_BELOW_GAP = 4
 _MOST_ROUNDINGS = 1024
 _INPUT_ROUNDINGS = 32
-_SUM_NEAR_ZERO = 50  # a sum of random terms is seldom this many times smaller than their norm
-_MOST_CANCELLED = 2e-3
-_MOST_OF_UNKNOWN_SUM = 1e-4
+MOST_CANCELLED = 2e-3
+_UNDERFLOW_STEPS = 1024  # a product that has lost its digits to underflow seldom grows this much again
 _FAR_MORE_UNEVEN = 1000
 _NOISE_ROUNDINGS = 8
 _ELEMENTS_PER_TIE = 256
@@ -37,8 +34,10 @@ class Limits(NamedTuple):
     spacings: float = 0.0
     change_atol: float = math.inf
     unit: float = 1.0  # what values are multiplied by before they are squared
+    per_response: float = 0.0  # an element also passes within this many times its measured response
     rounds: bool = False  # the expected value passes when it is rounded to the tested dtype
     spare_atol: float | None = None  # what `atol` must fall to if it excuses more than a few inexact elements
+    near_zero: bool = False  # right results may be as far from the expected ones as 0 is
 
 
 class Seen(IntEnum):
@@ -68,6 +67,7 @@ class Totals(NamedTuple):
     max_abs_error: float
     max_rel_error: float
     largest_expected: float
+    largest_allowance: float  # that a response gave
     seen: int
 
 
@@ -106,7 +106,7 @@ def scale_of(sample: NDArray[np.float64], count: int) -> Scale:
     gaps = np.flatnonzero(magnitudes[_FEWEST_BELOW_GAP:] / _GAP > magnitudes[_FEWEST_BELOW_GAP - 1 : -1])
     for gap in gaps[::-1].tolist():
         above = magnitudes[_FEWEST_BELOW_GAP + gap :]
-        if above.size >= _FEW_ELEMENTS and above[above.size // 4] < above[-above.size // 4] / 2.01:
+        if above.size >= FEW_ELEMENTS and above[above.size // 4] < above[-above.size // 4] / 2.01:
             break  # they vary too much to be a mask
         magnitudes = magnitudes[: _FEWEST_BELOW_GAP + gap]
     largest = float(magnitudes[-1])
@@ -116,28 +116,45 @@ def scale_of(sample: NDArray[np.float64], count: int) -> Scale:
     return Scale(count, root_mean_square, typical, magnitudes.size < min(_FEWEST_BELOW_GAP, count))
 
 
-def _tidy(tolerance: float) -> float:
+def tidy(tolerance: float) -> float:
     """Four digits, so that the order in which the device added up does not show."""
     return float(f"{min(tolerance, sys.float_info.max / 2):.4g}")
 
 
-def _roundoff(dtype: str) -> float:
-    """Of the type that arithmetic is usually done in."""
-    return 2.0**-53 if dtype in ("float64", "complex128") else 2.0**-24
+def arithmetic(dtype: str) -> "np.finfo[Any]":
+    """The type that results of this dtype are usually worked out in."""
+    return np.finfo(np.float64) if dtype in ("float64", "complex128") else np.finfo(np.float32)
+
+
+def roundoff(dtype: str) -> float:
+    return float(arithmetic(dtype).eps) / 2
 
 
 def first_limits(rtol: float, expected: Scale, spacings: float) -> Limits:
     """From the expected values alone. What passes these needs no look at the inputs."""
     unit = 1 / max(expected.typical, sys.float_info.min) if expected.typical else 1.0
-    return Limits(rtol, _tidy(rtol * expected.typical), spacings, math.inf, unit, spacings > 0)
+    return Limits(rtol, tidy(rtol * expected.typical), spacings, unit=unit, rounds=spacings > 0)
+
+
+def sum_roundings(terms: float, sums: int) -> float:
+    """How many roundings of its terms' norm the unluckiest of these sums may be off by, in any order."""
+    return min(math.sqrt(terms * max(1.0, math.log2(sums))), _MOST_ROUNDINGS)
+
+
+def with_underflow(dtype: str, limits: Limits, totals: Totals) -> Limits:
+    """A product that passes through the subnormal range loses digits there, and how many depends on its order."""
+    floor = min(limits.rtol * totals.largest_expected, float(arithmetic(dtype).smallest_normal))
+    floor = max(floor, _UNDERFLOW_STEPS * float(arithmetic(dtype).smallest_subnormal))
+    if floor <= limits.atol or (not totals.made_change_squares and totals.changed >= FEW_ELEMENTS):
+        return limits
+    return limits._replace(atol=tidy(floor), spare_atol=None, near_zero=totals.largest_expected <= 2 * floor)
 
 
 class Cancellation:
     """How much rounding error the inputs may have left in results that are much smaller than they are."""
 
     def __init__(self, dtype: str, expected: Scale, inputs: Sequence[Scale], limits: Limits, totals: Totals) -> None:
-        self._limits, self._totals, self._roundoff = limits, totals, _roundoff(dtype)
-        self._complex = dtype in COMPONENTS
+        self._limits, self._totals, self._roundoff = limits, totals, roundoff(dtype)
         self._count = count = expected.count_of_elements
         inputs = [each for each in inputs if not each.mask_only] or inputs
         sizes = sorted((each.root_mean_square for each in inputs), reverse=True) or [0.0]
@@ -158,27 +175,26 @@ class Cancellation:
         return min(roundings, _MOST_ROUNDINGS) * self._roundoff * self._input_size * math.sqrt(terms)
 
     @property
-    def may_be_chance(self) -> bool:
-        """Whether the errors are those of a few long sums that happen to lie near zero."""
-        worst = self._rounded_inputs(max(8 * _INPUT_ROUNDINGS, math.sqrt(self._terms)), self._terms)
-        return self._count < _FEW_ELEMENTS and self._totals.max_abs_error <= worst
+    def worst(self) -> float:
+        """The rounding error of a result that adds up its whole share of the inputs, in the worst order."""
+        return self._rounded_inputs(max(_INPUT_ROUNDINGS, sum_roundings(self._terms, self._count)), self._terms)
 
-    def atol(self, usual: float | None, sums: Sequence[Sum]) -> float:
-        """`usual` is the results' size on other inputs, where that is known. `sums` are given for a lone result."""
-        scale = max(self.scale, usual or 0.0)
+    def atol(self, sums: Sequence[Sum]) -> float:
+        """`sums` are given for a lone result."""
+        scale = self.scale
         growth = scale / self._input_size if self._input_size else 0.0
         terms = max(self._terms, min(growth * growth, self._input_count))
-        roundings = math.sqrt(terms * max(1.0, math.log2(self._count)))  # in the unluckiest of that many sums
-        atol = scale * max(self._limits.rtol, self._roundoff * min(roundings, _MOST_ROUNDINGS))
-        least = self._rounded_inputs(_INPUT_ROUNDINGS) if self._totals.seen & _SIGNS in (0, _SIGNS) else 0.0
-        if self._count < _FEW_ELEMENTS:
-            known = max(map(self._noise_if_it_is, sums), default=0.0)
-            # Any small result is near a sum that is itself only noise, so that says little.
-            atol = max(atol, self._noise_of_unknown_sum(scale), known if known * _NOISE_ROUNDINGS < scale else 0.0)
-            least = max(least, known)
-            if usual is None and (self._complex or not self._overall):
-                least = max(least, self._rounded_inputs(_INPUT_ROUNDINGS, self._terms))
-        return _tidy(max(atol, min(least, _MOST_CANCELLED * self._overall) if self._overall else least))
+        atol = scale * max(self._limits.rtol, self._roundoff * sum_roundings(terms, self._count))
+        reduced = self._count < FEW_ELEMENTS <= self._terms  # the signs of a few sums or means say nothing
+        least = 0.0
+        if not self._overall:
+            least = self._rounded_inputs(_INPUT_ROUNDINGS, self._terms)
+        elif self._totals.seen & _SIGNS == _SIGNS and not reduced:
+            least = self._rounded_inputs(_INPUT_ROUNDINGS)
+        known = max(map(self._noise_if_it_is, sums), default=0.0)
+        # Any small result is near a sum that is itself only noise, so that says little.
+        atol, least = max(atol, known if known * _NOISE_ROUNDINGS < scale else 0.0), max(least, known)
+        return tidy(max(atol, min(least, MOST_CANCELLED * self._overall) if self._overall else least))
 
     def _noise_if_it_is(self, candidate: Sum) -> float:
         """The rounding error of this sum, or of its mean, if the expected value is as large as that. Else 0."""
@@ -189,17 +205,8 @@ class Cancellation:
                 return noise / divisor
         return 0.0
 
-    def _noise_of_unknown_sum(self, scale: float) -> float:
-        """A result about as large as the inputs' norm may be a sum of both signs. It may also be a mean or a loss."""
-        if scale < self._input_size * math.sqrt(self._terms) / _SUM_NEAR_ZERO:
-            return 0.0
-        share = _MOST_OF_UNKNOWN_SUM
-        if scale < 4 * self._input_size * max(1.0, self._input_size):  # a mean must not get away with a term less
-            share = min(share, 1 / (4 * self._terms))
-        return min(share * scale, self._rounded_inputs(math.sqrt(self._terms), self._terms))
-
     def chosen_atol(self) -> float:
-        return _tidy(self._limits.rtol * self.scale)
+        return tidy(self._limits.rtol * self.scale)
 
 
 def _ends_in_noise(inputs: Sequence[Scale], expected: Scale, totals: Totals) -> bool:
@@ -207,7 +214,7 @@ def _ends_in_noise(inputs: Sequence[Scale], expected: Scale, totals: Totals) -> 
     if not totals.largest_expected or totals.seen & _SIGNS != _SIGNS:
         return False
     floor = expected.typical / totals.largest_expected
-    return floor < _NOISE_ROUNDINGS * _roundoff("float32") and any(
+    return floor < _NOISE_ROUNDINGS * roundoff("float32") and any(
         each.typical * _FAR_MORE_UNEVEN < floor * each.root_mean_square for each in inputs
     )
 
@@ -221,7 +228,7 @@ def with_inputs_at_their_least(inputs: Sequence[Scale], expected: Scale, totals:
 
 def may_excuse_any(expected: Scale) -> bool:
     """Beside a huge value, a few small results are too few to count how many are inexact."""
-    return expected.count_of_elements >= _FEW_ELEMENTS or not expected.uneven
+    return expected.count_of_elements >= FEW_ELEMENTS or not expected.uneven
 
 
 def excuses_too_many(count: int, limits: Limits, totals: Totals) -> bool:
@@ -231,14 +238,14 @@ def excuses_too_many(count: int, limits: Limits, totals: Totals) -> bool:
 
 def _is_noise(dtype: str, totals: Totals) -> bool:
     """Whether the array should change by no more than rounding, as after a transform and its inverse."""
-    return totals.wanted_change_squares < (_NOISE_ROUNDINGS * _roundoff(dtype)) ** 2 * totals.held_squares
+    return totals.wanted_change_squares < (_NOISE_ROUNDINGS * roundoff(dtype)) ** 2 * totals.held_squares
 
 
 def change_atol(dtype: str, limits: Limits, totals: Totals) -> float:
     """An array that is updated in place is also held to the size of its update."""
     if not totals.held_squares or _is_noise(dtype, totals):
         return math.inf
-    return _tidy(math.sqrt(limits.rtol * totals.wanted_change_squares / totals.changed) / limits.unit)
+    return tidy(math.sqrt(limits.rtol * totals.wanted_change_squares / totals.changed) / limits.unit)
 
 
 def misses_change(dtype: str, totals: Totals) -> bool:

@@ -40,13 +40,13 @@ struct Operand {
 };
 
 struct Limits {
-    double rtol, atol, spacings, change_atol, unit;
+    double rtol, atol, spacings, change_atol, unit, per_response;
     u64 rounds;  // the expected value, rounded to the tested dtype, passes
 };
 
 enum Count { MISMATCHES, TIES, INEXACT, CHANGED, COUNTS };
 enum Sum { EXPECTED, HELD, WANTED_CHANGE, MADE_CHANGE, ERROR, SUMS };  // of squares, in `unit`s
-enum Maximum { ABSOLUTE, RELATIVE, LARGEST, MAXIMA };
+enum Maximum { ABSOLUTE, RELATIVE, LARGEST, ALLOWANCE, MAXIMA };
 enum Flag { WRITTEN = 1, FINITE = 2, POSITIVE = 4, NEGATIVE = 8, ZERO_FAILS = 16, BEYOND_CHANGE = 32 };
 
 struct Totals {
@@ -119,9 +119,10 @@ INLINE Sizes measure(const Operand& got, const Operand& expected, const void* be
     return {error, fabs(wanted), fabs(change), limits.rounds && value == nearest};
 }
 
-INLINE bool fails(Sizes sizes, Format g, const Limits& limits, Totals& totals) {
+INLINE bool fails(Sizes sizes, double allowance, Format g, const Limits& limits, Totals& totals) {
     double error = sizes.error, size = sizes.expected;
-    double allowed = is_finite(size) ? limits.atol + limits.rtol * size : 0;
+    double allowed = is_finite(size) ? fmax(limits.atol + limits.rtol * size, allowance) : 0;
+    if (allowance > 0) totals.maxima[ALLOWANCE] = fmax(totals.maxima[ALLOWANCE], allowance);
     if (!(size <= allowed)) totals.flags |= ZERO_FAILS;
     if (is_finite(size)) totals.maxima[LARGEST] = fmax(totals.maxima[LARGEST], size);
     if (!error) return false;
@@ -156,8 +157,9 @@ INLINE void add_to(Totals* all, const Totals& some) {
 }
 
 // Sets a bit of `wrong` for each element that fails. `before` is what the tested array started with, or null for zeros.
-KERNEL(compare)(u64 count, u64 lanes, Operand got, Operand expected, const void* before, Limits limits, unsigned* wrong,
-               Totals* all) {
+// `responses` is null, or what `add_responses` has added up.
+KERNEL(compare)(u64 count, u64 lanes, Operand got, Operand expected, const void* before, const double* responses,
+                Limits limits, unsigned* wrong, Totals* all) {
     __shared__ Totals block;
     Totals own = {};
     if (!threadIdx.x) block = own;
@@ -175,7 +177,7 @@ KERNEL(compare)(u64 count, u64 lanes, Operand got, Operand expected, const void*
                 }
                 sizes = part;
             }
-            failed = fails(sizes, got.format, limits, own);
+            failed = fails(sizes, responses ? responses[i] * limits.per_response : 0, got.format, limits, own);
         }
         unsigned bits = __ballot_sync(~0u, failed);
         if (threadIdx.x % 32 == 0) wrong[i / 32] = bits;
@@ -199,6 +201,46 @@ KERNEL(add_terms)(u64 count, const void* a, Format f, const void* b, Format g, d
     }
     UNROLLED(k, 8) OVER_WARP(own[k], own[k] + other)
     UNROLLED(k, 8) if (threadIdx.x % 32 == 0) atomicAdd(sums + k, own[k]);
+}
+
+// Multiplies the values by `growth`, and moves `share` of them by up to `step` of themselves, all in steps of `grid`.
+// With the opposite `step` each moves just as far the other way. With `by_value`, equal values stay equal.
+// Small whole numbers may be indices, so they stay, and no small move crosses one.
+KERNEL(nudge)(void* array, u64 count, Format f, Format grid, u64 seed, double growth, double step, double share,
+              u64 by_value) {
+    u64 key = mix(seed);
+    EACH(i, count) {
+        double x = element(array, i, f), size = fabs(x);
+        u64 bits = draw(key, by_value ? to_bits(x) : i);
+        if (!is_finite(x) || (bits >> 1 & 0xffffff) * power_of_two(-24) >= share) continue;
+        double far = size * growth * (1 + fabs(step) * (bits >> 32) * power_of_two(-32));
+        double by = decode(encode(far, grid), grid) - decode(encode(size, grid), grid);
+        bool crosses = step && by < .5 && floor(size - by) != floor(size + by);
+        if (!is_finite(by) || (size < 1 << 20 && (size == floor(size) || crosses))) continue;
+        store(array, i, f.size, encode(x + copysign(by, step ? (bits & 1 ? step : -step) : x), f));
+    }
+}
+
+// `up` and `down` are results on inputs that were nudged in opposite ways. Adds for each element how far they are
+// from their middle, `bent` times how far that middle is from `base`, and `own` times the size of `base`.
+KERNEL(add_responses)(u64 count, u64 lanes, Format f, const void* base, const void* up, const void* down, double bent,
+                      double own, double* responses) {
+    EACH(i, count) {
+        double straight = 0, bend = 0;
+#pragma unroll 1
+        for (u64 at = i * lanes; at < (i + 1) * lanes; at++) {
+            double a = element(up, at, f) / 2, b = element(down, at, f) / 2;
+            straight = modulus(straight, a - b);
+            bend = modulus(bend, a + b - element(base, at, f));
+        }
+        double response = straight + bent * bend + own * magnitude(base, i, f, lanes);
+        if (is_finite(response)) responses[i] += response;
+    }
+}
+
+// Copies `width` bytes of each row, which is how a field leaves its records and returns to them.
+KERNEL(copy_rows)(u64 bytes, u64 width, char* to, u64 to_stride, const char* from, u64 from_stride) {
+    EACH(i, bytes) to[i / width * to_stride + i % width] = from[i / width * from_stride + i % width];
 }
 
 // Adds each span's digest to the word at its `source`. A kernel that lacks the key cannot make two contents agree.
