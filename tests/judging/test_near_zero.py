@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from judging.labelled.cancelling import CENTRED, ROW_SUM
-from launchbay import empty, zeros
+from launchbay import Client, empty, random, zeros
 
 pytestmark = pytest.mark.filterwarnings("ignore::launchbay.LaunchbayWarning")
 SUMS = CENTRED.sum(1, dtype="float64")
@@ -50,8 +50,10 @@ def test_results_that_are_zero_for_any_input(gpu):
     x = np.random.default_rng(0).normal(3, 1, (32, 24)).astype("float32")
     launch = {"source": kernel(body), "threads": 32, "args": [x, empty(32)]}
     assert gpu.launch(**launch, expect={"y": np.zeros(32)})
+    assert gpu.launch(**launch, expect={"y": (x - x.mean(1, "float64", keepdims=True)).sum(1)})
+    assert not gpu.launch(**launch | {"source": kernel("y[i] = 2e-5f * x[i] / 3;")}, expect={"y": np.zeros(32)})
     noise = gpu.launch(**launch, expect={"y": (x - x.mean(1, keepdims=True)).sum(1)})
-    assert not noise and "Expect zeros" in noise.warnings[0].message
+    assert not noise and "expect zeros" in noise.warnings[0].message
 
 
 TERMS = {
@@ -122,6 +124,25 @@ def test_products_that_all_underflow_are_tried_on_larger_inputs(gpu, body, right
         bool(gpu.launch(source=kernel(product.format(body)), threads=32, args=[x, empty(32)], reference=reference))
         == right
     )
+
+
+def test_an_unstable_formula_is_named(gpu):
+    horner = "{0} v = x[i]; y[i] = ((v - 3.9f) * v + 5.07f) * v - 2.197f;"
+    args, reference = [random(64, low=1.29, high=1.31, seed=0), empty(64)], {"source": kernel(horner.format("double"))}
+    result = gpu.launch(source=kernel(horner.format("float")), threads=64, args=args, reference=reference)
+    assert not result and "unstable formula" in result.warnings[0].message
+    assert not gpu.launch(source=kernel("y[i] = 1e-6f;"), threads=64, args=args, reference=reference).warnings
+
+
+@pytest.mark.parametrize("against", ["expect", "reference"])
+def test_results_that_cancel_can_be_timed(gpu_server, against):
+    """The order of the atomics varies, so each timed run is judged anew."""
+    fields = {"expect": {"y": SUMS}, "reference": {"source": kernel(f"if (i < 32) {{ {ROW_SUM} }}")}}
+    source = kernel("atomicAdd(y + i % 32, x[i % 32 * 64 + i / 32]);")
+    with Client(gpu_server.url) as gpu:
+        launch = {"threads": 2048, "args": [CENTRED, zeros(32)], "benchmark": {"seconds": 0.05}}
+        result = gpu.launch(source=source, **launch, **{against: fields[against]})
+    assert result and result.benchmark.samples >= 3 and result.benchmark.median_us < 50
 
 
 def test_a_reference_that_fails_on_other_inputs_leaves_the_mismatch(gpu):

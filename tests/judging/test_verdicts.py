@@ -8,10 +8,10 @@ import os
 
 import pytest
 
-from judging.labelled import cancelling, elements, mixed, sums
+from judging.labelled import cancelling, elements, mixed, numerics, sums
 from launchbay import Client
 
-TASKS = sums.TASKS + elements.TASKS + mixed.TASKS + cancelling.TASKS
+TASKS = sums.TASKS + elements.TASKS + mixed.TASKS + cancelling.TASKS + numerics.TASKS
 CASES = [
     pytest.param(device, task, id=f"{device}-{task.name}", marks=[pytest.mark.gpu] * (device == "gpu"))
     for device in ("cpu", "gpu")

@@ -13,7 +13,7 @@ from launchbay.worker import tolerance
 from launchbay.worker.comparison import Comparer, Operands
 from launchbay.worker.contents import Contents
 from launchbay.worker.operands import OperandSource, has_values, is_float
-from launchbay.worker.tolerance import Limits, Scale, Seen, Sum, Totals
+from launchbay.worker.tolerance import Limits, RoundingErrors, Scale, Seen, Sum, Totals
 
 _MOST_SUMMED_INPUTS = 4
 
@@ -23,7 +23,7 @@ class Doubt(NamedTuple):
 
     limits: Limits
     totals: Totals
-    worst: float  # the largest rounding error that the inputs' size explains
+    errors: RoundingErrors
 
 
 class Judgement(NamedTuple):
@@ -77,10 +77,10 @@ class Judge:
         compare, array = self._comparer.compare, operands.got.array
         expected = self._comparer.scale(operands.expected)
         spacings = 0.0 if check.chosen else tolerance.spacings(array.dtype, operands.expected.array.dtype)
-        limits, worst = tolerance.first_limits(check.rtol, expected, spacings), None
+        limits, errors = tolerance.first_limits(check.rtol, expected, spacings), None
         totals = compare(operands, limits)
         if totals.mismatches:
-            limits, worst = self._with_inputs(check, expected, limits, totals, contents)
+            limits, errors = self._with_inputs(check, expected, limits, totals, contents)
         if limits.rounds:
             limits = limits._replace(change_atol=tolerance.change_atol(array.dtype, limits, totals))
         if totals.mismatches or totals.max_abs_error > limits.change_atol:
@@ -90,9 +90,9 @@ class Judge:
             totals = compare(operands, limits)
         missed = f"by more than {limits.change_atol:g}" if totals.seen & Seen.BEYOND_CHANGE else None
         doubt = None
-        if worst is not None and not missed:
+        if errors is not None and not missed:
             doubt = Doubt(
-                tolerance.with_underflow(array.dtype, limits._replace(spare_atol=None), totals), totals, worst
+                tolerance.with_underflow(array.dtype, limits._replace(spare_atol=None), totals), totals, errors
             )
         if not totals.mismatches and fails_as_a_whole(array, limits, totals):
             if tolerance.rounds_badly(array.dtype, prod(array.shape), totals):
@@ -105,8 +105,8 @@ class Judge:
 
     def _with_inputs(
         self, check: plan.Check, expected: Scale, limits: Limits, totals: Totals, contents: Contents
-    ) -> tuple[Limits, float | None]:
-        """The limits, with `atol` raised for rounding, and the worst that rounding could do.
+    ) -> tuple[Limits, RoundingErrors | None]:
+        """The limits, with `atol` raised for rounding, and what more rounding could do.
 
         A request whose `rtol` is stricter than the default gets no allowance for rounding.
         """
@@ -125,7 +125,7 @@ class Judge:
         else:
             raised = limits._replace(atol=cancellation.atol(sums), spare_atol=spare)
         floored = tolerance.with_underflow(dtype, raised, totals)
-        return raised if floored.near_zero else floored, cancellation.worst  # zeros would pass, so that takes evidence
+        return raised if floored.near_zero else floored, cancellation.errors  # zeros would pass, so that takes evidence
 
     def _input_sums(self, contents: Contents) -> list[Sum]:
         """The plain sums that can be made of the longest real inputs."""

@@ -85,6 +85,13 @@ class Scale(NamedTuple):
         return self.root_mean_square > _GAP * self.typical
 
 
+class RoundingErrors(NamedTuple):
+    """What the inputs' size explains."""
+
+    usual: float  # in a result of a few of them
+    worst: float  # in one that adds up its whole share of them, in the worst order
+
+
 class Sum(NamedTuple):
     """Of terms that are plainly made of the inputs."""
 
@@ -169,15 +176,17 @@ class Cancellation:
         elif (peak := totals.largest_expected * limits.unit) and totals.expected_squares:
             carriers = totals.expected_squares / peak / peak  # how many elements at the peak would be as much
         reach = self._input_size * math.sqrt(max(1.0, self._input_count / carriers))
-        self.scale = max(expected.typical, min(self._overall, reach))
+        # Results that are all below the inputs' last digit are either all noise or all real, and only a rerun can tell.
+        self._below_inputs = 0 < totals.largest_expected < self._rounded_inputs(1)
+        self.scale = max(expected.typical, 0.0 if self._below_inputs else min(self._overall, reach))
 
     def _rounded_inputs(self, roundings: float, terms: float = 1) -> float:
         return min(roundings, _MOST_ROUNDINGS) * self._roundoff * self._input_size * math.sqrt(terms)
 
     @property
-    def worst(self) -> float:
-        """The rounding error of a result that adds up its whole share of the inputs, in the worst order."""
-        return self._rounded_inputs(max(_INPUT_ROUNDINGS, sum_roundings(self._terms, self._count)), self._terms)
+    def errors(self) -> RoundingErrors:
+        worst = self._rounded_inputs(max(_INPUT_ROUNDINGS, sum_roundings(self._terms, self._count)), self._terms)
+        return RoundingErrors(self._rounded_inputs(_INPUT_ROUNDINGS), worst)
 
     def atol(self, sums: Sequence[Sum]) -> float:
         """`sums` are given for a lone result."""
@@ -186,11 +195,8 @@ class Cancellation:
         terms = max(self._terms, min(growth * growth, self._input_count))
         atol = scale * max(self._limits.rtol, self._roundoff * sum_roundings(terms, self._count))
         reduced = self._count < FEW_ELEMENTS <= self._terms  # the signs of a few sums or means say nothing
-        least = 0.0
-        if not self._overall:
-            least = self._rounded_inputs(_INPUT_ROUNDINGS, self._terms)
-        elif self._totals.seen & _SIGNS == _SIGNS and not reduced:
-            least = self._rounded_inputs(_INPUT_ROUNDINGS)
+        signed = self._totals.seen & _SIGNS == _SIGNS and not reduced and not self._below_inputs
+        least = self.errors.usual if signed or not self._overall else 0.0
         known = max(map(self._noise_if_it_is, sums), default=0.0)
         # Any small result is near a sum that is itself only noise, so that says little.
         atol, least = max(atol, known if known * _NOISE_ROUNDINGS < scale else 0.0), max(least, known)

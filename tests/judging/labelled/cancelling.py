@@ -63,6 +63,16 @@ TASKS = [
     row_sums("centred data, into zeros", CENTRED, zeros(32)),
     row_sums("centred rows of two sizes", UNEVEN, empty(32)),
     Task(
+        "a small multiple of the row sums of centred data",
+        XY,
+        [CENTRED, empty(32)],
+        32,
+        ROW_SUM.replace("float s", "double s").replace("= s;", "= s * 1e-6;"),
+        ROW_SUM.replace("= s;", "= s * 1e-6f;"),
+        {},
+        {"one term short": ("j, 64", "j, 63")},
+    ),
+    Task(
         "sums of rows that the kernel centres",
         XY,
         [normal((32, 24), 1, 3), empty(32)],
