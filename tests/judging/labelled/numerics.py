@@ -80,12 +80,12 @@ TASKS = [
     task(
         "a lone correlation",
         ABY,
-        [normal(512, 1, 2), normal(512, 3, -1), empty(1)],
+        [normal(128, 1, 2), normal(128, 3, -1), empty(1)],
         1,
-        "T p = 0, q = 0, c = 0, u = 0, v = 0; FOR(j, 512) p += a[j] / T(512), q += b[j] / T(512);"
-        "FOR(j, 512) c += (a[j] - p) * (b[j] - q), u += (a[j] - p) * (a[j] - p), v += (b[j] - q) * (b[j] - q); y[0] = c / sqrt(u * v);",
+        "T p = 0, q = 0, c = 0, u = 0, v = 0; FOR(j, 128) p += a[j] / T(128), q += b[j] / T(128);"
+        "FOR(j, 128) c += (a[j] - p) * (b[j] - q), u += (a[j] - p) * (a[j] - p), v += (b[j] - q) * (b[j] - q); y[0] = c / sqrt(u * v);",
         {},
-        {"mixes n and n - 1": ("c / sqrt", "c * (512.f / 511) / sqrt")},
+        {"mixes n and n - 1": ("c / sqrt", "c * (128.f / 127) / sqrt")},
     ),
     task(
         "a lone accuracy",
@@ -99,20 +99,20 @@ TASKS = [
     task(
         "a lone log-determinant of a diagonal",
         XY,
-        [random(512, low=0.4, high=1.8), empty(1)],
+        [random(128, low=0.4, high=1.8), empty(1)],
         1,
-        "T s = 0; FOR(j, 512) s += log(T(x[j])); y[0] = s;",
-        {"by products of eight": "float s = 0; FOR(j, 64) { float p = 1; FOR(k, 8) p *= x[j * 8 + k]; s += logf(p); } y[0] = s;"},
+        "T s = 0; FOR(j, 128) s += log(T(x[j])); y[0] = s;",
+        {"by products of eight": "float s = 0; FOR(j, 16) { float p = 1; FOR(k, 8) p *= x[j * 8 + k]; s += logf(p); } y[0] = s;"},
         {"an epsilon": ("T(x[j])", "x[j] + 1e-4f")},
     ),
     task(
         "one frequency of noise",
         "const float* x, float2* y",
-        [normal(512), empty(1, "complex64")],
+        [normal(128), empty(1, "complex64")],
         1,
-        "T re = 0, im = 0; FOR(j, 512) { T t = T(37 * j % 512) / 256; re += x[j] * cospi(t); im -= x[j] * sinpi(t); } *y = {float(re), float(im)};",
+        "T re = 0, im = 0; FOR(j, 128) { T t = T(37 * j % 128) / 64; re += x[j] * cospi(t); im -= x[j] * sinpi(t); } *y = {float(re), float(im)};",
         {},
-        {"a little detuned": ("/ 256;", "/ 256.01f;")},
+        {"a little detuned": ("/ 64;", "/ 64.003f;")},
     ),
     task(
         "naive expm1 of tiny values",
