@@ -25,7 +25,12 @@ def row_sums(name, x, y):
         ROW_SUM.replace("float s", "double s"),
         ROW_SUM,
         {"backwards": ("+ j]", "+ 63 - j]")},
-        {"zeros": "y[i] = 0;", "another row": ("x[i * 64", "x[(i ^ 2) * 64"), "twice": ("= s;", "= 2 * s;"), "one term short": ("j, 64", "j, 63")},
+        {
+            "zeros": "y[i] = 0;",
+            "another row": ("x[i * 64", "x[(i ^ 2) * 64"),
+            "twice": ("= s;", "= 2 * s;"),
+            "one term short": ("j, 64", "j, 63"),
+        },
     )
 
 
@@ -41,7 +46,10 @@ def pulse():
         f"double re = 0, im = 0, c, s; FOR(j, 64) {{ {turn.format('')} }} y[i] = {{float(re), float(im)}};",
         f"float re = 0, im = 0, c, s; FOR(j, 64) {{ {turn.format('f')} }} y[i] = {{re, im}};",
         {},
-        {"without its tails": ("FOR(j, 64)", "FOR(j, 64) if (x[j] > 1e-3f)"), "a little large": ("{re,", "{1.0002f * re,")},
+        {
+            "without its tails": ("FOR(j, 64)", "FOR(j, 64) if (x[j] > 1e-3f)"),
+            "a little large": ("{re,", "{1.0002f * re,"),
+        },
     )
 
 
