@@ -107,3 +107,11 @@ def test_kept_arrays_feed_later_launches(server):
 def test_the_heap_starts_afresh_for_each_launch(server):
     request = one("*y = malloc(5 << 20) != 0;", "int* y", args=[[0]])
     assert [server.output("y", **request) for _ in range(3)] == [[1]] * 3
+
+
+def test_an_overrun_names_its_own_array_after_a_launch_that_called_it_otherwise(server):
+    def launch(name, index):
+        return one("x[*i] = 1;", "int* x, const int* i", arrays={name: [0, 0]}, args=[{"array": name}, [index]])
+
+    server.launch(**launch("earlier", 0))
+    assert server.refused("out_of_bounds", **launch("later", 2))["argument"] == "later"

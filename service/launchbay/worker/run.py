@@ -263,9 +263,10 @@ class DeviceRun:
         self, address: int, work: WorkPreparer, fault: Fault | None, step: int | None
     ) -> LaunchbayError | None:
         """The error for an access at this address, if it is near an array."""
+        arrays = [*self.spec.arrays, *work.arrays[len(self.spec.arrays) :]]  # `work` has an earlier launch's names
         near = [
             (max(start - address, address - (start + array.size) + 1), start, array)
-            for start, array in zip(work.addresses, work.arrays, strict=True)
+            for start, array in zip(work.addresses, arrays, strict=True)
         ]
         distance, start, array = min(near, key=lambda each: each[0], default=(0, 0, None))
         if array is None or not 0 < distance <= 2 * GUARD_BYTES:
