@@ -163,3 +163,13 @@ def test_a_template_serves_only_its_owner_and_only_while_its_module_exists(with_
             await engine.prepare_fields(OWNER, fields)
 
     with_engine(scenario)
+
+
+def test_zeros_do_not_take_the_dtype_of_an_earlier_upload_of_their_name(with_engine):
+    async def scenario(engine):
+        fields = {"source": "__global__ void k(float* x) {}", "threads": 1, "arrays": {"x": {"shape": [2]}}}
+        for _ in range(3):
+            await engine.prepare_fields(OWNER, fields, Uploads({"x": Part("complex64", (2,))}))
+        assert (await engine.prepare_fields(OWNER, fields)).plan.run.arrays[0].dtype == "float32"
+
+    with_engine(scenario)

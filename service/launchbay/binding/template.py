@@ -55,12 +55,9 @@ class _ArraySlot(NamedTuple):
 
     argument: Any
     name: str
+    kind: type  # an entry of `arrays` is zeros or an upload, by whether a part has its name
     dtype: str
     large: bool
-
-
-def _slot(argument: int | str | None, array: plan.Array) -> _ArraySlot:
-    return _ArraySlot(argument, array.name, array.dtype, array.size > LARGEST_UNASKED_OUTPUT)
 
 
 class LaunchTemplate:
@@ -86,7 +83,11 @@ class LaunchTemplate:
                     inline[encoded.array] = place
             elif value is not None:
                 self._numbers.append((position, place, param.type))
-        self._arrays = [_slot(inline.get(index), array) for index, array in enumerate(arrays)]
+        self._arrays: list[_ArraySlot] = []
+        for index, array in enumerate(arrays):
+            kind = type(args[inline[index]] if index in inline else launch.inputs.named[array.name])
+            large = array.size > LARGEST_UNASKED_OUTPUT
+            self._arrays.append(_ArraySlot(inline.get(index), array.name, kind, array.dtype, large))
         self._outputs = [arrays.index(array) for array, _ in launch.outputs]
         self._keep = [arrays.index(array) for array, _ in launch.keep]
         self._warnings = [notice for notice in launch.warnings if notice.code != GEOMETRY_DIFFERS]
@@ -119,9 +120,9 @@ class LaunchTemplate:
         args: Any = request.args
         first, kernel = self._plan, self._kernel
         arrays, total = [], 0
-        for argument, name, dtype, large in self._arrays:
-            value = inputs.named[name] if argument is None else args[argument]
-            if not isinstance(value, InlineArray):
+        for argument, name, value_kind, dtype, large in self._arrays:
+            value: Any = inputs.named[name] if argument is None else args[argument]
+            if type(value) is not value_kind:
                 return None
             array = inputs.make(value, name, value.dtype or dtype)
             if array.dtype != dtype or not array.size or (array.size > LARGEST_UNASKED_OUTPUT) != large:
