@@ -356,6 +356,19 @@ def test_the_blocking_client_starts_without_httpx_or_asyncio():
     subprocess.run([sys.executable, "-c", program], check=True, env=environment())
 
 
+@pytest.mark.parametrize("interruption", [KeyboardInterrupt, RuntimeError])
+def test_a_signal_that_comes_while_a_reply_is_parsed_is_raised(cpu_server, monkeypatch, interruption):
+    def interrupted(*_):
+        raise interruption
+
+    with Client(cpu_server.url) as client:
+        client.devices()
+        with monkeypatch.context() as patch, pytest.raises(interruption):
+            patch.setattr("launchbay.client.reply_reader.ReplyReader.on_header", interrupted)
+            client.devices()
+        assert sums(client) == [5, 7, 9]
+
+
 def test_a_callbacks_own_error_is_not_taken_for_the_connections(connect, cpu_server):
     def on_upload(sent, total):
         raise BrokenPipeError("the progress bar's")

@@ -21,7 +21,7 @@ class ReplyReader:
         self._complete = self._keep_alive = False
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._headers[name.decode().lower()] = value.decode("latin-1").strip()
+        self._headers[name.decode("latin-1").lower()] = value.decode("latin-1").strip()
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) < 200:
@@ -44,7 +44,10 @@ class ReplyReader:
         self._parser = httptools.HttpResponseParser(self)
         try:
             self._read(sock)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            cause = error.__context__ if isinstance(error, httptools.HttpParserCallbackError) else None
+            if cause and not isinstance(cause, httptools.HttpParserError):
+                raise cause from None  # such as a KeyboardInterrupt that came during a callback
             raise OSError("the reply is not HTTP") from None
         finally:
             del self._parser  # which refers to this reader, and so would keep the body until a collection
