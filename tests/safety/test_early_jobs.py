@@ -38,7 +38,7 @@ def behind_a_long_launch(server, *later):
         server.launch(**launch | ({"args": [0]} if "timeout" in launch else {}))
     wire = Wire(server, message({"launches": [*map(storing, range(8)), spin(30), *later]}, "/launches"))
     worker = server.busy_worker()
-    wait_for(lambda: queued(server) == len(later))
+    wait_for(lambda: queued(server) >= min(len(later), 5))  # on two cores, a batch has six launches under way
     return wire, worker
 
 

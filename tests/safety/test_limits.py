@@ -19,6 +19,7 @@ from safety.safety_kit import (
     in_progress,
     message,
     occupy,
+    queued,
     settings,
     settled,
     spin,
@@ -191,6 +192,18 @@ def test_a_full_queue_refuses_only_its_own_key_and_nobody_waits_for_ever(small):
     for reply in refusals:
         problem(reply, "busy")
         assert (reply.status_code, reply.headers["retry-after"]) == (429, "1")
+
+
+def test_a_launch_that_waits_in_the_worker_waits_no_longer_than_others(small):
+    small.launch(**spin(0))
+    launches = [spin(0)] * 30 + [spin(50), spin(0)]
+    with Wire(small, message({"launches": launches}, "/launches")) as wire:
+        worker = small.busy_worker()
+        wait_for(lambda: queued(small) == 1)
+        wait_for(lambda: not queued(small), 20)
+        worker.kill()
+        assert [each.get("code") for each in wire.reply().json()["results"][-2:]] == ["unavailable", "busy"]
+    settled(small)
 
 
 def test_one_key_cannot_hold_all_the_memory(small):

@@ -48,7 +48,7 @@ class DeviceScheduler:
 
     @property
     def waiting(self) -> int:
-        return len(self.queue) + len(self._early)
+        return len(self.queue) + sum(not job.result.done() for job in self._early)
 
     @property
     def load(self) -> int:
@@ -207,8 +207,9 @@ class DeviceScheduler:
         self._dispatch()
 
     def sweep(self, now: float) -> None:
-        for job in self.queue:
+        for job in (*self.queue, *self._early):
             if now - job.queued_at > self._patience:
-                self.queue.remove(job.owner, job)
+                if not self.queue.remove(job.owner, job):
+                    job.abandon_segments()
                 job.fail(Busy(f"the request waited {self._patience:g} s for {self.id}, and did not run."))
         self.pool.sweep(now, quiet=self._running is None or self._running[0].plan.measurement is None)
