@@ -2,12 +2,15 @@
 
 import asyncio
 import itertools
+import threading
 
+import httpx
 import numpy as np
 import pytest
 
-from client.support import ADD, add
+from client.support import ADD, Proxy, add, read_body
 from launchbay import AsyncClient, Client, CompileError, ConnectionFailed, InvalidRequest, KernelFault, zeros
+from launchbay.protocol.safetensors import MEDIA_TYPE
 
 
 @pytest.fixture(params=["blocking", "async", "async iterable"])
@@ -88,3 +91,41 @@ def test_a_dropped_module_is_sent_again_and_a_large_launch_goes_too(cpu_server):
 def test_a_lost_server_is_raised(mapped, cpu_server):
     with pytest.raises(ConnectionFailed):
         mapped(cpu_server.url.replace("http:", "https:"), [add()])
+
+
+def test_leaving_the_loop_cancels_what_was_read_ahead(mapped, cpu_server):
+    held, left = threading.Event(), threading.Event()
+
+    def hold_the_long_one(visit):
+        body = read_body(visit.head, visit.stream)
+        if len(body) < 10_000:
+            held.wait(20)
+            reply = httpx.post(f"{cpu_server.url}/launches", content=body, headers={"Accept": MEDIA_TYPE}).content
+            return visit.sock.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(reply), reply))
+        held.set()
+        visit.sock.settimeout(20)
+        if not visit.sock.recv(1):
+            left.set()
+
+    with Proxy(cpu_server.url, hold_the_long_one, hold_the_long_one) as proxy:
+        assert len(mapped(proxy.url, [add()] * 4 + [add(source=ADD + " " * 10_000)], most=1)) == 1
+        assert left.wait(20) and len(proxy.heads) == 2
+
+
+def test_an_asynchronous_iterable_may_wait_for_its_own_results(cpu_server):
+    async def main():
+        values = asyncio.Queue()
+
+        async def launches():
+            while (value := await values.get()) < 20:
+                yield add(threads=1, args=[[value], [value], zeros(1), 1])
+
+        values.put_nowait(1)
+        seen = []
+        async with AsyncClient(cpu_server.url) as gpu, asyncio.timeout(60):
+            async for result in gpu.map(launches()):
+                seen.append(int(result["c"][0]))
+                values.put_nowait(seen[-1])
+        return seen
+
+    assert asyncio.run(main()) == [2, 4, 8, 16, 32]

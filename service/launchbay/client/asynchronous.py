@@ -14,7 +14,7 @@ import httpx
 from launchbay.client import calls, operations, transport
 from launchbay.client.address import ServerAddress
 from launchbay.client.base import Background, BaseClient, BlockingWork, Flow, P, T
-from launchbay.client.batches import IN_FLIGHT, Batcher, Outcome
+from launchbay.client.batches import GATHER_SECONDS, IN_FLIGHT, Batch, Batcher, Outcome
 from launchbay.client.handles import Module
 from launchbay.client.reply_reader import ReplyReader
 from launchbay.client.results import Result
@@ -200,17 +200,41 @@ class AsyncClient(BaseClient):
     ) -> AsyncIterator[Outcome]:
         """As Client.map, for `async for`. The launches may come from an asynchronous iterable too."""
         batcher, sent = Batcher(self), deque[asyncio.Task[list[Outcome]]]()
+        room, news = asyncio.Event(), asyncio.Event()
+
+        def send(batch: Batch) -> None:
+            sent.append(asyncio.create_task(self._drive(batch)))
+            news.set()
+
+        async def read() -> None:
+            """In a task of its own, so that results go on coming while the iterable waits."""
+            try:
+                async for batch in batcher.async_batches(launches):
+                    send(batch)
+                    while len(sent) >= IN_FLIGHT:
+                        room.clear()
+                        await room.wait()
+            finally:
+                news.set()
+
+        reading = asyncio.create_task(read())
         try:
-            async for batch in batcher.async_batches(launches):
-                sent.append(asyncio.create_task(self._drive(batch)))
-                while sent and (len(sent) >= IN_FLIGHT or sent[0].done()):
-                    for outcome in await sent.popleft():
+            while sent or not reading.done():
+                if sent:
+                    for outcome in await sent[0]:
                         yield outcome
-            while sent:
-                for outcome in await sent.popleft():
-                    yield outcome
+                    sent.popleft()
+                    room.set()
+                    continue
+                news.clear()
+                try:
+                    await asyncio.wait_for(news.wait(), GATHER_SECONDS)
+                except TimeoutError:
+                    for batch in batcher.flush():
+                        send(batch)
+            await reading
         finally:
-            for task in sent:
+            for task in (reading, *sent):
                 task.cancel()
 
     devices = _awaitable(operations.devices)

@@ -26,7 +26,7 @@ IN_FLIGHT = 4  # batches, so that the server has work while others travel
 _VALUE_FIELDS = ("args", "arrays", "globals", "expect")
 _MOST_LAUNCHES = 256
 _MOST_BYTES = 4 << 20
-_GATHER_SECONDS = 0.05  # a slow iterable's first launches do not wait for its later ones
+GATHER_SECONDS = 0.05  # a slow iterable's first launches do not wait for its later ones
 _BATCH_SECONDS = 0.5
 
 
@@ -69,7 +69,7 @@ class Batcher:
                 yield from self._add(fields)
         except Exception as error:
             failure = [_raise(error)]
-        yield from (*self._flush(), *failure)
+        yield from (*self.flush(), *failure)
 
     async def async_batches(self, launches: Iterable[Fields] | AsyncIterable[Fields]) -> AsyncIterator[Batch]:
         failure = []
@@ -83,7 +83,7 @@ class Batcher:
                     yield batch
         except Exception as error:
             failure = [_raise(error)]
-        for batch in (*self._flush(), *failure):
+        for batch in (*self.flush(), *failure):
             yield batch
 
     def _add(self, fields: Fields) -> Iterator[Batch]:
@@ -93,7 +93,7 @@ class Batcher:
             and callable(fields.get("reference"))
             and not isinstance(fields["reference"], Kernel)
         ):
-            yield from self._flush()
+            yield from self.flush()
             yield self._run_alone(
                 {name: deepcopy(value) if name in _VALUE_FIELDS else value for name, value in fields.items()}
             )
@@ -101,15 +101,15 @@ class Batcher:
         launch = self._encode(fields)
         size = launch.size if isinstance(launch, EncodedLaunch) else 0
         if self._bytes + size > _MOST_BYTES:
-            yield from self._flush()
+            yield from self.flush()
         now = time.monotonic()
         self._started = self._started if self._batch else now
         self._batch.append(launch)
         self._bytes += size
-        if len(self._batch) >= self._size or self._bytes > _MOST_BYTES or now - self._started > _GATHER_SECONDS:
-            yield from self._flush()
+        if len(self._batch) >= self._size or self._bytes > _MOST_BYTES or now - self._started > GATHER_SECONDS:
+            yield from self.flush()
 
-    def _flush(self) -> Iterator[Batch]:
+    def flush(self) -> Iterator[Batch]:
         batch, self._batch, self._bytes = self._batch, [], 0
         if batch:
             yield self._run(batch)

@@ -1,5 +1,6 @@
 """The blocking client."""
 
+import contextlib
 import functools
 import os
 import socket
@@ -55,6 +56,7 @@ class _SocketPool:
         self._address = address
         self._timeout = timeout
         self._idle: deque[_IdleSocket] = deque()
+        self._in_use: dict[Attempt, socket.socket] = {}
         self._polls = has_spare_cores() and os.environ.get("LAUNCHBAY_BUSY_POLL", "").lower() not in ("0", "false")
         self._prefix, self._lines = address.prefix, _lines(address.headers)
         if address.proxy and not address.tls:
@@ -64,19 +66,29 @@ class _SocketPool:
         idle = self._take()
         sock, attempt.reused = (idle.sock, True) if idle else (None, False)
         try:
-            sock = sock or self._connect()
+            sock = self._in_use[attempt] = sock or self._connect()
+            if attempt.cancelled:
+                raise ConnectionAbortedError
             poller = idle.poller if idle else SocketPoller(sock) if self._polls else None
             self._send(sock, attempt)
             if poller and threading.active_count() == 1:  # polling would take the interpreter from other threads
                 poller.wait()
-            if ReplyReader(attempt).read(sock):
+            if ReplyReader(attempt).read(sock) and self._in_use.pop(attempt, None):
                 self._idle.append(_IdleSocket(sock, poller, time.monotonic() + transport.IDLE_SECONDS, os.getpid()))
                 sock = None
         except OSError as error:
             attempt.error = error
         finally:
             if sock:
+                self._in_use.pop(attempt, None)
                 sock.close()
+
+    def cancel(self, attempt: Attempt) -> None:
+        """From another thread. The server sees the client leave, and drops the request."""
+        attempt.cancelled = True
+        if sock := self._in_use.pop(attempt, None):
+            with contextlib.suppress(OSError):
+                socket.socket.shutdown(sock, socket.SHUT_RDWR)  # a TLS socket's own method turns encryption off first
 
     def _connect(self) -> socket.socket:
         address, seconds = self._address, self._timeout or transport.CONNECT_SECONDS
@@ -121,6 +133,33 @@ class _SocketPool:
     def close(self) -> None:
         while idle := self._take():
             idle.sock.close()
+
+
+class _Cancellation:
+    """Ends flows that other threads drive."""
+
+    def __init__(self, pool: _SocketPool) -> None:
+        self._pool = pool
+        self._steps: set[object] = set()
+        self._cancelled = False
+
+    def covering(self, flow: Flow[T]) -> Flow[T]:
+        while True:
+            try:
+                step = next(flow)
+            except StopIteration as finished:
+                return cast(T, finished.value)
+            self._steps.add(step)
+            if self._cancelled:
+                raise ConnectionAbortedError
+            yield step
+            self._steps.discard(step)
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        for step in self._steps.copy():
+            if isinstance(step, Attempt):
+                self._pool.cancel(step)
 
 
 def _blocking(operation: Callable[Concatenate[BaseClient, P], Flow[T]]) -> Callable[Concatenate["Client", P], T]:
@@ -172,13 +211,17 @@ class Client(BaseClient):
         from concurrent.futures import Future, ThreadPoolExecutor
 
         batcher, sent = Batcher(self), deque[Future[list[Outcome]]]()
-        with ThreadPoolExecutor(IN_FLIGHT) as threads:
+        threads, cancellation = ThreadPoolExecutor(IN_FLIGHT), _Cancellation(self._pool)
+        try:
             for batch in batcher.batches(launches):
-                sent.append(threads.submit(self._drive, batch))
+                sent.append(threads.submit(self._drive, cancellation.covering(batch)))
                 while sent and (len(sent) >= IN_FLIGHT or sent[0].done()):
                     yield from sent.popleft().result()
             while sent:
                 yield from sent.popleft().result()
+        finally:
+            cancellation.cancel()
+            threads.shutdown(wait=False)
 
     devices = _blocking(operations.devices)
     launch = _blocking(calls.launch)

@@ -31,6 +31,7 @@ class Attempt:
 
     reused = False  # the connection had served an earlier request
     sent = False  # the last byte of the request has left
+    cancelled = False  # by another thread
     in_callback = False  # so an error is the caller's own
     error: OSError | None = None
     status = 0
