@@ -30,6 +30,8 @@ def test_names_become_geometry_arguments_or_macros():
         ({"TILE": [1]}, "TILES > 0", 'Did you mean "TILE"?'),
         ({"TILE": [1]}, "TILE >", "not a formula"),
         ({"TILE": [0]}, "1 / TILE", "division by zero"),
+        ({"TILE": [1]}, "1 << TILE - 2", "negative shift"),
+        ({"TILE": [1]}, "max(each * TILES for each in (1, 2))", 'Did you mean "TILE"?'),
         ({"TILE": [1]}, "TILE > 1", "is empty"),
         ({"TILE": [1, 2]}, ["TILE > 1", lambda s: s["TILE"] < 2], "is empty"),
         ({"TILE": []}, None, "is empty"),
@@ -52,6 +54,11 @@ def test_a_geometry_that_cannot_be_names_its_settings(grid, wrong):
 
 def test_options_are_a_field():
     assert Space({"options": [[], ["-O1"]]}).variant((1,)) == {"options": ["-O1"]}
+
+
+def test_a_formula_may_call_methods_and_loop():
+    where = "kernel.startswith('fast') and max(side * A for side in block) < 64"
+    assert Space({"kernel": ["slow", "fast2"], "A": [2, 4]}, where, constants={"block": [16, 8]}).points == [(1, 0)]
 
 
 def test_a_formula_sees_a_macro_as_its_number():

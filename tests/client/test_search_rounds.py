@@ -96,3 +96,13 @@ def test_a_space_beyond_one_request_is_tried_in_full(stand_in):
     tuning = stand_in.client.tune(**SEARCH | {"space": {"A": range(50), "B": range(30)}}, budget=5000)
     assert sorted(map(len, stand_in.rounds)) == [476, 1024] and tuning.best.settings == {"defines": {"A": 13, "B": 4}}
     assert sorted(each.index for each in tuning.variants) == list(range(1500))
+
+
+def test_a_sweep_takes_constants_and_iterators(stand_in):
+    stand_in.time_of = lambda _, __, defines: bowl(defines)
+    variants = ({"defines": {"A": a, "B": 4}} for a in (12, 13))
+    fields = {"source": "", "expect": {}, "variants": variants, "space": None, "constants": {"unit": 8}}
+    sweep = stand_in.client.sweep({"n": iter([16, 32])}, **fields, grid="n // unit")
+    assert [tuning.best.settings for _, tuning in sweep] == [{"defines": {"A": 13, "B": 4}, "grid": n} for n in (2, 4)]
+    with pytest.raises(InvalidRequest, match='a list for "n"'):
+        stand_in.client.sweep({"n": 16}, **SEARCH)

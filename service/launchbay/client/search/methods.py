@@ -9,7 +9,7 @@ from launchbay.client import calls, operations
 from launchbay.client.base import BaseClient, Flow
 from launchbay.client.results import Sweep, Tuning
 from launchbay.client.search.rounds import MOST_AT_ONCE, Search
-from launchbay.client.search.space import GEOMETRY, VARIANTS, Constraints, Settings, Space, formula
+from launchbay.client.search.space import GEOMETRY, VARIANTS, Constraints, Settings, Space, formula, lists_of
 from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.results import Variant
 
@@ -39,13 +39,12 @@ def tune(
         variants = fields[VARIANTS] = list(fields.get(VARIANTS) or ())
         ranking = operations.run_tuning(client, fields, on_variant)
         return (yield from calls.with_reference(client, fields, variants[0] if variants else {}, ranking))
-    if not isinstance(space, Mapping | None):
-        raise InvalidRequest('give the space as lists by name, such as {"TILE": [8, 16]}.')
+    space = {} if space is None else lists_of(space)
     if not isinstance(budget, Integral | None):
         raise InvalidRequest(f"the budget is {budget!r}. Give a whole number of variants.")
     if budget is not None and budget < 1:
         raise InvalidRequest(f"the budget is {budget}, but at least one variant must be tried.")
-    lists = ({VARIANTS: fields.pop(VARIANTS)} if VARIANTS in fields else {}) | dict(space or {})
+    lists = ({VARIANTS: fields.pop(VARIANTS)} if VARIANTS in fields else {}) | space
     args = fields["args"] if isinstance(fields.get("args"), Mapping) else {}
     known = {name: fields[name] for name in GEOMETRY if name in fields} | args | (fields.get("defines") or {})
     choices = Space(lists, where, derived, args, known | (constants or {}))
@@ -60,7 +59,11 @@ def tune(
 
 def sweep(client: BaseClient, sizes: Mapping[str, Iterable[Any]], /, **fields: Any) -> Flow[Sweep]:
     """Tune once for each combination of `sizes`. The arguments and expected values may be functions of the sizes."""
-    fields |= {"space": {name: list(values) for name, values in fields["space"].items()}} if "space" in fields else {}
+    sizes, constants = lists_of(sizes, "sweep"), fields.pop("constants", None) or {}
+    if fields.get("space") is not None:  # an iterator would serve only the first size
+        fields["space"] = lists_of(fields["space"])
+    if fields.get(VARIANTS) is not None:
+        fields |= lists_of({VARIANTS: fields[VARIANTS]})
     results = Sweep()
     for values in itertools.product(*sizes.values()):
         size = dict(zip(sizes, values, strict=True))
@@ -70,5 +73,5 @@ def sweep(client: BaseClient, sizes: Mapping[str, Iterable[Any]], /, **fields: A
                 name: value(size) if name in GEOMETRY and callable(value) else value
                 for name, value in reference.items()
             }
-        results.append((size, (yield from tune(client, constants=size, **fields | sized))))
+        results.append((size, (yield from tune(client, constants=constants | size, **fields | sized))))
     return results

@@ -1,6 +1,5 @@
 """The combinations of a tuning's settings, and the variant that each stands for."""
 
-import ast
 import itertools
 import math
 import random
@@ -33,22 +32,32 @@ _FUNCTIONS = {
 def formula(text: str) -> Function:
     """A Python expression over the settings' names, such as "TILE * block <= 1024". It runs in the caller's process."""
     try:
-        code = compile(ast.parse(text.strip(), mode="eval"), "<formula>", "eval")
+        code = compile(text.strip(), "<formula>", "eval")
     except (SyntaxError, ValueError) as error:
         raise InvalidRequest(
             f"{brief(text)} is not a formula in Python, such as TILE > 2 and n < 9: {error}."
         ) from None
 
     def evaluate(settings: Settings) -> Any:
-        for name in code.co_names:
-            if name not in settings and name not in _FUNCTIONS:
-                raise InvalidRequest(f'the formula {brief(text)} has no value for "{name}". {suggest(name, settings)}')
         try:
-            return eval(code, {"__builtins__": _FUNCTIONS}, settings)
-        except (ArithmeticError, LookupError, TypeError) as error:
+            return eval(code, settings | {"__builtins__": _FUNCTIONS})
+        except NameError as error:
+            name = error.name or ""
+            detail = f'the formula {brief(text)} has no value for "{name}". {suggest(name, settings)}'
+            raise InvalidRequest(detail) from None
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise InvalidRequest(f"the formula {brief(text)} fails for {settings}: {error}.") from None
 
     return evaluate
+
+
+def lists_of(lists: Mapping[str, Iterable[Any]], what: str = "space") -> dict[str, list[Any]]:
+    if not isinstance(lists, Mapping):
+        raise InvalidRequest(f'give the {what} as lists by name, such as {{"N": [8, 16]}}.')
+    for name, values in lists.items():
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise InvalidRequest(f'the {what} needs a list for "{name}", not {brief(values)}.')
+    return {name: list(values) for name, values in lists.items()}
 
 
 def _merge(variant: dict[str, Any], choice: Mapping[str, Any]) -> dict[str, Any]:
@@ -74,10 +83,7 @@ class Space:
         arguments: Iterable[str] = (),
         constants: Settings | None = None,
     ) -> None:
-        for name, values in lists.items():
-            if isinstance(values, str) or not isinstance(values, Iterable):
-                raise InvalidRequest(f'the space needs a list for "{name}", not {brief(values)}.')
-        self._lists: dict[str, Sequence[Any]] = {name: list(values) for name, values in lists.items()}
+        self._lists = lists_of(lists)
         self._derived = derived or {}
         self._arguments = frozenset(arguments)
         self._constants = constants or {}
