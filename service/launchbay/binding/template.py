@@ -55,7 +55,7 @@ class _ArraySlot(NamedTuple):
 
     argument: Any
     name: str
-    kind: type  # an entry of `arrays` is zeros or an upload, by whether a part has its name
+    kind: Any  # an entry of `arrays` is zeros or an upload, by whether a part has its name
     dtype: str
     large: bool
 

@@ -73,7 +73,7 @@ class _SocketPool:
             self._send(sock, attempt)
             if poller and threading.active_count() == 1:  # polling would take the interpreter from other threads
                 poller.wait()
-            if ReplyReader(attempt).read(sock) and self._in_use.pop(attempt, None):
+            if ReplyReader(attempt).read(sock) and self._in_use.pop(attempt, None) is sock:
                 self._idle.append(_IdleSocket(sock, poller, time.monotonic() + transport.IDLE_SECONDS, os.getpid()))
                 sock = None
         except OSError as error:
