@@ -1,6 +1,7 @@
 """Typed messages over a Unix socket: a length, then MessagePack. File descriptors may ride along."""
 
 import asyncio
+import os
 import socket
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -80,9 +81,9 @@ class ParentChannel(Generic[T]):
         self._loop.add_reader(sock.fileno(), self._read)
 
     def send(self, message: object, fds: Sequence[int] = ()) -> None:
-        """Queue a message. `fds` must stay open until the child has answered it."""
+        """Queue a message. It takes copies of `fds`, whose numbers may stand for other files before it has left."""
         if not self.closed:
-            self._unsent.append((memoryview(_frame(message)), fds))
+            self._unsent.append((memoryview(_frame(message)), fds and list(map(os.dup, fds))))
             self._write()
 
     def close(self) -> None:
@@ -91,6 +92,12 @@ class ParentChannel(Generic[T]):
             self._loop.remove_reader(self._socket.fileno())
             self._loop.remove_writer(self._socket.fileno())
             self._socket.close()
+            self._discard_unsent()
+
+    def _discard_unsent(self) -> None:
+        while self._unsent:
+            for fd in self._unsent.pop()[1]:
+                os.close(fd)
 
     def _write(self) -> None:
         while self._unsent:
@@ -102,8 +109,10 @@ class ParentChannel(Generic[T]):
                 self._loop.add_writer(self._socket.fileno(), self._write)
                 return
             except OSError:  # the child is gone, which _read will report
-                self._unsent.clear()
+                self._discard_unsent()
                 break
+            for fd in fds:
+                os.close(fd)
             if sent == len(data):
                 self._unsent.popleft()
             else:
