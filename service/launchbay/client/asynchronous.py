@@ -228,7 +228,8 @@ class AsyncClient(BaseClient):
                     continue
                 news.clear()
                 try:
-                    await asyncio.wait_for(news.wait(), GATHER_SECONDS)
+                    async with asyncio.timeout(GATHER_SECONDS):
+                        await news.wait()
                 except TimeoutError:
                     for batch in batcher.flush():
                         send(batch)
