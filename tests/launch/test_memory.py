@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
+from family import holds
 from harness import problem
 from samples import add, npy, one
 
@@ -115,3 +116,14 @@ def test_an_overrun_names_its_own_array_after_a_launch_that_called_it_otherwise(
 
     server.launch(**launch("earlier", 0))
     assert server.refused("out_of_bounds", **launch("later", 2))["argument"] == "later"
+
+
+def test_a_references_small_results_stay_out_of_memory_that_kernels_can_reach(cpu_server):
+    def left_by(factor, **fields):
+        launch = one(f"x[threadIdx.x] = {factor}u * threadIdx.x;", "unsigned* x", args=[{"shape": 8}], outputs=[])
+        cpu_server.launch(**launch | {"threads": 8} | fields)
+        results = b"".join((factor * index).to_bytes(4, "little") for index in range(8))
+        return any(holds(worker, results, "rw-s") for worker in cpu_server.workers())
+
+    assert left_by(1234567)
+    assert not left_by(7654321, reference={"block": 8})

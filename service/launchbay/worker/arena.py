@@ -127,6 +127,12 @@ class Arena:
             return None
         return self._guards.view[_FOUND + place : _FOUND + place + self._sizes[index]]
 
+    def erase_read_arrays(self) -> None:
+        """Those that came with the bands, into memory that kernels can reach."""
+        for index, size in enumerate(self._sizes):
+            if found := self.read_with_bands(index):
+                found[:] = bytes(size)
+
     def read_bands(self) -> None:
         if self._readers is not None:
             for start in self._readers:

@@ -95,6 +95,7 @@ class Reruns:
             if given and array.size and (array.name in others or not nudge.shared_only):
                 self._nudge(Operand(array, address), others.get(array.name, array), nudge)
         run.execute(time_limit)
+        run.erase_read_arrays()
         return run
 
     def _nudge(self, whole: Operand, twin: plan.Array, nudge: Nudge) -> None:

@@ -61,6 +61,8 @@ class Rounds:
             if clock is not None and self._plan.measurement:
                 self.resources.clock.set_cache(self._plan.measurement.cache)
             run.execute(time_limit, clock)
+            if self._plan.checks:
+                run.erase_read_arrays()
         except LaunchbayError as error:
             raise blame(error, origin) from None
         self.origin = "kernel"

@@ -234,6 +234,9 @@ class DeviceRun:
     def read_with_bands(self, index: int) -> memoryview | None:
         return None if index in self.borrowed else self._arena.read_with_bands(index)
 
+    def erase_read_arrays(self) -> None:
+        self._arena.erase_read_arrays()
+
     def check_bands(self, time_limit: TimeLimit) -> None:
         if self._watched and (hit := self._arena.first_hit()) is not None:
             self._repeating = False
