@@ -1,11 +1,12 @@
 """Searching a space of settings."""
 
+import itertools
 import math
 
 import numpy as np
 import pytest
 
-from launchbay import InvalidRequest, Sweep, Tuning, random, zeros
+from launchbay import Client, InvalidRequest, Sweep, Tuning, random, zeros
 from launchbay.client.search.proposals import Proposer
 from launchbay.client.search.space import Space, formula
 from launchbay.protocol.results import Benchmark, Variant, rank
@@ -59,6 +60,26 @@ def test_options_are_a_field():
 def test_a_formula_may_call_methods_and_loop():
     where = "kernel.startswith('fast') and max(side * A for side in block) < 64"
     assert Space({"kernel": ["slow", "fast2"], "A": [2, 4]}, where, constants={"block": [16, 8]}).points == [(1, 0)]
+
+
+def test_a_formula_sees_true_and_false():
+    assert Space({"FAST": ["true", "false"]}, "not FAST").points == [(1,)]
+
+
+def test_a_geometry_that_fails_late_costs_only_its_variant(gpu_server):
+    calls = itertools.count()
+    source = "__global__ void k(int* x) { *x = A * 0 + 1; }"
+    with Client(gpu_server.url) as gpu:
+        tuning = gpu.tune(
+            source=source,
+            args=[[0]],
+            expect={"x": [1]},
+            space={"A": range(40)},
+            budget=10,
+            threads=lambda _: int(next(calls) != 5),
+        )
+    assert [variant.status for variant in tuning.variants] == ["ok"] * 9 + ["invalid_request"]
+    assert "threads comes to 0" in tuning.variants[-1].error["detail"]
 
 
 def test_a_formula_sees_a_macro_as_its_number():

@@ -60,7 +60,7 @@ class Search:
                 if self._events:
                     self._take(self._events.popleft())
                 elif self._has_room():
-                    yield self._next_round()
+                    yield from self._next_round()
                 else:
                     yield _POLL_SECONDS
         finally:
@@ -79,17 +79,25 @@ class Search:
         under_way = self._sent - len(self._tried)
         return self._sent < self._budget and under_way <= self._round_size and self._open_rounds < _MOST_OPEN_ROUNDS
 
-    def _next_round(self) -> Background:
+    def _next_round(self) -> Flow[None]:
         count = min(self._round_size, self._budget - self._sent)
         if self._proposer:
             times = {each.index: each.benchmark.median_us if each.benchmark else None for each in self._tried}
             chosen = self._proposer.propose(times, count)
         else:
             chosen = list(range(self._sent, self._sent + count))
-        variants = [self._space.variant(self._space.points[index]) for index in chosen]
+        variants = {}
+        for index in chosen:
+            try:
+                variants[index] = self._space.variant(point := self._space.points[index])
+            except InvalidRequest as error:
+                if not self._sent:
+                    raise  # nothing is lost yet
+                self._record(Variant(index, self._space.choices(point), error.code, None, error=error.problem()))
         self._sent += count
-        self._open_rounds += 1
-        return self._round(self._fields | {"variants": variants}, chosen)
+        if variants:
+            self._open_rounds += 1
+            yield self._round(self._fields | {"variants": list(variants.values())}, list(variants))
 
     def _round(self, fields: dict[str, Any], chosen: list[int]) -> Background:
         """Its events are each variant, and then the ranking, an error, or None if it has nothing more to say."""

@@ -118,11 +118,15 @@ class Space:
         chosen = self._chosen(self.points[0]).items()
         return {name: value for name, value in chosen if name != VARIANTS and "defines" in self._overrides(name, value)}
 
-    def variant(self, point: Point) -> dict[str, Any]:
+    def choices(self, point: Point) -> dict[str, Any]:
+        """The variant without its derived fields."""
         variant: dict[str, Any] = {}
         for name, value in self._chosen(point).items():
             variant = _merge(variant, self._overrides(name, value))
-        settings = self._settings(point)
+        return variant
+
+    def variant(self, point: Point) -> dict[str, Any]:
+        variant, settings = self.choices(point), self._settings(point)
         for name, function in self._derived.items():
             value = _whole(function(settings))
             lengths, least = value if isinstance(value, list) else [value], 0 if name == "shared_bytes" else 1
@@ -137,6 +141,8 @@ class Space:
 
 def _as_number(value: Any) -> Any:
     """A macro's text, as the command line has it, counts as the number that it spells."""
+    if isinstance(value, str) and value in ("true", "false"):
+        return value == "true"
     if not (isinstance(value, str) and re.fullmatch(r"-?[0-9]+(\.[0-9]*f?)?", value)):
         return value
     return float(value.removesuffix("f")) if "." in value else int(value)
