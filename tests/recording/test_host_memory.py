@@ -67,9 +67,16 @@ def test_sharing_that_cannot_be_sent_is_refused_only_after_a_write(cpu):
             cpu.call(function, *args)
 
 
+def swap_last_two(x):
+    x[[-2, -1]] = x[[-1, -2]]
+
+
+CHANGES = [lambda x: x[-2:].fill(7), lambda x: np.negative(x[2:], out=x[2:]), np.ndarray.sort, swap_last_two]
+
+
 @pytest.mark.parametrize("size", [4, 100_001])
 @pytest.mark.parametrize("given", [lambda x: x, torch.from_numpy, lambda x: x[::-1]])
-@pytest.mark.parametrize("change", [lambda x: x[-2:].fill(7), lambda x: np.negative(x[2:], out=x[2:]), np.ndarray.sort])
+@pytest.mark.parametrize("change", CHANGES)
 def test_a_change_through_numpy_is_refused(cpu, size, given, change):
     values = np.arange(size, 0.0, -1)
 

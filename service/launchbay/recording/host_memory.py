@@ -1,25 +1,19 @@
 """The caller's memory behind a recording's uploads. NumPy can share and change it without PyTorch seeing that."""
 
-import zlib
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
+from blake3 import blake3
 from numpy.lib.stride_tricks import as_strided
 
 from launchbay.client.arrays import Array, as_numpy, as_torch
 
 SMALL_BYTES = 1 << 18
-_ROW_WORDS = 511  # odd, so that a row's sum shows a change to the top bit of every word
 
 
-def checksum(memory: Array) -> int:
-    """Beyond the first part it is of rows' sums, which take a tenth of the time that sending them does."""
-    data = np.ascontiguousarray(memory).reshape(-1).view("uint8")
-    rows = max(0, data.size - SMALL_BYTES) // (8 * _ROW_WORDS)
-    split = data.size - rows * 8 * _ROW_WORDS
-    sums = data[split:].view("uint64").reshape(rows, _ROW_WORDS).sum(axis=1)
-    return zlib.crc32(sums.data, zlib.crc32(data[:split].data))
+def checksum(memory: Array) -> bytes:
+    return blake3(np.ascontiguousarray(memory).reshape(-1).view("uint8").data).digest()
 
 
 def storage_values(tensor: torch.Tensor) -> torch.Tensor:

@@ -51,7 +51,7 @@ class RecordedArray:
     declared: bool = True  # not so a launcher's result, which its step makes, or an array that the launch has already
     mapped: bool = False  # a tensor map depends on its shape
     stale: str | None = None  # why it may not be used: it stands for the same memory as one that has been written
-    watched: tuple[Array, int] | None = None  # the caller's memory that it is sent from, and that memory's checksum
+    watched: tuple[Array, bytes] | None = None  # the caller's memory that it is sent from, and its checksum
 
 
 @dataclass
