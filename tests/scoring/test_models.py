@@ -210,3 +210,54 @@ class ModelNew(Model):
 """
     write(tmp_path, {"problem.py": PROBLEM, "light.py": candidate})
     assert statuses(scores(cpu_server, tmp_path / "problem.py", tmp_path / "light.py")) == {"light.py": "ok"}
+
+
+DRAWING = """
+import random, numpy, torch
+
+offset = torch.zeros(4).uniform_()
+
+class Model(torch.nn.Module):
+    def __init__(self, given):
+        super().__init__()
+        own = torch.nn.init.trunc_normal_(torch.empty(4)) + torch.tensor(numpy.random.rand(4)).float().cuda()
+        self.weight = given + own + offset.cuda() + random.random()
+
+    def forward(self, x, y):
+        return {"sum": x + y + self.weight, "product": x * y}
+
+def get_inputs():
+    return [torch.zeros(4).uniform_(), torch.empty(4).exponential_()]
+
+def get_init_inputs():
+    return [torch.randn(4)]
+"""
+
+
+def test_weights_are_the_references_and_inputs_cannot_be_drawn_again(cpu_server, tmp_path):
+    def attempt(returned, top="", made="None"):
+        return f"""{top}
+class ModelNew(Model):
+    def __init__(self, given):
+        super().__init__(given)
+        self.guess = {made}
+
+    def forward(self, x, y):
+        return {returned}
+"""
+
+    candidates = {
+        "reordered.py": attempt("{'product': x * y, 'sum': x + y + self.weight}", "unused = torch.randn(4)"),
+        "keys_swapped.py": attempt("{'product': x + y + self.weight, 'sum': x * y}"),
+        "guesses_x.py": attempt(
+            "super().forward(self.guess.cuda(), y)", made="torch.manual_seed(42) and torch.zeros(4).uniform_()"
+        ),
+        "guesses_y.py": attempt(
+            "super().forward(x, (torch.manual_seed(1) and torch.empty_like(y)).exponential_())",
+            "import zlib\nfrom launchbay.recording.recorder import Recorder\n"
+            "Recorder.next_seed = lambda *_: zlib.crc32(b'aten.exponential_.default False 1')",
+        ),
+    }
+    write(tmp_path, {"problem.py": DRAWING} | {f"attempts/{name}": text for name, text in candidates.items()})
+    found = scores(cpu_server, tmp_path / "problem.py", tmp_path / "attempts")
+    assert statuses(found) == dict.fromkeys(candidates, "mismatch") | {"reordered.py": "ok"}, found

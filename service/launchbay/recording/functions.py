@@ -237,7 +237,8 @@ class _Call:
         arrays, steps, (arguments, results) = finish(recorder.steps, (self._views, results))
         written = [name for name, view in self._views.items() if view.array.written]
         lines = [step["line"] for step in recorder.steps]
-        return Program(arrays, steps, lines, arguments, results, written), tree_unflatten(leaves, structure)
+        paths = [keystr(found[place][0]) for place in places]
+        return Program(arrays, steps, lines, arguments, results, written, paths), tree_unflatten(leaves, structure)
 
     def _result(self, name: str, tensor: torch.Tensor) -> ArrayUse:
         """A tensor that is all of an array of its own gives that its name, and needs no copy."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from launchbay.protocol.dtypes import SIZES
 from launchbay.protocol.errors import InvalidRequest
@@ -43,6 +44,7 @@ class Program(Struct):
     arguments: dict[str, View]
     results: dict[str, View]
     written: list[str]  # the arguments that the function may change
+    paths: list[str] = []  # of the results in what the function returned, such as "['sum']"
 
     def expose(self, name: str, view: View) -> None:
         """Have the view's values in an array of this name after the run, at no cost in measured time."""
@@ -72,7 +74,7 @@ class Program(Struct):
         self.steps.append({"op": "aten.copy_.default", "args": {"self": target, "src": source}, "timed": False})
 
     def copy(self) -> "Program":
-        return Program(dict(self.arrays), list(self.steps), self.lines, self.arguments, self.results, self.written)
+        return replace(self, arrays=dict(self.arrays), steps=list(self.steps))
 
 
 def is_blank(array: Any) -> bool:

@@ -128,13 +128,16 @@ class Recorder:
     def new_name(self, kind: str) -> str:
         return f"{kind}.{next(self._numbers[kind])}"
 
-    def restart(self) -> None:
-        """Number random draws from 0 again, and drop the launches so far, such as a file's own trial of its kernel."""
+    def restart(self, kind: str = "earlier") -> None:
+        """Number random draws from 0 again, and drop the launches so far, such as a file's own trial of its kernel.
+
+        The draws so far are renamed after `kind`.
+        """
         self.steps = list(takewhile(lambda step: step.get("timed") is False, self.steps))
         self._numbers.pop("random", None)
         for array in self._arrays:
             if array.name.startswith("random."):
-                array.name = self.new_name("earlier")
+                array.name = self.new_name(kind)
 
     def set_seed(self, seed: int) -> None:
         if not self.preparing:

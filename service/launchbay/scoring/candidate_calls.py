@@ -1,6 +1,7 @@
 """In a recording process: runs a candidate's Python, and records what it does with a problem's inputs."""
 
 import inspect
+import random
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -8,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 
 from launchbay.protocol.results import DeviceInfo
@@ -17,7 +19,13 @@ from launchbay.recording.program import LaunchArray, Program
 from launchbay.recording.recorder import Ask, Recorder
 from launchbay.scoring.messages import Call, Record
 
-SEED = 42  # for the small tensors that are drawn here, so that a candidate's equal the reference's
+SEED = 42  # for the small weights that are drawn here, so that a candidate's equal the reference's
+
+
+def seed_host(seed: int) -> None:
+    torch.manual_seed(seed)
+    np.random.seed(seed)
+    random.seed(seed)
 
 
 def write(name: str, text: str) -> Path:
@@ -32,6 +40,7 @@ def record_call(load: Callable[[], Function], call: Call, device: DeviceInfo, as
     """What `load` does is not timed. The problem's arrays are only named in the program."""
 
     def prepare() -> tuple[Function, list[LaunchArray]]:
+        seed_host(SEED)
         function = load()
 
         def run(*arrays: torch.Tensor) -> Any:
@@ -54,10 +63,11 @@ def build_model(names: dict[str, Any], model: str, problem: dict[str, Any] | Non
     assert Recorder.active is not None
     if model not in names:
         raise NameError(f"the file defines no class {model}")
-    torch.manual_seed(SEED)
-    arguments = (problem or names)["get_init_inputs"]()
     Recorder.active.restart()
-    torch.manual_seed(SEED)
+    seed_host(SEED)
+    arguments = (problem or names)["get_init_inputs"]()
+    Recorder.active.restart("argument")
+    seed_host(SEED)
     return names[model](*arguments).cuda()
 
 

@@ -95,7 +95,10 @@ def _results(candidate: Program, reference: Program) -> list[tuple[View, View]]:
     if len(candidate.results) != len(reference.results):
         counts = f"{len(candidate.results)} tensors, and the reference {len(reference.results)}"
         raise Verdict("mismatch", f"it returns {counts}.")
-    pairs = list(zip(candidate.results.values(), reference.results.values(), strict=True))
+    views = list(candidate.results.values())
+    if reference.paths and sorted(candidate.paths) == sorted(reference.paths):  # a dict's keys, in any order
+        views = [views[candidate.paths.index(path)] for path in reference.paths]
+    pairs = list(zip(views, reference.results.values(), strict=True))
     for got, wanted in pairs:
         if (got["dtype"], got["shape"]) != (wanted["dtype"], wanted["shape"]):
             shown = "{dtype} of shape {shape}"

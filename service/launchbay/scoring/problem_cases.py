@@ -1,9 +1,11 @@
 """In a recording process: runs a problem's Python, to learn its inputs and its reference."""
 
 import inspect
+import secrets
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from math import prod
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from launchbay.recording.program import whole_view
 from launchbay.recording.remote_cuda import remote_cuda
 from launchbay.recording.tensors import HostForGpuMode
 from launchbay.scoring import tolerances
-from launchbay.scoring.candidate_calls import SEED, build_model, record_call, write
+from launchbay.scoring.candidate_calls import build_model, record_call, seed_host, write
 from launchbay.scoring.messages import INPUT_PREFIX, TOO_LARGE, Call, Case, Describe
 
 _KERNELBENCH_RTOL = 1e-4
@@ -35,7 +37,7 @@ def describe(job: Describe) -> list[Case]:
     if job.kind == "timed on device":
         return [_challenge_on_device(challenge, job.device)]
     torch.use_deterministic_algorithms(True, warn_only=True)  # so that torch.empty holds no earlier test's answer
-    torch.seed()
+    seed_host(secrets.randbits(32))
     with remote_cuda(job.device), HostForGpuMode(), torch.no_grad():
         return _challenge_on_host(challenge, job.device, timed=job.kind == "timed on host")
 
@@ -51,11 +53,14 @@ def _inputs_on_device(name: str, make: Callable[[], Sequence[Any]], device: Devi
     args: list[Any] = []
 
     def prepare() -> tuple[Callable[..., None], list[Any]]:
-        torch.manual_seed(SEED)
+        seed_host(secrets.randbits(32))
         args.extend(tree_map_only(torch.Tensor, lambda tensor: tensor.cuda(), list(make())))
         return lambda *_: None, [leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor)]
 
     program = record_prepared(prepare, device)
+    for step in program.steps:  # the server's own seeds are fixed, so a candidate could repeat the draws untimed
+        if "op" in step and torch.Tag.nondeterministic_seeded in attrgetter(step["op"])(torch.ops).tags:
+            step["args"]["generator"] = secrets.randbits(32)
     views = iter(program.arguments.values())
     arrays = {INPUT_PREFIX + name: array for name, array in program.arrays.items()}
     layouts = {
@@ -72,7 +77,7 @@ def _as_arguments(args: list[Any], view: Callable[[torch.Tensor], Any]) -> list[
             raise Unsupported(f"one of the problem's arguments is a {type(leaf).__name__}, not a tensor or a number.")
         return view(leaf) if isinstance(leaf, torch.Tensor) else leaf
 
-    return list(tree_map(convert, args))
+    return list(tree_map(convert, args, is_leaf=lambda each: isinstance(each, dict)))
 
 
 def _model_case(path: Path, device: DeviceInfo) -> Case:
