@@ -89,6 +89,8 @@ FUNCTIONS = {
     "into_out_of_another_dtype": into_out_of_another_dtype,
     "default_device": default_device,
     "long_chain": long_chain,
+    "new": lambda x: (x.new(2, 3).fill_(1), x.new(x.shape).zero_(), x.new([1, 2]) + 1, x.new(), x.new(x) + 1),
+    "weights": lambda x: (torch._weight_norm(x, x[:, :1]), torch.linalg.qr(x.t()).R.abs()),
 }
 
 
@@ -295,6 +297,26 @@ def test_an_uploaded_value_can_be_read_until_it_is_written(cpu):
         cpu.call(lambda n: n.add_(1)[0].item(), torch.tensor([0, 2]))
 
 
+def test_events_ranges_and_properties_answer_as_beside_a_gpu(cpu):
+    def function(x):
+        stream, event = torch.cuda.Stream(), torch.cuda.Event(enable_timing=True)
+        with torch.cuda.stream(stream), torch.cuda.nvtx.range("work"):
+            y = x + 1
+            event.record()
+        torch.cuda.current_stream().wait_event(stream.record_event())
+        device = torch.cuda.get_device_properties(x.device)
+        assert 0 < torch.cuda.mem_get_info()[0] <= device.total_memory
+        return y, device.max_threads_per_multi_processor, device.shared_memory_per_block
+
+    assert cpu.call(function, torch.ones(1)).value == (2, 2048, 49152)
+
+
+def test_a_truncated_normal_is_drawn_on_the_device(gpu):
+    drawn = gpu.call(lambda x: torch.nn.init.trunc_normal_(x, 1, 2, -1, 7), torch.zeros(20_000)).value
+    assert drawn.min() >= -1 and drawn.max() <= 7
+    torch.testing.assert_close(torch.stack([drawn.mean(), drawn.std()]), torch.tensor([1.566, 1.57]), atol=0.05, rtol=0)
+
+
 def autocast(x):
     with torch.autocast("cuda"):
         return x @ x
@@ -304,6 +326,7 @@ def autocast(x):
     ("function", "cause"),
     [
         (autocast, "autocast"),
+        (lambda x: torch.cuda.Event().elapsed_time(torch.cuda.Event()), "benchmark=True"),
         (lambda x: (x + 1, SimpleNamespace(y=x + 2)), "SimpleNamespace cannot bring tensors back"),
         (lambda x: [z := torch.complex(x, x), z.conj().mul_(2)], "conjugate"),
         (lambda x: torch.compile(torch.sin)(x), "torch.compile"),

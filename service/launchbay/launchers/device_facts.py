@@ -1,32 +1,20 @@
 """What the runtime tells a launcher of the device, and how many blocks of a kernel fit on a multiprocessor."""
 
 from launchbay.binding.geometry import register_limit
-from launchbay.protocol.results import DeviceInfo
+from launchbay.protocol.results import DEFAULT_SHARED_BYTES, DeviceInfo
 from launchbay.protocol.signatures import KernelSignature
 
-DEFAULT_SHARED_BYTES = 48 << 10  # what a block may use unless its kernel's attribute allows more
 _WARP = 32
-# The most threads and blocks on a multiprocessor, where they are not 2048 and 32.
-_RESIDENT = {"7.5": (1024, 16), "8.6": (1536, 16), "8.7": (1536, 16), "8.8": (1536, 16), "8.9": (1536, 24)}
-_RESIDENT |= dict.fromkeys(("11.0", "12.0", "12.1"), (1536, 24))
-
-
-def _resident(device: DeviceInfo) -> tuple[int, int]:
-    return _RESIDENT.get(device.compute_capability, (2048, 32))
-
-
-def _reserved_shared_bytes(device: DeviceInfo) -> int:
-    return 0 if device.compute_capability.startswith("7.") else 1024
 
 
 def attributes(device: DeviceInfo) -> dict[int, int]:
     """By their numbers in cudaDeviceAttr, in the order of the int members of the stand-in cudaDeviceProp."""
     major, minor = map(int, device.compute_capability.split("."))
-    threads, blocks = _resident(device)
+    threads, blocks = device.resident
     return {
         8: DEFAULT_SHARED_BYTES,
         9: 64 << 10,
-        81: device.max_shared_bytes + _reserved_shared_bytes(device),
+        81: device.max_shared_bytes + device.reserved_shared_bytes,
         97: device.max_shared_bytes,
         **dict(enumerate((device.max_threads_per_block, *device.max_block, *device.max_grid), start=1)),
         10: _WARP,
@@ -50,8 +38,8 @@ def most_threads(kernel: KernelSignature, device: DeviceInfo) -> int:
 def resident_blocks(kernel: KernelSignature, device: DeviceInfo, threads: int, dynamic_bytes: int) -> int:
     if not 0 < threads <= device.max_threads_per_block:
         return 0
-    most, blocks = _resident(device)
-    reserved = _reserved_shared_bytes(device)
+    most, blocks = device.resident
+    reserved = device.reserved_shared_bytes
     unit = 128 if reserved else 256
     shared = -(-(kernel.shared_bytes + dynamic_bytes + reserved) // unit) * unit
     by_threads = min(most, register_limit(kernel, device)) // (-(-threads // _WARP) * _WARP)

@@ -9,7 +9,6 @@ from launchbay.binding import plan
 from launchbay.binding.geometry import bind_geometry
 from launchbay.compiler import mangling
 from launchbay.devices.cpu.ptx.syntax import Array
-from launchbay.launchers.device_facts import DEFAULT_SHARED_BYTES
 from launchbay.launchers.device_memory import DeviceMemory, Executor
 from launchbay.launchers.interpreter import Interpreter
 from launchbay.launchers.messages import LISTED_LAUNCHES, Record, TensorValue
@@ -17,7 +16,7 @@ from launchbay.launchers.views import Tensor, copy_between, strides_in_order
 from launchbay.protocol.dtypes import DTYPES, SIZES
 from launchbay.protocol.errors import InvalidLaunch, LauncherFailed, Unsupported
 from launchbay.protocol.requests import Step
-from launchbay.protocol.results import Dim3, RecordedLaunch
+from launchbay.protocol.results import DEFAULT_SHARED_BYTES, Dim3, RecordedLaunch
 from launchbay.protocol.signatures import KernelSignature, Param, Pointer, Scalar
 
 MAX_WORK = 16384  # launches and copies

@@ -23,7 +23,7 @@ _REDUCTIONS = """
 """
 _PRODUCTS = """
     addbmm addmm addmv addr baddbmm bilinear bmm cdist dot linalg_cross linear mm mv vdot _int_mm
-    _scaled_mm linalg_slogdet logdet stft
+    _scaled_mm linalg_qr linalg_slogdet logdet stft
     cholesky_solve linalg_cholesky linalg_det linalg_inv linalg_matrix_exp linalg_solve linalg_solve_triangular
     fft_fft fft_fft2 fft_fftn fft_ifft fft_ifft2 fft_ifftn fft_irfft fft_irfft2 fft_irfftn fft_rfft fft_rfft2 fft_rfftn
 """
@@ -37,7 +37,7 @@ _LAYERS = """
     col2im grid_sampler im2col pixel_shuffle pixel_unshuffle upsample_bicubic2d upsample_bilinear2d upsample_linear1d
     upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_trilinear3d
     binary_cross_entropy binary_cross_entropy_with_logits cross_entropy_loss huber_loss mse_loss nll_loss_nd
-    smooth_l1_loss soft_margin_loss channel_shuffle native_group_norm native_layer_norm
+    smooth_l1_loss soft_margin_loss channel_shuffle native_group_norm native_layer_norm _weight_norm
     _upsample_bicubic2d_aa _upsample_bilinear2d_aa _upsample_nearest_exact1d _upsample_nearest_exact2d
     _upsample_nearest_exact3d
 """

@@ -33,6 +33,11 @@ class Health(ReplyModel):
     status: Annotated[Literal["alive", "ready"], _is("What was asked.")]
 
 
+DEFAULT_SHARED_BYTES = 48 << 10  # what a block may use unless its kernel's attribute allows more
+_RESIDENT = {"7.5": (1024, 16), "8.6": (1536, 16), "8.7": (1536, 16), "8.8": (1536, 16), "8.9": (1536, 24)}
+_RESIDENT |= dict.fromkeys(("11.0", "12.0", "12.1"), (1536, 24))
+
+
 class DeviceInfo(ReplyModel):
     id: Annotated[str, _is("For a request's `device`.")]
     backend: Annotated[Literal["cuda", "cpu"], _is("A GPU, or the interpreter.")]
@@ -55,6 +60,16 @@ class DeviceInfo(ReplyModel):
     @property
     def arch(self) -> str:
         return "sm_" + self.compute_capability.replace(".", "")
+
+    @property
+    def resident(self) -> tuple[int, int]:
+        """The most threads and blocks on a multiprocessor."""
+        return _RESIDENT.get(self.compute_capability, (2048, 32))
+
+    @property
+    def reserved_shared_bytes(self) -> int:
+        """What the system takes for each block."""
+        return 0 if self.compute_capability.startswith("7.") else 1024
 
 
 class Versions(ReplyModel):

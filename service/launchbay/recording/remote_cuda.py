@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import math
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -11,17 +12,18 @@ from typing import Any, NoReturn
 import torch
 from torch.utils import cpp_extension
 
-from launchbay.protocol.results import DeviceInfo
+from launchbay.protocol.results import DEFAULT_SHARED_BYTES, DeviceInfo
 from launchbay.recording import extensions
 from launchbay.recording.attributes import replaced
 from launchbay.recording.recorder import Recorder, unsupported
 
 _lock = threading.RLock()  # the replacements hold for the whole process
 _REAL_LOAD_INLINE = cpp_extension.load_inline
+_REAL_TRUNCATED_NORMAL = torch.nn.init._no_grad_trunc_normal_
 
 
 class _InOrder(contextlib.nullcontext[None]):
-    """A stream or a device. Steps run in the order of their calls, so there is never anything to wait for."""
+    """A stream, an event or a device. Steps run in the order of their calls, so there is never anything to wait for."""
 
     cuda_stream = 0
 
@@ -30,7 +32,13 @@ class _InOrder(contextlib.nullcontext[None]):
 
     def synchronize(self, *_: object) -> None: ...
 
-    wait_stream = synchronize
+    wait_stream = wait_event = wait = record = synchronize
+
+    def record_event(self, *_: object) -> "_InOrder":
+        return self
+
+    def elapsed_time(self, *_: object) -> NoReturn:
+        raise unsupported("an event has no time while a function is recorded. Give the call benchmark=True.")
 
 
 def _giving(value: object) -> Callable[..., object]:
@@ -55,6 +63,16 @@ def _empty_strided(shape: Any, strides: Any, dtype: torch.dtype) -> torch.Tensor
     return torch.empty_strided(shape, strides, dtype=dtype, device="cuda")
 
 
+def _truncated_normal(tensor: torch.Tensor, mean: float, std: float, a: float, b: float, generator: Any = None) -> Any:
+    """PyTorch draws again until all values are in range, which needs them in Python. This inverts the distribution."""
+    if not tensor.is_cuda:
+        return _REAL_TRUNCATED_NORMAL(tensor, mean, std, a, b, generator)
+    scale = std * math.sqrt(2)
+    low, high = (math.erf((bound - mean) / scale) for bound in (a, b))
+    drawn = torch.empty(tensor.shape, dtype=torch.float64, device=tensor.device).uniform_(low, high)
+    return tensor.copy_(drawn.erfinv_().mul_(scale).add_(mean).clamp_(a, b))
+
+
 def _load_inline(*args: Any, **kwargs: Any) -> Any:
     from launchbay.recording.extensions import load_inline  # since this code runs with PyTorch's globals
 
@@ -72,17 +90,25 @@ def _torch_patches(device: DeviceInfo) -> list[tuple[object, str, object]]:
         shared_memory_per_block_optin=device.max_shared_bytes,
         L2_cache_size=device.l2_cache_bytes or 0,
         warp_size=32,
+        max_threads_per_block=device.max_threads_per_block,
+        max_threads_per_multi_processor=device.resident[0],
+        regs_per_multiprocessor=64 << 10,
+        shared_memory_per_block=DEFAULT_SHARED_BYTES,
+        shared_memory_per_multiprocessor=device.max_shared_bytes + device.reserved_shared_bytes,
     )
     answers: dict[str, Any] = {"is_available": True, "is_bf16_supported": True, "device_count": 1, "current_device": 0}
     answers |= {"get_device_name": device.name, "get_device_capability": (major, minor)}
     answers |= {"get_device_properties": properties, "is_current_stream_capturing": False}
+    answers |= {"mem_get_info": (device.free_memory_bytes, device.memory_bytes)}
     answers |= dict.fromkeys(("synchronize", "empty_cache", "set_device"))
     cuda = {name: _giving(answer) for name, answer in answers.items()}
     cuda |= dict.fromkeys(("Stream", "stream", "current_stream", "default_stream", "device", "device_of"), _InOrder)
-    cuda["_DeviceGuard"] = _InOrder
+    cuda |= dict.fromkeys(("Event", "_DeviceGuard"), _InOrder)
     cuda |= dict.fromkeys(("manual_seed", "manual_seed_all"), _set_seed)  # torch.manual_seed calls the second
     return [
         *((torch.cuda, name, replacement) for name, replacement in cuda.items()),
+        *((torch.cuda.nvtx, name, _giving(0)) for name in ("range_push", "range_pop", "mark")),
+        (torch.nn.init, "_no_grad_trunc_normal_", _truncated_normal),
         (torch.backends.cudnn, "is_acceptable", _giving(False)),  # or recurrent layers would rearrange their weights
         # For code that torch.compile has written out.
         (torch._C, "_cuda_getCurrentRawStream", _giving(0)),

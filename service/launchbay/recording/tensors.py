@@ -55,6 +55,8 @@ class TensorMode(TorchFunctionMode):  # type: ignore[misc]
             return function(*args, **kwargs or {})
         if torch.is_autocast_enabled("cuda"):
             raise unsupported("autocast is not recorded. Convert the tensors with .half() or .bfloat16().")
+        if function is Tensor.new:  # before a torch.Size has become a tuple
+            function, args = _new_by_its_arguments(*args)
         placed, keywords = tree_map_only(Tensor, self._place, (args, kwargs or {}))
         try:
             result = self._call(function, placed, keywords)
@@ -135,6 +137,15 @@ class TensorMode(TorchFunctionMode):  # type: ignore[misc]
     def _copy_to_device(self, tensor: Tensor) -> Tensor:
         with unrecorded():
             return self._recorder.copy_to_device(tensor)
+
+
+def _new_by_its_arguments(tensor: Tensor, *given: Any) -> tuple[Any, tuple[Any, ...]]:
+    """`x.new(...)` takes sizes or values."""
+    if all(isinstance(each, int) for each in given):
+        return Tensor.new_empty, (tensor, given or (0,))
+    if isinstance(given[0], Tensor):
+        return Tensor.detach, given
+    return Tensor.new_empty if isinstance(given[0], torch.Size) else Tensor.new_tensor, (tensor, *given)
 
 
 def _as_tensor(value: Any, dtype: torch.dtype) -> Tensor:
