@@ -61,6 +61,7 @@ TERMS = {
     "large": ("100 * sinf(p) * q", lambda p, q: 100 * np.sin(p) * q),
     "small": ("tanhf(p - q) / 1000", lambda p, q: np.tanh(p - q) / 1000),
     "bent": ("p * p - q * q", lambda p, q: p * p - q * q),
+    "selected": ("p > .25f ? q : 0", lambda p, q: np.where(p > 0.25, q, 0)),
 }
 
 

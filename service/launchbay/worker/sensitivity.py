@@ -145,10 +145,7 @@ class Sensitivity:
         return Nudge(0, step, share)
 
     def _by_response(self, base: Operand, responses: int) -> Iterator[Limits]:
-        """Limits that allow each element a multiple of its own response, for as long as that may be enough.
-
-        A few results take all the runs, since their jumps could pass for a response in fewer.
-        """
+        """Limits that allow each element a multiple of its own response, for as long as that may be enough."""
         nudge = self._nudge()
         usual = nudge.step * math.sqrt(nudge.share) / 2
         self._resources.device.zero(responses, 8 * self._count)
@@ -162,7 +159,7 @@ class Sensitivity:
             per_response = self._roundings(all_cancelled=self._moved >= self._largest) * self._roundoff / usual
             if self._error > allowed + _HOPELESS ** (1 / pair) * per_response * self._moved:
                 return
-            if pair == _PAIRS or (pair == _FIRST_PAIRS and self._count >= tolerance.FEW_ELEMENTS):
+            if pair in (_FIRST_PAIRS, _PAIRS):
                 yield self._limits._replace(per_response=per_response / pair, near_zero=True)
 
     def _by_references_noise(self, base: Operand, differences: int) -> Limits:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-FEW_ELEMENTS = 8  # fewer say too little about their own scale, since all may have cancelled by chance
+_FEW_ELEMENTS = 8  # fewer say too little about their own scale, since all may have cancelled by chance
 _MASK_SHARE = 16  # a magnitude that fills more than one part in this many of a sample is a mask, and counts once
 _GAP = 100  # magnitudes this many times larger than all the smaller ones are masks too, unless they vary
 _FEWEST_BELOW_GAP = 4
@@ -113,7 +113,7 @@ def scale_of(sample: NDArray[np.float64], count: int) -> Scale:
     gaps = np.flatnonzero(magnitudes[_FEWEST_BELOW_GAP:] / _GAP > magnitudes[_FEWEST_BELOW_GAP - 1 : -1])
     for gap in gaps[::-1].tolist():
         above = magnitudes[_FEWEST_BELOW_GAP + gap :]
-        if above.size >= FEW_ELEMENTS and above[above.size // 4] < above[-above.size // 4] / 2.01:
+        if above.size >= _FEW_ELEMENTS and above[above.size // 4] < above[-above.size // 4] / 2.01:
             break  # they vary too much to be a mask
         magnitudes = magnitudes[: _FEWEST_BELOW_GAP + gap]
     largest = float(magnitudes[-1])
@@ -152,7 +152,7 @@ def with_underflow(dtype: str, limits: Limits, totals: Totals) -> Limits:
     """A product that passes through the subnormal range loses digits there, and how many depends on its order."""
     floor = min(limits.rtol * totals.largest_expected, float(arithmetic(dtype).smallest_normal))
     floor = max(floor, _UNDERFLOW_STEPS * float(arithmetic(dtype).smallest_subnormal))
-    if floor <= limits.atol or (not totals.made_change_squares and totals.changed >= FEW_ELEMENTS):
+    if floor <= limits.atol or (not totals.made_change_squares and totals.changed >= _FEW_ELEMENTS):
         return limits
     return limits._replace(atol=tidy(floor), spare_atol=None, near_zero=totals.largest_expected <= 2 * floor)
 
@@ -194,7 +194,7 @@ class Cancellation:
         growth = scale / self._input_size if self._input_size else 0.0
         terms = max(self._terms, min(growth * growth, self._input_count))
         atol = scale * max(self._limits.rtol, self._roundoff * sum_roundings(terms, self._count))
-        reduced = self._count < FEW_ELEMENTS <= self._terms  # the signs of a few sums or means say nothing
+        reduced = self._count < _FEW_ELEMENTS <= self._terms  # the signs of a few sums or means say nothing
         signed = self._totals.seen & _SIGNS == _SIGNS and not reduced and not self._below_inputs
         least = self.errors.usual if signed or not self._overall else 0.0
         known = max(map(self._noise_if_it_is, sums), default=0.0)
@@ -234,7 +234,7 @@ def with_inputs_at_their_least(inputs: Sequence[Scale], expected: Scale, totals:
 
 def may_excuse_any(expected: Scale) -> bool:
     """Beside a huge value, a few small results are too few to count how many are inexact."""
-    return expected.count_of_elements >= FEW_ELEMENTS or not expected.uneven
+    return expected.count_of_elements >= _FEW_ELEMENTS or not expected.uneven
 
 
 def excuses_too_many(count: int, limits: Limits, totals: Totals) -> bool:

@@ -222,7 +222,8 @@ KERNEL(nudge)(void* array, u64 count, Format f, Format grid, u64 seed, double gr
 }
 
 // `up` and `down` are results on inputs that were nudged in opposite ways. Adds for each element how far they are
-// from their middle, `bent` times how far that middle is from `base`, and `own` times the size of `base`.
+// from their middle, `bent` times how far that middle is from `base`, and `own` times the size of `base`, unless
+// that comes to less than 0.
 KERNEL(add_responses)(u64 count, u64 lanes, Format f, const void* base, const void* up, const void* down, double bent,
                       double own, double* responses) {
     EACH(i, count) {
@@ -234,7 +235,7 @@ KERNEL(add_responses)(u64 count, u64 lanes, Format f, const void* base, const vo
             bend = modulus(bend, a + b - element(base, at, f));
         }
         double response = straight + bent * bend + own * magnitude(base, i, f, lanes);
-        if (is_finite(response)) responses[i] += response;
+        if (response > 0 && is_finite(response)) responses[i] += response;
     }
 }
 
