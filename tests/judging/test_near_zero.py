@@ -77,6 +77,15 @@ def test_a_lone_sum_of_any_terms_may_be_near_zero(gpu, name):
         assert bool(gpu.launch(source=source, threads=32, args=args, expect={"y": totals[[nearest]]})) == right
 
 
+def test_a_term_beside_a_threshold_does_not_hide_the_response(gpu):
+    a, b = np.random.default_rng(3).standard_normal((2, 1024), "float32")
+    a[:2], b[1] = (0.250001, 1), 0
+    b[1] = 0.01 - b[a > 0.25].sum()
+    body = "for (int j = i; j < 1024; j += 32) if (a[j] > .25f) atomicAdd(y, b[j]);"
+    source, total = kernel(body, "const float* a, const float* b, float* y"), b[a > 0.25].sum(dtype="float64")
+    assert gpu.launch(source=source, threads=32, args=[a, b, zeros(1)], expect={"y": [total]})
+
+
 @pytest.mark.parametrize(("factor", "right"), [(1, True), (1.001, False), (1.0001, False)])
 def test_a_lone_complex_mean_is_held_to_its_own_size(gpu, factor, right):
     x = np.random.default_rng(0).standard_normal(1 << 15, "float32").view("complex64")

@@ -137,12 +137,16 @@ class Sensitivity:
         return max(least, tolerance.sum_roundings(terms, max(self._count, 16)))
 
     def _nudge(self) -> Nudge:
-        """Far above rounding, yet too small to bend. A narrow type has no such step, so fewer of its values move."""
+        """Far above rounding, yet too small to bend.
+
+        Of many terms only some move, each further. So a narrow type can take part, and a term that lies beside a
+        threshold spoils only some of the runs.
+        """
         wanted = _STEP_PER_ALLOWANCE * self._roundings(all_cancelled=False) * self._roundoff
         wanted = min(wanted, 2 * math.sqrt(self._roundoff))
-        step = max(wanted, 2 * max(map(_spacing, self._inputs)))
-        share = max((wanted / step) ** 2, min(1.0, _FEWEST_MOVED_TERMS * self._count / self._input_count))
-        return Nudge(0, step, share)
+        least_share = min(1.0, _FEWEST_MOVED_TERMS * self._count / self._input_count)
+        step = max(wanted / math.sqrt(max(least_share, 0.25)), 2 * max(map(_spacing, self._inputs)))
+        return Nudge(0, step, max((wanted / step) ** 2, least_share))
 
     def _by_response(self, base: Operand, responses: int) -> Iterator[Limits]:
         """Limits that allow each element a multiple of its own response, for as long as that may be enough."""

@@ -158,6 +158,6 @@ TASKS = [
         32,
         "T s = 0; FOR(j, 32) { T v = float(x[i * 32 + j]); s += v * v * v; } atomicAdd(y, float(s / 1024));",
         {},
-        {"cubes in half": ("v * v * v", "float(half(v * v * v))")},
+        {"divides by 1000": ("s / 1024", "s / 1000")},
     ),
 ]  # fmt: skip
