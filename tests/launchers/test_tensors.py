@@ -154,7 +154,7 @@ def test_an_item_is_read_from_the_device(gpu):
         ("launcher_failed", "host memory", "relu<<<1, 1>>>(0, torch::zeros({1}).data_ptr<float>(), 1);"),
         ("launcher_failed", "must be kCPU", "float h[2]; torch::from_blob(h, {2}, x.options());"),
         ("unsupported", "at::Tensor::topk", "x.topk(1);"),
-        ("unsupported", "torch::conv2d", "torch::conv2d(x, x);"),
+        ("unsupported", "torch::max_pool2d", "torch::max_pool2d(x, 2);"),
     ],
 )
 def test_what_goes_wrong_is_named_with_its_line(cpu, code, said, body):

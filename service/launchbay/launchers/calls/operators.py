@@ -26,10 +26,10 @@ _WITH_NUMBER = _WITH_TENSOR | {"rsub": ("Scalar", "other"), "pow": ("Tensor_Scal
 _REDUCTIONS = {"sum": "dim_IntList", "mean": "dim", "amax": "default", "amin": "default"}
 
 
-def _listed(spelling: bytes, names: Iterable[str]) -> str:
+def listed(spelling: bytes, names: Iterable[str], *, in_place: bool = True) -> str:
     """The launcher's own code can call these functions too, with any text."""
     name = spelling.decode(errors="replace")
-    if name.removesuffix("_") not in names:
+    if (name.removesuffix("_") if in_place else name) not in names:
         raise Unsupported(f"the operator {name[:100]} cannot be recorded")
     return name
 
@@ -41,7 +41,7 @@ def _view(recorder: Recorder, tensor: Tensor, *, writes: bool) -> plan.View:
     return plan.View(start.array, tensor.dtype, tensor.shape, tensor.strides, start.offset // SIZES[tensor.dtype])
 
 
-def _operate(recorder: Recorder, name: str, overload: str, result: Tensor | None, **arguments: Any) -> Tensor:
+def operate(recorder: Recorder, name: str, overload: str, result: Tensor | None, **arguments: Any) -> Tensor:
     """Without `result` it works in place."""
     operator = f"aten.{name}.{overload}"
     require_torch(operator, recorder.job.device)
@@ -78,33 +78,33 @@ def _elementwise(recorder: Recorder, name: str, *operands: Tensor) -> Tensor | N
 
 @answers("at::__unary")
 def _unary(recorder: Recorder, spelling: bytes, tensor: Tensor) -> Tensor:
-    name = _listed(spelling, _UNARY)
-    return _operate(recorder, name, "default", _elementwise(recorder, name, tensor), self=tensor)
+    name = listed(spelling, _UNARY)
+    return operate(recorder, name, "default", _elementwise(recorder, name, tensor), self=tensor)
 
 
 @answers("at::__with_number")
 def _with_number(recorder: Recorder, spelling: bytes, tensor: Tensor, number: Scalar) -> Tensor:
-    name = _listed(spelling, _WITH_NUMBER)
+    name = listed(spelling, _WITH_NUMBER)
     overload, parameter = ("Scalar", "exponent") if name == "pow_" else _WITH_NUMBER[name.removesuffix("_")]
-    return _operate(recorder, name, overload, _elementwise(recorder, name, tensor), self=tensor, **{parameter: number})
+    return operate(recorder, name, overload, _elementwise(recorder, name, tensor), self=tensor, **{parameter: number})
 
 
 @answers("at::__with_tensor")
 def _with_tensor(recorder: Recorder, spelling: bytes, tensor: Tensor, other: Tensor) -> Tensor:
-    name = _listed(spelling, _WITH_TENSOR)
+    name = listed(spelling, _WITH_TENSOR)
     if other.on_host and not other.shape:
         return _with_number(recorder, spelling, tensor, recorder.read(other).item())
-    return _operate(recorder, name, "Tensor", _elementwise(recorder, name, tensor, other), self=tensor, other=other)
+    return operate(recorder, name, "Tensor", _elementwise(recorder, name, tensor, other), self=tensor, other=other)
 
 
 @answers("at::__reduce")
 def _reduce(recorder: Recorder, spelling: bytes, tensor: Tensor, given: Sizes, keep: int) -> Tensor:
     """With no axes given, over all."""
-    name, rank = _listed(spelling, _REDUCTIONS), len(tensor.shape)
+    name, rank = listed(spelling, _REDUCTIONS), len(tensor.shape)
     axes = [wrap_axis(axis, rank or 1) for axis in given] or list(range(rank))
     if name == "mean" and tensor.dtype not in FLOATS:
         raise LauncherFailed("mean(): could not infer output dtype. Input dtype must be a floating point dtype.")
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(tensor.shape) if keep or axis not in axes)
     dtype = "int64" if name == "sum" and tensor.dtype not in FLOATS else tensor.dtype
     result = new_tensor(recorder, shape, strides_in_order(shape), dtype, False)
-    return _operate(recorder, name, _REDUCTIONS.get(name, ""), result, self=tensor, dim=axes, keepdim=bool(keep))
+    return operate(recorder, name, _REDUCTIONS.get(name, ""), result, self=tensor, dim=axes, keepdim=bool(keep))

@@ -156,6 +156,8 @@ Tensor __unary(const char*, Tensor);
 Tensor __with_number(const char*, Tensor, Scalar);
 Tensor __with_tensor(const char*, Tensor, Tensor);
 Tensor __reduce(const char*, Tensor, IntArrayRef, bool __keep);
+Tensor __product(const char*, Tensor, Tensor);
+Tensor __along_axis(const char*, Tensor, long);
 #define __LAUNCHBAY_UNARY(name) \
     Tensor name() const { return __unary(#name, *this); } \
     Tensor name##_() const { return __unary(#name "_", *this); }
@@ -276,6 +278,13 @@ struct Tensor {
     __LAUNCHBAY_UNARY(sqrt) __LAUNCHBAY_UNARY(tanh)
     __LAUNCHBAY_BINARY(add, +) __LAUNCHBAY_BINARY(sub, -) __LAUNCHBAY_BINARY(mul, *) __LAUNCHBAY_BINARY(div, /)
     __LAUNCHBAY_REDUCTION(sum) __LAUNCHBAY_REDUCTION(mean) __LAUNCHBAY_REDUCTION(amax) __LAUNCHBAY_REDUCTION(amin)
+    Tensor matmul(Tensor __other) const { return __product("matmul", *this, __other); }
+    Tensor mm(Tensor __other) const { return __product("mm", *this, __other); }
+    Tensor bmm(Tensor __other) const { return __product("bmm", *this, __other); }
+    Tensor softmax(long __axis) const { return __along_axis("softmax", *this, __axis); }
+    Tensor log_softmax(long __axis) const { return __along_axis("log_softmax", *this, __axis); }
+    Tensor cumsum(long __axis) const { return __along_axis("cumsum", *this, __axis); }
+    Tensor cumprod(long __axis) const { return __along_axis("cumprod", *this, __axis); }
     Tensor max() const { return amax(); }
     Tensor min() const { return amin(); }
     Tensor pow(Scalar __exponent) const { return __with_number("pow", *this, __exponent); }
@@ -302,6 +311,8 @@ __LAUNCHBAY_FUNCTION(abs) __LAUNCHBAY_FUNCTION(exp) __LAUNCHBAY_FUNCTION(log) __
 __LAUNCHBAY_FUNCTION(reciprocal) __LAUNCHBAY_FUNCTION(relu) __LAUNCHBAY_FUNCTION(rsqrt) __LAUNCHBAY_FUNCTION(sigmoid)
 __LAUNCHBAY_FUNCTION(sqrt) __LAUNCHBAY_FUNCTION(tanh) __LAUNCHBAY_FUNCTION(square) __LAUNCHBAY_FUNCTION(pow)
 __LAUNCHBAY_FUNCTION(add) __LAUNCHBAY_FUNCTION(sub) __LAUNCHBAY_FUNCTION(mul) __LAUNCHBAY_FUNCTION(div)
+__LAUNCHBAY_FUNCTION(matmul) __LAUNCHBAY_FUNCTION(mm) __LAUNCHBAY_FUNCTION(bmm) __LAUNCHBAY_FUNCTION(softmax)
+__LAUNCHBAY_FUNCTION(log_softmax) __LAUNCHBAY_FUNCTION(cumsum) __LAUNCHBAY_FUNCTION(cumprod)
 inline Tensor max(Tensor __tensor) { return __tensor.max(); }
 inline Tensor min(Tensor __tensor) { return __tensor.min(); }
 __LAUNCHBAY_REDUCING_FUNCTION(sum) __LAUNCHBAY_REDUCING_FUNCTION(mean)
@@ -311,6 +322,32 @@ inline long numel(const Tensor& __tensor) { return __tensor.numel(); }
 inline Tensor clone(const Tensor& __tensor) { return __tensor.clone(); }
 inline Tensor transpose(const Tensor& __tensor, long __a, long __b) { return __tensor.transpose(__a, __b); }
 inline Tensor reshape(const Tensor& __tensor, IntArrayRef __sizes) { return __tensor.reshape(__sizes); }
+
+// These are templates so that a source's own function of the same name is preferred.
+Tensor __add_product(Tensor, Tensor, Tensor);
+Tensor __linear(Tensor, Tensor, Tensor __bias, bool __biased);
+Tensor __convolve(long __rank, bool __transposed, Tensor, Tensor, Tensor __bias, bool __biased, long __groups,
+                  IntArrayRef __stride, IntArrayRef __padding, IntArrayRef __dilation, IntArrayRef __output_padding);
+struct __Bias : Tensor {
+    __Bias(std::nullopt_t = nullopt) {}
+    __Bias(const Tensor& __given) : Tensor(__given) {}
+    __Bias(const optional<Tensor>& __given) : Tensor(__given.value_or(Tensor())) {}
+    Tensor __or(Tensor __other) const { return defined() ? Tensor(*this) : __other; }
+};
+template <class = void> Tensor addmm(Tensor __start, Tensor __a, Tensor __b) { return __add_product(__start, __a, __b); }
+template <class = void> Tensor linear(Tensor __x, Tensor __w, __Bias __b = {}) {
+    return __linear(__x, __w, __b.__or(__w), __b.defined());
+}
+#define __LAUNCHBAY_CONVOLUTIONS(rank) \
+    template <class = void> Tensor conv##rank##d(Tensor __x, Tensor __w, __Bias __b = {}, IntArrayRef __stride = 1, \
+            IntArrayRef __padding = 0, IntArrayRef __dilation = 1, long __groups = 1) { \
+        return __convolve(rank, false, __x, __w, __b.__or(__w), __b.defined(), __groups, __stride, __padding, __dilation, 0); \
+    } \
+    template <class = void> Tensor conv_transpose##rank##d(Tensor __x, Tensor __w, __Bias __b = {}, IntArrayRef __stride = 1, \
+            IntArrayRef __padding = 0, IntArrayRef __more = 0, long __groups = 1, IntArrayRef __dilation = 1) { \
+        return __convolve(rank, true, __x, __w, __b.__or(__w), __b.defined(), __groups, __stride, __padding, __dilation, __more); \
+    }
+__LAUNCHBAY_CONVOLUTIONS(1) __LAUNCHBAY_CONVOLUTIONS(2) __LAUNCHBAY_CONVOLUTIONS(3)
 
 Tensor empty(IntArrayRef, TensorOptions = {});
 Tensor empty_strided(IntArrayRef, IntArrayRef, TensorOptions = {});
