@@ -12,6 +12,7 @@ from launchbay.devices.cpu.state import Batch, Frame
 # The include folders of a CUDA toolkit or wheel, and the compiler's stand-ins for standard headers.
 _LIBRARY = re.compile(
     r"/(cuda[-_][^/]*|cuda|cu\d+|curand|[^/]*-linux)/(bin/\.\./+)?include/|/launchbay/[^/]*\.h$"
+    r"|__nv_nvrtc_builtin_header\.h$"
     r"|^/(cuda_(pipeline|awbarrier)_helpers\.h$|cub/)"  # the compiler's edited copies have no folder
 )
 
