@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils.cpp_extension import load_inline
 
-from launchbay import CompileError, LauncherFailed, empty, random
+from launchbay import CompileError, LauncherFailed, Unsupported, empty, random
 
 SOURCE = """
 __global__ void scale(const float* x, float* y, float by, long stride) { y[threadIdx.x] = by * x[threadIdx.x * stride]; }
@@ -96,3 +96,47 @@ def test_a_launchers_reference(gpu, entry, args):
     source = "#include <torch/extension.h>" + SOURCE
     assert gpu.launch(source=source, entry=entry, args=args, reference=lambda x: x * 3)
     assert not gpu.launch(source=source, entry=entry, args=args, reference=lambda x: x * 2)
+
+
+def test_a_file_is_imported_as_it_is_now(cpu, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", False)
+    for number in (1, 2):
+        (tmp_path / "attempt.py").write_text(f"NUMBER = {number}")
+        assert number == cpu.import_file(tmp_path / "attempt.py").NUMBER
+
+
+@pytest.mark.parametrize("reads_back", ["", "x[0][0].item<float>();"])
+def test_a_result_keeps_its_layout_for_the_next_function(gpu, reads_back):
+    source = f"""{SOURCE}
+    torch::Tensor turned(torch::Tensor x) {{ {reads_back} return x.clone().t(); }}
+    torch::Tensor memory(torch::Tensor x) {{
+        auto y = torch::empty({{x.numel()}}, x.options());
+        scale<<<1, x.numel()>>>(x.data_ptr<float>(), y.data_ptr<float>(), 1, 1);
+        return y;
+    }}"""
+
+    def function(x):
+        functions = load_inline("layouts", "", source, functions=["turned", "memory"])
+        return (y := functions.turned(x)), y.stride(), functions.memory(y)
+
+    x = torch.arange(6.0).view(2, 3)
+    turned, strides, memory = gpu.call(function, x).value
+    assert torch.equal(turned, x.t()) and strides == (1, 3) and torch.equal(memory, x.flatten())
+
+
+def test_a_host_variable_that_another_function_has_set_is_refused(cpu):
+    source = f"""{SOURCE}
+    static float factor = 1;
+    int blocks;
+    void set_factor(double value) {{ factor = value; }}
+    torch::Tensor cached(torch::Tensor x) {{ if (!blocks) blocks = 2; return scaled(x, blocks); }}
+    torch::Tensor apply(torch::Tensor x) {{ return scaled(cached(x), factor); }}"""
+
+    def function(x, factor):
+        functions = load_inline("state", "", source, functions=["set_factor", "cached", "apply"])
+        functions.set_factor(factor)
+        return functions.apply(functions.cached(functions.cached(x)))
+
+    assert cpu.call(function, torch.ones(1), 1.0).value == 8
+    with pytest.raises(Unsupported, match='apply uses the host variable "factor", which set_factor has set'):
+        cpu.call(function, torch.ones(1), 3.0)

@@ -137,6 +137,16 @@ def _array_of(argument: object) -> int | None:
     return start.array if isinstance(start, plan.Address) else None
 
 
+def _own_strides(result: TensorValue) -> tuple[int, ...] | None:
+    tensor = Tensor(0, result.elements.dtype, result.shape, result.elements.strides)
+    return tensor.strides if tensor.dense and not tensor.has_order() else None
+
+
+def _is_own_layout(view: Any, result: TensorValue) -> bool:
+    given = tuple(view.shape or ()), tuple(view.strides or ()), view.offset, view.dtype or result.elements.dtype
+    return given == (result.shape, _own_strides(result), 0, result.elements.dtype)
+
+
 class _CallBinder:
     def __init__(
         self, call: Call, table: ArrayTable, job: Record, recording: Recording, encoded: list[list[Argument]]
@@ -155,6 +165,7 @@ class _CallBinder:
 
     def bind(self) -> BoundCall:
         call, table, recording, job = self._call, self._table, self._recording, self._job
+        self._check_host_variables()
         work = [] if self._live else list(recording.work)
         if not self._live:
             self._unnamed = {table.add(array, named=False) for array in recording.scratch}
@@ -165,7 +176,8 @@ class _CallBinder:
         table.writable |= written
 
         names = self._names()
-        places = [name and self._place(name, result) for name, result in zip(names, recording.results, strict=True)]
+        asked = zip(names, recording.results, call.step.results or names, strict=True)
+        places = [name and self._place(name, result, isinstance(how, NamedArray)) for name, result, how in asked]
         copies = [
             copy_between(place.elements, result.elements, result.shape)
             for place, result in zip(places, recording.results, strict=True)
@@ -190,6 +202,19 @@ class _CallBinder:
             written=sorted({place for array, place in self._positions.items() if array in table.writable}),
         )
 
+    def _check_host_variables(self) -> None:
+        """Each step starts with new ones. That suits a function with a cache of its own, but not one with a setter."""
+        entry = self._job.launcher.entry.function.name
+        for name, changed in self._recording.host_variables.items():
+            key = self._job.module, name
+            if changed:
+                self._table.host_setters[key] = entry
+            elif (setter := self._table.host_setters.get(key, entry)) != entry:
+                raise Unsupported(
+                    f'{entry} uses the host variable "{name}", which {setter} has set in an earlier step. '
+                    "Host variables start afresh in each step: pass the value as an argument."
+                )
+
     def _names(self) -> list[str | None]:
         count, given = len(self._recording.results), self._call.step.results
         if given is None:
@@ -199,31 +224,35 @@ class _CallBinder:
             return [
                 f"steps[{self._call.number}].{name}" if in_step and self._is_taken(name) else name for name in names
             ]
-        if len(given) != count or any(isinstance(name, NamedArray) for name in given):
+        views = [pair for pair in zip(given, self._recording.results, strict=False) if isinstance(pair[0], NamedArray)]
+        if len(given) != count or not all(_is_own_layout(*pair) for pair in views):
             name = self._job.launcher.entry.function.name
             raise InvalidRequest(
-                f'{name} returns {count} values, so "results" is a list of {count} new names or nulls.'
+                f'{name} returns {count} values, so "results" is a list of {count} new names or nulls. '
+                'A view in place of a name needs the result\'s "shape" and its "own_strides".'
             )
-        return [name if isinstance(name, str) else None for name in given]
+        return [name.array if isinstance(name, NamedArray) else name for name in given]
 
     def _is_taken(self, name: str) -> bool:
         return name in self._table.indices or name in self._table.named
 
-    def _place(self, name: str, result: TensorValue) -> TensorValue:
-        """The array that has a result's name: its own memory, if that is all of a scratch array and in C order."""
+    def _place(self, name: str, result: TensorValue, keeps_layout: bool) -> TensorValue:
+        """The array that has a result's name: its own memory, if that is a whole scratch array, laid out as wanted."""
         table, dtype = self._table, result.elements.dtype
         if self._is_taken(name):
             raise InvalidRequest(f'the launcher returns {brief(name)}, but an array has that name. Set "results".')
-        array = plan.Array(name, dtype, result.shape, prod(result.shape) * SIZES[dtype], plan.Empty())
+        shape = (prod(result.shape),) if keeps_layout else result.shape
+        strides = result.elements.strides if keeps_layout else strides_in_order(shape)
+        array = plan.Array(name, dtype, shape, prod(result.shape) * SIZES[dtype], plan.Empty())
         index = _array_of(result)
-        in_order = Tensor(0, dtype, result.shape, result.elements.strides).has_order()
+        in_order = keeps_layout or Tensor(0, dtype, result.shape, result.elements.strides).has_order()
         if index in self._unnamed and in_order and table.arrays[index].size == array.size:
             self._unnamed.remove(index)
             table.arrays[index], table.indices[name] = array, index
         else:
             index = table.add(array)
         table.writable.add(index)
-        return TensorValue(result.shape, plan.Strided(plan.Address(index), dtype, strides_in_order(result.shape)))
+        return TensorValue(result.shape, plan.Strided(plan.Address(index), dtype, strides))
 
     def _from_host_data(self, work: Any) -> Any:
         """Bytes from the host are put on the device before the run, all in one array, and copied from there."""
@@ -238,6 +267,8 @@ class _CallBinder:
     def _describe(self, result: TensorValue) -> ReturnedTensor:
         elements, argument = result.elements, self._positions.get(_array_of(result))  # type: ignore[arg-type]
         if argument is None or self._live or not isinstance(elements.start, plan.Address):
-            return ReturnedTensor(elements.dtype, result.shape, strides_in_order(result.shape), 0)
+            return ReturnedTensor(
+                elements.dtype, result.shape, strides_in_order(result.shape), 0, own_strides=_own_strides(result)
+            )
         offset = elements.start.offset // SIZES[elements.dtype]
         return ReturnedTensor(elements.dtype, result.shape, elements.strides, offset, argument)

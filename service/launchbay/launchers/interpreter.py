@@ -1,7 +1,9 @@
 """Runs a launcher's PTX with one thread of the CPU device, and hands its calls of bodiless functions to Python."""
 
+import contextlib
+import re
 import struct
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from launchbay.protocol.errors import LaunchbayError, LauncherFailed, Unsupporte
 
 MAX_INSTRUCTIONS = 1_000_000
 _BYTES_PER_INSTRUCTION = 4096
+_NOT_A_GLOBAL = re.compile(rf"\$|_ZZ|_ZGV|{mangling.PREFIX}")  # literals, functions' own statics, and the stand-ins'
 
 # From a function's name, the types of its parameters and how many arguments it is given, to what answers its calls.
 Answer = Callable[[list[bytes], int], bytes]
@@ -33,16 +36,20 @@ class Interpreter:
         self._left = MAX_INSTRUCTIONS
         self._code = host_code(ptx, frozenset(device_variables))
         self._linker = self._code.linker
-        self._module = CpuModule(b"", GlobalMemory(), lambda _: self._linker)
+        self._memory = GlobalMemory()
+        self._module = CpuModule(b"", self._memory, lambda _: self._linker)
         self._module.heap.region()
         self._kernels = {each.address: each for each in self._linker.source.functions.values() if each.is_kernel}
         self._current: tuple[Group, Instruction] | None = None
+        self.variables: dict[str, bool] = {}  # the source's global ones that it can reach, and whether it changed each
 
     def run(self, symbol: str) -> None:
         """Raises a Fault for an illegal access. Any other error has the `file` and `line` that led to it."""
         self._code.run = self
         try:
-            self._prepare(symbol)()
+            start = self._prepare(symbol)
+            with self._noting_changes(symbol):
+                start()
         except LaunchbayError as error:
             if "line" not in error.extra and self._current:
                 error.extra["file"], error.extra["line"] = self.place()
@@ -51,7 +58,21 @@ class Interpreter:
             fault.file = fault.file and fault.file.removeprefix("/")
             raise
         finally:
-            del self._code.run, self._module, self._resolve, self._current  # these lead back here
+            del self._code.run, self._memory, self._module, self._resolve, self._current  # these lead back here
+
+    @contextlib.contextmanager
+    def _noting_changes(self, symbol: str) -> Iterator[None]:
+        reached = self._linker.kernel(symbol).layout.offsets
+        contents = {
+            mangling.name_of(each.name): self._memory.view(self._module.base + offset, each.size)
+            for each, offset in self._linker.offsets.items()
+            if each in reached and each.space == "global" and not _NOT_A_GLOBAL.search(each.name)
+        }
+        before = {name: content.tobytes() for name, content in contents.items()}
+        try:
+            yield
+        finally:
+            self.variables = {name: content.tobytes() != before[name] for name, content in contents.items()}
 
     def _prepare(self, symbol: str) -> Callable[[], None]:
         try:

@@ -57,6 +57,7 @@ class Recording(Struct, frozen=True):
     printed: str
     sets_variables: bool
     read_back_at: str | None  # where it first read device memory. Only `results` then say what it does.
+    host_variables: dict[str, bool]  # the global ones that it can reach, and whether it changes each
 
 
 class Job(Struct, frozen=True, tag=True):

@@ -112,6 +112,7 @@ def record(job: Record) -> Recording:
         printed=recorder.printed.decode(errors="replace"),
         sets_variables=recorder.memory.sets_variables,
         read_back_at=recorder.read_back_at,
+        host_variables=recorder.cpu.variables,
     )
 
 

@@ -90,7 +90,8 @@ def _result(recorder: Recorder, result: dict[str, Any], args: Any) -> tuple[torc
         if not isinstance(args[result["argument"]], torch.Tensor):
             raise unsupported("an extension that returns a tensor of a list that it was given cannot be recorded.")
         return args[result["argument"]].as_strided(result["shape"], result["strides"], result["offset"]), None
-    tensor = torch.empty(result["shape"], dtype=getattr(torch, result["dtype"]), device=META)
+    layout = {"shape": list(result["shape"]), "strides": list(result.get("own_strides") or result["strides"])}
+    tensor = torch.empty_strided(*layout.values(), dtype=getattr(torch, result["dtype"]), device=META)
     array = recorder.add(tensor, None)
     array.declared = False
-    return tensor, ArrayUse(array, None)
+    return tensor, ArrayUse(array, layout if result.get("own_strides") else None)

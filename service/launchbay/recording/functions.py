@@ -92,7 +92,8 @@ def run_file(path: Path) -> ModuleType:
     if spec is None or spec.loader is None or not path.is_file():
         raise InvalidRequest(f"{path} is not a Python file.")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    # Not through __pycache__, which misses a change of the same length within a second.
+    exec(compile(path.read_bytes(), str(spec.origin), "exec"), vars(module))
     return module
 
 

@@ -1,4 +1,4 @@
-"""A launcher's matrix products, convolutions and scans, which PyTorch runs as operators. Their results are contiguous."""
+"""A launcher's matrix products, convolutions and scans, as PyTorch's operators. Their results are contiguous."""
 
 from typing import Any
 
