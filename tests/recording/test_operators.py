@@ -297,6 +297,18 @@ def test_an_uploaded_value_can_be_read_until_it_is_written(cpu):
         cpu.call(lambda n: n.add_(1)[0].item(), torch.tensor([0, 2]))
 
 
+@pytest.mark.parametrize("convolve", [F.conv2d, F.conv_transpose2d])
+@pytest.mark.parametrize("last", [(), (0,), (1,)])
+def test_a_convolution_keeps_the_channels_last(gpu, convolve, last):
+    def memory(*operands):
+        result = convolve(*operands)
+        return result.as_strided([result.numel()], [1])
+
+    operands = [torch.randn(2, 2, size, size) for size in (4, 2)]
+    operands = [x.contiguous(memory_format=torch.channels_last) if at in last else x for at, x in enumerate(operands)]
+    same(gpu.call(memory, *operands).value, memory(*operands))
+
+
 def test_events_ranges_and_properties_answer_as_beside_a_gpu(cpu):
     def function(x):
         stream, event = torch.cuda.Stream(), torch.cuda.Event(enable_timing=True)

@@ -8,6 +8,7 @@ import torch
 from torch._C import DispatchKey
 from torch._library.custom_ops import OPDEFS
 from torch._ops import OpOverload, OpOverloadPacket
+from torch._prims_common import suggest_memory_format
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -23,6 +24,7 @@ _UNMARKED_VIEWS = frozenset(
 _LAZY_VIEWS = {"_conj": torch.conj_physical, "_neg_view": torch.neg}  # a step's view has no such flags
 _CONJUGATE = "a write is not seen through a conjugate view. Use conj_physical() for a copy."
 _COMPUTE_IN_OUT_DTYPE = frozenset({"sum", "nansum", "mean", "prod", "cumsum", "cumprod"})
+_CONVOLUTIONS = frozenset({"conv2d", "conv3d", "conv_transpose2d", "conv_transpose3d", "convolution"})
 _READ_VALUES = frozenset({"item", "_local_scalar_dense", "is_nonzero"})
 _DEPEND_ON_VALUES = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 _LARGEST_PREPARED_ON_HOST = 1 << 16  # elements
@@ -109,6 +111,8 @@ class OperatorMode(TorchDispatchMode):  # type: ignore[misc]
         result = op(*values[: len(args)], **{key: given[key] for key in kwargs})
         if name == "scaled_dot_product_attention":
             result = _as_attention_lays_out(result, given["query"])
+        elif name in _CONVOLUTIONS:
+            result = _as_convolution_lays_out(result, given["input"], given["weight"])
         results = _tensors(result)
         fresh = [tensor for tensor in results if not recorder.knows(tensor)]
         if not fresh and not written:  # as with dropout in evaluation
@@ -219,3 +223,11 @@ def _as_attention_lays_out(result: torch.Tensor, query: torch.Tensor) -> torch.T
     if result.dim() == 4 and result.dtype == torch.float32:
         return torch.empty_permuted(result.shape, (0, 2, 1, 3), dtype=result.dtype, device=META)
     return torch.empty_like(query) if result.shape == query.shape and result.itemsize == 2 else result
+
+
+def _as_convolution_lays_out(result: torch.Tensor, tensor: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """cuDNN puts the channels last if either operand has them there, except in float64."""
+    formats = {suggest_memory_format(each) for each in (tensor, weight)} - {torch.contiguous_format}
+    if formats and result.dim() == weight.dim() and result.dtype != torch.float64:
+        return torch.empty_like(result, memory_format=formats.pop())
+    return result
