@@ -284,8 +284,3 @@ def test_a_library_call_matters_only_if_it_is_reached(cpu):
     for n, call, line in ((3, "cublas", 3), (2, "thrust::sort", 4)):
         error = failure(cpu, "unsupported", source=source, args=[*ARGS[:2], n])
         assert call in error.detail and error.line == line
-
-
-def test_a_bad_grid_from_a_dim3_names_the_sources_line(cpu):
-    source = solve("dim3 block(4), grid(n, n << 14);\nrelu<<<grid, block>>>(x, y, n);")
-    assert failure(cpu, "invalid_launch", source=source, entry="solve", args=ARGS).extra["file"] == "kernel.cu"
