@@ -9,8 +9,6 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, ByteSize, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from launchbay.polling import has_spare_cores
-
 MIB, GIB = 1 << 20, 1 << 30
 
 
@@ -67,7 +65,7 @@ class Settings(BaseSettings):
     max_timeout: PositiveFloat = 300
     max_queue: PositiveInt = 256
     queue_seconds: PositiveFloat = 300
-    busy_poll: bool = Field(default_factory=has_spare_cores)
+    busy_poll: bool = Field(default_factory=lambda: len(os.sched_getaffinity(0)) >= 8)
     max_workers: PositiveInt = 8
     idle_seconds: PositiveFloat = 300
     stall_seconds: PositiveFloat = 30

@@ -9,7 +9,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Concatenate, NamedTuple, Self, cast
+from typing import Any, Concatenate, Self, cast
 
 from launchbay.client import calls, operations, transport
 from launchbay.client.address import ServerAddress
@@ -20,7 +20,6 @@ from launchbay.client.reply_reader import ReplyReader
 from launchbay.client.results import Result
 from launchbay.client.search import methods
 from launchbay.client.transport import Attempt
-from launchbay.polling import SocketPoller, has_spare_cores
 
 _SLICE_BYTES = 8 << 20
 
@@ -42,39 +41,28 @@ def _connect_securely(address: ServerAddress, host: str, port: int, seconds: flo
     return cast(socket.socket, connection.sock)
 
 
-class _IdleSocket(NamedTuple):
-    sock: socket.socket
-    poller: SocketPoller | None
-    expiry: float
-    process: int
-
-
 class _SocketPool:
     """Threads share it without a lock, since a socket is out of the deque while it is in use."""
 
     def __init__(self, address: ServerAddress, timeout: float | None) -> None:
         self._address = address
         self._timeout = timeout
-        self._idle: deque[_IdleSocket] = deque()
+        self._idle: deque[tuple[socket.socket, float, int]] = deque()
         self._in_use: dict[Attempt, socket.socket] = {}
-        self._polls = has_spare_cores() and os.environ.get("LAUNCHBAY_BUSY_POLL", "").lower() not in ("0", "false")
         self._prefix, self._lines = address.prefix, _lines(address.headers)
         if address.proxy and not address.tls:
             self._prefix, self._lines = address.url, _lines(address.headers | address.proxy.headers)
 
     def perform(self, attempt: Attempt) -> None:
-        idle = self._take()
-        sock, attempt.reused = (idle.sock, True) if idle else (None, False)
+        sock = self._take()
+        attempt.reused = sock is not None
         try:
             sock = self._in_use[attempt] = sock or self._connect()
             if attempt.cancelled:
                 raise ConnectionAbortedError
-            poller = idle.poller if idle else SocketPoller(sock) if self._polls else None
             self._send(sock, attempt)
-            if poller and threading.active_count() == 1:  # polling would take the interpreter from other threads
-                poller.wait()
             if ReplyReader(attempt).read(sock) and self._in_use.pop(attempt, None) is sock:
-                self._idle.append(_IdleSocket(sock, poller, time.monotonic() + transport.IDLE_SECONDS, os.getpid()))
+                self._idle.append((sock, time.monotonic() + transport.IDLE_SECONDS, os.getpid()))
                 sock = None
         except OSError as error:
             attempt.error = error
@@ -119,20 +107,20 @@ class _SocketPool:
                 except OSError:
                     return
 
-    def _take(self) -> _IdleSocket | None:
+    def _take(self) -> socket.socket | None:
         """A socket that is recent, still open at the other end, and not inherited through a fork."""
         while True:
             try:
-                idle = self._idle.pop()
+                sock, expiry, process = self._idle.pop()
             except IndexError:
                 return None
-            if time.monotonic() < idle.expiry and idle.process == os.getpid() and not transport.readable(idle.sock):
-                return idle
-            idle.sock.close()
+            if time.monotonic() < expiry and process == os.getpid() and not transport.readable(sock):
+                return sock
+            sock.close()
 
     def close(self) -> None:
-        while idle := self._take():
-            idle.sock.close()
+        while sock := self._take():
+            sock.close()
 
 
 class _Cancellation:

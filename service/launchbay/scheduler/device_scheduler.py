@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 
 from launchbay.fairness import FairQueue
-from launchbay.polling import LoopPoller
 from launchbay.processes.forkserver import ForkServer
+from launchbay.processes.polling import LoopPoller
 from launchbay.protocol.errors import Busy, LaunchbayError, Unavailable, from_problem
 from launchbay.protocol.results import DeviceInfo
 from launchbay.scheduler.queued_job import QueuedJob
@@ -37,7 +37,7 @@ class DeviceScheduler:
         self.queue = FairQueue[QueuedJob]()  # by the seconds of device time that each owner has had
         self._usage_floor = 0.0
         self.busy_seconds = 0.0
-        self._poller = LoopPoller(asyncio.get_running_loop()) if settings.busy_poll else None
+        self._poller = LoopPoller() if settings.busy_poll else None
         self._patience = settings.queue_seconds
         self._running: tuple[QueuedJob, WorkerProcess] | None = None
         self._early: deque[QueuedJob] = deque()  # sent to the running worker, to follow its job

@@ -5,8 +5,8 @@ import socket
 from collections import deque
 from typing import Literal
 
-from launchbay.polling import SocketPoller
 from launchbay.processes.channel import ChildChannel
+from launchbay.processes.polling import SocketPoller
 from launchbay.protocol.errors import from_problem
 from launchbay.worker import messages
 

@@ -1,20 +1,13 @@
 """Waking a sleeping core can take longer than a small launch, so a process stays awake while messages come quickly."""
 
+import asyncio
 import os
 import select
 import socket
 import time
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
 
 _AWAKE_SECONDS = 0.002
 _QUICK_SECONDS = 0.003
-
-
-def has_spare_cores() -> bool:
-    return hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) >= 8
 
 
 class SocketPoller:
@@ -26,18 +19,19 @@ class SocketPoller:
         self._quick = False
 
     def wait(self) -> None:
-        """Returns once there is something to read, or it is clear that nothing comes quickly."""
+        """Returns once there is something to read."""
         started = time.monotonic()
         while self._quick and not self._poll.poll(0) and time.monotonic() - started < _AWAKE_SECONDS:
             os.sched_yield()
-        self._quick = bool(self._poll.poll(1000 * _QUICK_SECONDS)) and time.monotonic() - started < _QUICK_SECONDS
+        self._poll.poll()
+        self._quick = time.monotonic() - started < _QUICK_SECONDS
 
 
 class LoopPoller:
     """For the event loop, which does not sleep while it has a callback to run."""
 
-    def __init__(self, loop: "AbstractEventLoop") -> None:
-        self._loop = loop
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
         self._last_event = 0.0
         self._awake = False
 
