@@ -77,7 +77,8 @@ def _report(error: BaseException, folder: str) -> messages.Failed:
 def main(sock: socket.socket, folder: str, confined: bool, seconds: float, memory_bytes: int) -> None:
     channel: ChildChannel[bytes] = ChildChannel(sock, bytes)
     os.chdir(folder)
-    os.environ.update(HOME=folder, TMPDIR=folder, TRITON_CACHE_DIR=f"{folder}/triton")
+    # Without USER, PyTorch looks the user up in files that this process cannot read.
+    os.environ.update(USER="candidate", HOME=folder, TMPDIR=folder, TRITON_CACHE_DIR=f"{folder}/triton")
     tempfile.tempdir = folder
     sys.dont_write_bytecode = True
     _limit(seconds, memory_bytes)
