@@ -32,6 +32,7 @@ _BEND = 4  # a jump moves a result one way only, so a response counts where it i
 _WELL_CONDITIONED = 4  # `rtol` covers a result that moves this many times as much as its inputs
 _HOPELESS = 4096  # one response may be this many times too small by chance, and two its square root
 _NOISE_RUNS, _NOISE_MARGIN = 5, 8
+_LARGEST_SHARED_NOISE = 2.0**-7  # of the largest result: a move beyond it is a jump, as at a threshold
 _WIDER_NOISE = 2.0**-22  # this share of the usual rounding error is that of a wider type, where 0 was meant
 _LARGE_STEP = 2.0**-6
 _GROWTH_BITS = 40  # how far a product of all a result's inputs is lifted out of underflow
@@ -170,10 +171,12 @@ class Sensitivity:
         """Terms may cancel whatever the inputs are. That leaves no response, but the reference's own rounding shows."""
         array = plan.Array("", "float64", (self._count,), 8 * self._count, None)
         typical, largest = [], []
+        # A long sum's parts round anew only if its terms move further.
+        step = max(4, self._roundings(all_cancelled=False) / _NOISE_MARGIN) * self._roundoff
         for seed in range(_NOISE_RUNS):
             self._resources.device.zero(differences, array.size)
             with ExitStack() as stack:
-                other = self._output(Nudge(seed, 4 * self._roundoff, keeps_ties=True), stack)
+                other = self._output(Nudge(seed, step, keeps_ties=True), stack)
                 self._add(base, other, base, 1.0, 0.0, differences)
                 largest.append(self._comparer.compare(Operands(other, base, 0), _EXACT).max_abs_error)
             typical.append(self._comparer.scale(Operand(array, differences)).typical)
@@ -181,6 +184,8 @@ class Sensitivity:
         only_noise = 0 < self._largest <= 4 * noise and self._moved <= 4 * _NOISE_MARGIN * noise
         if only_noise:
             atol = max(4 * _NOISE_MARGIN * noise, self._errors.usual)
+        elif noise <= _LARGEST_SHARED_NOISE * self._largest and not self._comparer.scale(base).uneven:
+            atol = max(atol, 2 * noise)  # a rounded mean moves by whole steps, so most results may not have moved
         atol = max(self._limits.atol, tolerance.tidy(min(atol, self._errors.worst)))
         return self._limits._replace(atol=atol, near_zero=only_noise)
 
