@@ -36,7 +36,7 @@ def describe(job: Describe) -> list[Case]:
         challenge = run_file(path).Challenge
     if job.kind == "timed on device":
         return [_challenge_on_device(challenge, job.device)]
-    torch.use_deterministic_algorithms(True, warn_only=True)  # so that torch.empty holds no earlier test's answer
+    torch.set_deterministic_debug_mode("warn")  # so that torch.empty holds no earlier test's answer
     seed_host(secrets.randbits(32))
     with remote_cuda(job.device), HostForGpuMode(), torch.no_grad():
         return _challenge_on_host(challenge, job.device, timed=job.kind == "timed on host")
