@@ -181,6 +181,16 @@ def test_a_plot_has_its_true_range_and_any_element_can_be_read(page):
     expect(readout).to_have_text("x[100] = 100021")
 
 
+def test_a_result_keeps_the_focus_when_an_edit_is_taken_in_late(page):
+    write(page, f"__global__ void k(int* x) {{ {INDEX} x[i] = i; }}", {"threads": 200, "args": [{"shape": 200}]})
+    run(page)
+    page.get_by_label("Element of x").focus()
+    edit_unfocused = "code => { code.value += ' '; code.dispatchEvent(new Event('input', { bubbles: true })); }"
+    page.get_by_label("Kernel code").evaluate(edit_unfocused)
+    expect(page.get_by_text("has changed since this run")).to_be_visible()
+    expect(page.get_by_label("Element of x")).to_be_focused()
+
+
 def test_on_a_phone_the_verdict_comes_into_view(page):
     page.set_viewport_size(PHONE)
     assert run(page) == "Passed"

@@ -17,9 +17,17 @@ export function svg(tag, attributes, ...children) {
   return node;
 }
 
+/** Children that stay are not moved, since that would take the focus from them. */
 export function fill(node, ...children) {
-  node.replaceChildren();
-  for (const child of present(children)) node.append(child);
+  const wanted = present(children);
+  const staying = new Set(wanted);
+  for (const old of [...node.childNodes]) if (!staying.has(old)) old.remove();
+  let next = node.firstChild;
+  for (const child of wanted) {
+    if (child === next) next = next.nextSibling;
+    else if (next) next.before(child);
+    else node.append(child);
+  }
 }
 
 export function table(headings, rows) {
