@@ -1,5 +1,6 @@
 """The pytest plugin and the %%cuda magic, from an installed wheel and outside the checkout."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -23,7 +24,9 @@ def site(tmp_path_factory):
 @pytest.fixture
 def python(site, tmp_path):
     def run(*arguments, **variables):
-        variables = environment(PYTHONPATH=str(site), IPYTHONDIR=str(tmp_path), COLUMNS="100", **variables)
+        path = os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")]))  # it may have dependencies
+        variables = environment(PYTHONPATH=path, IPYTHONDIR=str(tmp_path), COLUMNS="100", **variables)
+        variables.pop("PYTEST_XDIST_WORKER", None)  # or other plugins take the inner run for a parallel one
         done = subprocess.run([sys.executable, *arguments], cwd=tmp_path, env=variables, capture_output=True, text=True)
         return done.stdout + done.stderr
 
