@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.timing import Attempt, Attempts, ensure
+from benchmarks.timing import Attempt, Attempts, WrongResult, ensure
 from launchbay import Client, KernelFault, zeros
 
 Array = NDArray[Any]
@@ -60,21 +60,22 @@ def unseen_number() -> int:
 
 
 def ensure_equal(got: Array, expected: Array) -> None:
-    ensure(got.dtype == expected.dtype and np.array_equal(got, expected), f"got {got!r}, expected {expected!r}")
+    if got.dtype != expected.dtype or not np.array_equal(got, expected):  # printing an array takes milliseconds
+        raise WrongResult(f"got {got!r}, expected {expected!r}")
 
 
-def differing_inputs(size: int, sizes: int = _SIZES) -> Iterator[tuple[Array, Array, Array]]:
+def differing_inputs(size: int) -> Iterator[tuple[Array, Array, Array]]:
     """Two inputs and their sum. The length and the values change each time, so that no cache has seen the request."""
-    a, b = np.random.default_rng().random((2, size + 2 * sizes), np.float32)
+    a, b = np.random.default_rng().random((2, size + 2 * _SIZES), np.float32)
     total = a + b
     for start in itertools.count():
-        part = slice(start % (sizes + 1), start % (sizes + 1) + size - sizes // 2 + start * 37 % sizes)
+        part = slice(start % (_SIZES + 1), start % (_SIZES + 1) + size - _SIZES // 2 + start * 37 % _SIZES)
         yield a[part], b[part], total[part]
 
 
-def additions(open_caller: Connect, size: int = SMALL, sizes: int = _SIZES) -> Attempts:
+def additions(open_caller: Connect, size: int = SMALL) -> Attempts:
     caller = open_caller()
-    for a, b, total in differing_inputs(size, sizes):
+    for a, b, total in differing_inputs(size):
         yield Attempt(partial(caller.launch, "add", a, b), partial(ensure_equal, expected=total))
 
 

@@ -10,7 +10,7 @@ from benchmarks.peers import handbuilt
 from benchmarks.relay import delayed
 from benchmarks.rows import RATE, Reading, Row
 from benchmarks.servers import HOST
-from benchmarks.timing import ensure, rate
+from benchmarks.timing import WrongResult, rate
 from benchmarks.workloads import ADD, SMALL, Connect, additions, connect, differing_inputs, ensure_equal
 from launchbay import Result, zeros
 
@@ -33,8 +33,9 @@ def _mapped(url: str, seconds: float) -> Reading:
         )
         elapsed = time.monotonic() - began
     for result, (_, _, total) in zip(results, kept, strict=False):
-        ensure(isinstance(result, Result), f"a launch failed: {result}")
-        ensure_equal(result["c"], total)  # type: ignore[index]
+        if not isinstance(result, Result):
+            raise WrongResult(f"a launch failed: {result}")
+        ensure_equal(result["c"], total)
     return Reading(len(results) / elapsed, len(results))
 
 
