@@ -66,7 +66,7 @@ class Contest:
 
     def rows(self, tuning: Tuning, seconds: Reading, rival: Rival, factor: float, beside: str = "") -> Iterator[Row]:
         tried = f"{len(tuning.variants)} of {tuning.space_size:,}"
-        work = f"Tune {tried} variants, {matmul.SIDE:,} x {matmul.SIDE:,}{beside}"
+        work = f"Tune {tried} variants{beside}"
         yield Row(work, "s", seconds, {KERNEL_TUNER: rival.seconds}, note=rival.note).beat(KERNEL_TUNER, factor)
         work, note = (
             f"The winners after {tried}{beside}, both timed by Launchbay",
