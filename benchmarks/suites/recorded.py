@@ -19,6 +19,7 @@ from benchmarks.rows import Reading, Row
 from benchmarks.timing import Attempt, ensure, latency
 from launchbay import AsyncClient
 
+_MOST_CPU_ELEMENTS = 1 << 20
 _PROBLEM = """import torch
 class Model(torch.nn.Module):
     def forward(self, x): return torch.nn.functional.softsign(x)
@@ -74,6 +75,8 @@ def _check_scores(count: int, ended: subprocess.CompletedProcess[bytes]) -> None
 
 
 def _score(bench: Bench, count: int, size: int) -> Reading:
+    if count * size > _MOST_CPU_ELEMENTS:
+        bench.need_gpu()
     folder = Path(tempfile.mkdtemp(dir=bench.scratch))
     (problem := folder / "problem.py").write_text(_PROBLEM.replace("SIZE", str(size)))
     for name in (f"kernel_{secrets.token_hex(8)}" for _ in range(count)):
