@@ -88,7 +88,8 @@ _LIBCUDACXX = {
 CLASSES = frozenset(
     ("array", "pair", "tuple", "optional", "span", "byte", "integral_constant", "true_type", "false_type")
 )
-PAIRS = frozenset(("pair", "make_pair", "tuple", "make_tuple", "tie", "tuple_cat"))
+TUPLES = frozenset(("tuple", "make_tuple", "tie", "tuple_cat"))
+PAIRS = TUPLES | {"pair", "make_pair"}
 _CHECKED_TRAIT = re.compile(
     r"(underlying_type|is_standard_layout|is_trivially_(?:copyable|\w*assignable|move_constructible))(_[tv])?"
 )
@@ -104,6 +105,9 @@ _CUB_WITH_HOST_CODE = (
     "cub/iterator/cache_modified_output_iterator.cuh",
 )
 _HOST_CODE_IN_CUB = re.compile(r"#\s*include <(\w+|thrust/iterator/\w+\.h)>|friend std::ostream& operator<<[^}]*\}")
+_DEFINE_TUPLES = ("cuda/std/detail/libcxx/include/tuple",)
+_TUPLE_ELEMENTS = re.compile(r"public __tuple_leaf<_Indx, _Tp>\.\.\.")
+_REVERSED = "sizeof...(_Tp) - 1 - _Indx"
 _HAVE_OWN_INTEGERS = (
     *("cuda/std/cstdint", "cuda/std/__cuda/cstdint_prelude.h"),
     *("cuda_pipeline_helpers.h", "cuda_awbarrier_helpers.h"),
@@ -198,6 +202,13 @@ def headers(*, for_toolkit: bool, own_integers: bool) -> dict[str, str]:
         # Under NVRTC these make int64_t a long long. It is a long under nvcc, and overloads tell the two apart.
         found |= _amended(_HAVE_OWN_INTEGERS, _OWN_INTEGER, include("stdint.h"))
     return found
+
+
+@cache
+def standard_tuples() -> dict[str, str]:
+    """Headers with which libcu++'s tuple has its last element first, as libstdc++'s has."""
+    element = f"typename tuple_element<{_REVERSED}, __tuple_types<_Tp...>>::type"
+    return _amended(_DEFINE_TUPLES, _TUPLE_ELEMENTS, f"public __tuple_leaf<{_REVERSED}, {element}>...")
 
 
 def _amended(names: Sequence[str], pattern: re.Pattern[str], replacement: str) -> dict[str, str]:

@@ -105,11 +105,19 @@ class Translation:
             _PRELUDE: "".join(f"{line}\n" for line in lines),
             _CUB: "".join(f"#include <{part}>\n" for part in self._cub),
         }
-        headers |= wrappers
+        headers |= wrappers | (standins.standard_tuples() if self._has_standard_tuples() else {})
         headers |= {_SENT + name: texts[file] for name, file in parsed.headers.items()}
         if parsed.computes_includes:
             headers |= {name: f'#include "{_SENT}{name}"\n' for name in parsed.headers}
         return TranslatedSource(leading, f"#include <{_PRELUDE}>\n{texts[parsed.main]}", headers, flags)
+
+    def _has_standard_tuples(self) -> bool:
+        """Whether the program's tuples are std's. It is the same for the builds of its kernels and its launchers."""
+        if standins.TUPLES.isdisjoint(self._used):
+            return False
+        texts = [file.masked for file in self._parsed.files]
+        owners = {library for text in texts for library, name in _STD_NAME.findall(text) if name in standins.TUPLES}
+        return owners == {""} or (not owners and any(map(_USING_STD.search, texts)))
 
     def _prelude(self, renamed: set[str]) -> tuple[list[str], list[str]]:
         """The toolkit's headers and the lines that supply the names which the program uses without declaring."""
