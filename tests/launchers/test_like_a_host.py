@@ -1,5 +1,7 @@
 """Host code prints what nvcc 13.0's build with GCC 12 prints, or is refused at its line."""
 
+import platform
+
 import pytest
 
 from launchbay import empty
@@ -58,6 +60,19 @@ def launch(before, body):
             'for (int j = 0, k = 0; j < 1; j++, k += j) printf(" %d %d", j, n++);',
             "38 38 5 80 80 4 8 4 0 4",
         ),
+        (
+            "#include <tuple>",
+            'std::tuple<char, short, int> t{1, 2, n}; char b[8]; memcpy(b, &t, 8); printf("%d%d%d %zu", b[0], b[4], b[6], sizeof t);',
+            "421 8",
+        ),
+        (
+            "#include <mutex>\n#include <optional>\nstd::mutex m; std::once_flag once;",
+            "std::lock_guard<std::mutex> lock(m); std::vector<int> v{1}; std::optional<int> o = n, none;"
+            "for (int i = 0; i < 2; i++) std::call_once(once, [&] { v.insert(v.end(), {n, 2}); });"
+            "std::sort(v.begin(), v.end(), [](int a, int b) { return a > b; }); for (int e : v) std::cout << e;"
+            "std::cout << (o == 4) << (o != 4) << (none == 0);",
+            "421100",
+        ),
     ],
 )
 def test_it_prints_what_the_host_does(cpu, before, body, printed):
@@ -103,6 +118,11 @@ def test_a_constructor_that_changes_other_variables_is_never_left_out(cpu, befor
         ("launcher_failed", "warpSize", "std::cout << n * warpSize;"),
         ("launcher_failed", "invalid device ordinal", "checkCudaErrors(cudaSetDevice(1));"),
         ("launcher_failed", "invalid argument", 'cudaFree(&n); getLastCudaError("freeing");'),
+        (
+            "unsupported",
+            "equal elements",
+            "int v[17]; for (int i = 0; i < 17; i++) v[i] = i; std::sort(v, v + 17, [](int a, int b) { return a % 2 < b % 2; });",
+        ),
         ("unsupported", "long_double", "std::cout << (1.0L + 1e-18 * n > 1);"),
         ("unsupported", "long_double", "auto tiny = 1e-18l; std::cout << (1 + tiny * n > 1);"),
     ],
@@ -110,6 +130,14 @@ def test_a_constructor_that_changes_other_variables_is_never_left_out(cpu, befor
 def test_what_a_host_would_not_do_is_refused(cpu, code, said, body):
     error = failure(cpu, code, **launch("", body))
     assert said in error.detail and error.line == 9
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86 host")
+def test_what_does_not_fit_is_as_on_the_host(cpu):
+    body = """float v = -1.125f * n; printf("%u %lu %d %ld ", (unsigned)v, (size_t)v, int(v * -1e10f), long(v * -1e30));
+    printf("%lu %u %d", size_t(n * 3e18), (1u << 8 * n) - 1, -3 * n >> 8 * n);"""
+    printed = "4294967292 18446744073709551612 -2147483648 -9223372036854775808 12000000000000000000 0 -12"
+    assert cpu.launch(**launch("", body)).stdout == printed
 
 
 def test_the_last_error_is_kept_until_it_is_taken(cpu):

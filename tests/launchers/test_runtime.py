@@ -132,6 +132,15 @@ def test_variables_are_initialized_once_and_in_order(cpu):
     )
 
 
+def test_a_launcher_is_repeated_only_if_its_next_call_does_the_same(cpu):
+    workspace = "static float* t; if (!t) cudaMalloc(&t, 16); relu<<<1, n>>>(x, t, n); relu<<<1, n>>>(t, y, n);"
+    steps = [{"entry": "solve", "args": ARGS, "repeat": 2}]
+    assert cpu.launch(source=solve(workspace), steps=steps)["y"].tolist() == [0, 2, 0, 4]
+    counter = "static int calls; relu<<<1, n>>>(x, y, ++calls);"
+    error = failure(cpu, "unsupported", source=solve(counter), steps=steps)
+    assert 'changes "calls"' in error.detail and error.line == 2
+
+
 def test_a_function_that_runs_before_main_is_refused(cpu):
     before = "int threads = 1; __attribute__((constructor)) static void start() { threads = 4; }\n"
     error = failure(cpu, "unsupported", source=solve("relu<<<1, threads>>>(x, y, n);", before), args=ARGS)

@@ -141,7 +141,7 @@ def test_an_item_is_read_from_the_device(gpu):
     [
         (
             "launcher_failed",
-            "x is [2, 3, 4] of Float",
+            "x is [2, 3, 4] of float",
             'TORCH_CHECK(x.dim() == 2, "x is ", x.sizes(), " of ", x.dtype());',
         ),
         ("launcher_failed", "Expected !x.is_cuda() to be true", "TORCH_CHECK(!x.is_cuda());"),
@@ -153,6 +153,10 @@ def test_an_item_is_read_from_the_device(gpu):
         ("launcher_failed", "Int without overflow", "torch::full({2}, -INFINITY, torch::kInt);"),
         ("launcher_failed", "host memory", "relu<<<1, 1>>>(0, torch::zeros({1}).data_ptr<float>(), 1);"),
         ("launcher_failed", "must be kCPU", "float h[2]; torch::from_blob(h, {2}, x.options());"),
+        ("launcher_failed", "invalid device ordinal", "x.to(torch::Device(torch::kCUDA, 1));"),
+        ("unsupported", "text of this object", "std::cout << x;"),
+        ("unsupported", "text of this object", "std::cout << x.options();"),
+        ("unsupported", "after std::move", "auto y = std::move(x); if (!x.defined()) x = y;"),
         ("unsupported", "at::Tensor::topk", "x.topk(1);"),
         ("unsupported", "torch::max_pool2d", "torch::max_pool2d(x, 2);"),
     ],
@@ -160,6 +164,16 @@ def test_an_item_is_read_from_the_device(gpu):
 def test_what_goes_wrong_is_named_with_its_line(cpu, code, said, body):
     error = failure(cpu, code, source=forward(f"{body} return x;"), entry="forward", args=[X])
     assert said in error.detail and error.line == 4
+
+
+def test_it_prints_what_pytorch_does(cpu):
+    body = """for (auto type : {torch::kFloat, torch::kHalf, torch::kLong, torch::kByte}) std::cout << x.to(type).dtype() << "|";
+    std::cout << x.scalar_type() << x.dtype().itemsize() << x.sizes() << x.sizes().vec() << x.layout() << "|";
+    std::cout << x.device() << torch::Device(torch::kCUDA) << torch::kCPU << at::Scalar(true) << at::Half(1.5f);
+    auto y = std::move(x);
+    return x = y;"""
+    printed = cpu.launch(source=forward(body), entry="forward", args=[X]).stdout
+    assert printed == "float|c10::Half|long int|unsigned char|Float4[2, 3, 4]2 3 4Strided|cuda:0cudacputrue1.5"
 
 
 def test_views_follow_pytorch():

@@ -124,19 +124,101 @@ def test_a_result_keeps_its_layout_for_the_next_function(gpu, reads_back):
     assert torch.equal(turned, x.t()) and strides == (1, 3) and torch.equal(memory, x.flatten())
 
 
-def test_a_host_variable_that_another_function_has_set_is_refused(cpu):
-    source = f"""{SOURCE}
-    static float factor = 1;
-    int blocks;
-    void set_factor(double value) {{ factor = value; }}
-    torch::Tensor cached(torch::Tensor x) {{ if (!blocks) blocks = 2; return scaled(x, blocks); }}
-    torch::Tensor apply(torch::Tensor x) {{ return scaled(cached(x), factor); }}"""
+def with_state(code):
+    """The code is on line 2."""
+    declared = "torch::Tensor scaled(torch::Tensor, double); __global__ void scale(const float*, float*, float, long);"
+    source = f"using torch::Tensor; {declared} {code}\n{SOURCE}"
+    return load_inline("state", "", source, functions=["f", "g"])
 
-    def function(x, factor):
-        functions = load_inline("state", "", source, functions=["set_factor", "cached", "apply"])
-        functions.set_factor(factor)
-        return functions.apply(functions.cached(functions.cached(x)))
 
-    assert cpu.call(function, torch.ones(1), 1.0).value == 8
-    with pytest.raises(Unsupported, match='apply uses the host variable "factor", which set_factor has set'):
-        cpu.call(function, torch.ones(1), 3.0)
+ALLOW = "cudaFuncSetAttribute(scale, cudaFuncAttributeMaxDynamicSharedMemorySize, 50000);"
+IN_PLACE = "scale<<<1, 1, 50000>>>(x.data_ptr<float>(), x.data_ptr<float>(), 2, 1); return x.clone();"
+SUMS = """static float* sums; if (!sums) { cudaMalloc(&sums, 4); cudaMemset(sums, 0, 4); }
+    return torch::from_blob(sums, {1}, x.options()).add_(x).clone();"""
+
+
+@pytest.mark.parametrize(
+    ("code", "values"),
+    [
+        ("int calls; Tensor f(Tensor x) { return scaled(x, ++calls); }", [2, 6, 12]),
+        (f"Tensor f(Tensor x) {{ static bool set; if (!set) {ALLOW} set = true; {IN_PLACE} }}", [4, 6, 8]),
+        (f"Tensor f(Tensor x) {{ {SUMS} }}", [2, 5, 9]),
+        (f"Tensor f(Tensor x) {{ x.item<float>(); {SUMS} }}", [2, 5, 9]),
+        ("Tensor f(Tensor x) { static Tensor first = x.clone(); return x * first; }", [4, 6, 8]),
+        (
+            "std::vector<Tensor> old(1); Tensor f(Tensor x) { old.push_back(x.clone()); return old[1] * (int)old.size(); }",
+            [4, 6, 8],
+        ),
+        ('Tensor f(Tensor x) { static std::string s; s += "ab"; return scaled(x, s.size()); }', [4, 12, 24]),
+        (
+            "Tensor key, copy; Tensor f(Tensor x) { if (!key.defined() || key.data_ptr() != x.data_ptr()) "
+            "key = x, copy = x.clone(); return copy.clone(); }",
+            [2, 3, 4],
+        ),
+    ],
+    ids=["counter", "flag", "workspace", "read back", "tensor", "vector", "string", "cache with a key"],
+)
+def test_host_variables_last_from_call_to_call(gpu, code, values):
+    def function(x):
+        return torch.cat([with_state(code).f(x + number) for number in (1, 2, 3)])
+
+    assert gpu.call(function, torch.ones(1)).value.tolist() == values
+
+
+def test_functions_share_their_host_variables(cpu):
+    code = """namespace { struct Settings { float factor = 1; }; Settings& settings() { static Settings s; return s; } }
+    static std::vector<int> sizes(1, 2);
+    void g(double value) { settings().factor = value; sizes.push_back(5); }
+    Tensor f(Tensor x) { return scaled(x, settings().factor * sizes.back()); }"""
+
+    def function(x):
+        return with_state(code).f(x), with_state(code).g(3), with_state(code).f(x)
+
+    for _ in range(2):  # each request begins afresh
+        assert cpu.call(function, torch.ones(1)).value == (2, None, 15)
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("Tensor f(Tensor x) { static auto y = x.clone(); return y.copy_(x); }", "kept from an earlier step"),
+        ("Tensor f(Tensor x) { static auto first = x; return x - first; }", "kept from an earlier step"),
+        ("Tensor f(Tensor x) { static int n; return n++ ? x : x.clone(); }", 'first call, because of "n"'),
+        ("Tensor f(Tensor x) { static int n; if (n++) x.zero_(); return x.clone(); }", 'first call, because of "n"'),
+        ("Tensor f(Tensor x) { static float t; t += x.item<float>(); return x * t; }", 'in "t" depends on that'),
+        ("Tensor f(Tensor x) { return x.item<float>() ? x : x.clone(); }", "depend on what it finds"),
+        ("std::vector<Tensor> f(Tensor x) { auto y = x.clone(); return {y, y}; }", "results 0 and 1"),
+        ("std::vector<Tensor> f(Tensor x) { auto y = x.clone(); return {x, y, y[0]}; }", "results 1 and 2"),
+    ],
+)
+def test_what_would_differ_from_pytorch_is_refused(cpu, code, said):
+    with pytest.raises(Unsupported, match=f"line 2: .*{said}"):
+        cpu.call(lambda x: [with_state(code).f(x + number) for number in (1, 2)], torch.ones(1))
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ('const char* s = "a";\nvoid g() { s = "b"; }\nvoid f() { puts(s); }', "address of a function"),
+        (
+            "int n = 1; std::vector<int> v(2);\nvoid g() { n = ++v[0]; }\nvoid f() { std::cout << n; }",
+            "line of its own",
+        ),
+    ],
+)
+def test_a_variable_that_another_function_cannot_take_over_is_refused(cpu, code, said):
+    with pytest.raises(Unsupported, match=f"line 4: .*{said}"):
+        cpu.call(lambda x: (with_state(code).g(), with_state(code).f()), torch.ones(1))
+
+
+def test_results_keep_their_memory_and_their_gaps(gpu):
+    code = """std::vector<Tensor> f(Tensor x) { auto y = x.clone(); return {y.select(1, 0), y.select(1, 1)}; }
+    Tensor g(Tensor x) { x[0].item<float>(); return x; }"""
+
+    def function(x):
+        left, right = with_state(code).f(x)
+        with_state(code).g(left).add_(10)
+        return left, right, right.stride()
+
+    left, right, strides = gpu.call(function, torch.arange(4.0).view(2, 2)).value
+    assert (left.tolist(), right.tolist(), strides) == ([10, 12], [1, 3], (2,))

@@ -5,7 +5,8 @@ Binding waits for nothing. Where it lacks a recording it raises NeedsRecording, 
 
 from collections.abc import Callable, Hashable
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import msgspec
 import numpy as np
@@ -44,6 +45,16 @@ class NeedsRecording(Exception):
         self.job, self.keep, self.origin = job, keep, origin
 
 
+class _LatestCall(NamedTuple):
+    launcher: "BindableLauncher"
+    number: int | None
+    recording: Recording
+
+
+# For each run that is being bound, by module. A call starts with the host variables that this one has left.
+_LATEST: WeakKeyDictionary[ArrayTable, dict[int, _LatestCall]] = WeakKeyDictionary()
+
+
 def _unqualified(spelling: str) -> list[str]:
     return [word for word in spelling.replace("*", " * ").split() if word not in ("const", "__restrict__")]
 
@@ -58,6 +69,7 @@ class BindableLauncher:
         self._device = device
         self._origin = origin
         self._recordings: dict[Hashable, Recording] = {}
+        self._followed: set[int | None] = set()  # its steps that read device memory, where another comes after
         found = ((symbol, self._kernel(symbol)) for symbol in built.kernels)
         self._kernels = {symbol: kernel for symbol, kernel in found if kernel is not None}
 
@@ -111,9 +123,16 @@ class BindableLauncher:
         arrays = tuple((array.name, array.dtype, array.size) for array in table.arrays)
         variables = self._artifact.variables
         job = Record(self._built, self._kernels, variables, self._device, call.number, call.module, arrays, arguments)
-        key = call.number, call.module, arrays, arguments
+        repeats, latest = call.step.repeat > 1, _LATEST.setdefault(table, {})
+        job = replace(job, repeats=repeats, followed=repeats or call.number in self._followed)
+        if earlier := latest.get(call.module):
+            job = replace(job, state=earlier.recording.state)
+            if earlier.recording.read_back_at:  # this call has no recording yet, so that one is bound again
+                earlier.launcher._followed.add(earlier.number)
+        key = call.number, call.module, arrays, arguments, job.state, job.repeats, job.followed
         if key not in self._recordings:
             raise NeedsRecording(job, lambda made: self._recordings.update({key: made}), self._origin)
+        latest[call.module] = _LatestCall(self, call.number, self._recordings[key])
         return _CallBinder(call, table, job, self._recordings[key], encoded).bind()
 
 
@@ -139,12 +158,24 @@ def _array_of(argument: object) -> int | None:
 
 def _own_strides(result: TensorValue) -> tuple[int, ...] | None:
     tensor = Tensor(0, result.elements.dtype, result.shape, result.elements.strides)
-    return tensor.strides if tensor.dense and not tensor.has_order() else None
+    return None if tensor.has_order() else tensor.strides
 
 
 def _is_own_layout(view: Any, result: TensorValue) -> bool:
     given = tuple(view.shape or ()), tuple(view.strides or ()), view.offset, view.dtype or result.elements.dtype
     return given == (result.shape, _own_strides(result), 0, result.elements.dtype)
+
+
+def _span(result: TensorValue) -> int:
+    """In elements, with the gaps between them."""
+    return Tensor(0, "uint8", result.shape, result.elements.strides).span
+
+
+def _copy_result(place: TensorValue, result: TensorValue) -> plan.Copy:
+    """One that keeps its layout keeps what is in its gaps too."""
+    if place.elements.strides != result.elements.strides:
+        return copy_between(place.elements, result.elements, result.shape)
+    return copy_between(replace(place.elements, strides=(1,)), replace(result.elements, strides=(1,)), (_span(result),))
 
 
 class _CallBinder:
@@ -165,10 +196,12 @@ class _CallBinder:
 
     def bind(self) -> BoundCall:
         call, table, recording, job = self._call, self._table, self._recording, self._job
-        self._check_host_variables()
         work = [] if self._live else list(recording.work)
         if not self._live:
             self._unnamed = {table.add(array, named=False) for array in recording.scratch}
+        elif job.followed and recording.state:  # what it keeps must outlast the call
+            for array in recording.scratch:
+                table.add(array, named=False)
         targets = {_array_of(each.target.start) for each in work if isinstance(each, plan.Copy)}
         targets |= {each.tensors[0].array for each in work if isinstance(each, plan.OperatorCall) and not each.results}
         self._tensors &= set(self._positions) if self._live else recording.written
@@ -179,7 +212,7 @@ class _CallBinder:
         asked = zip(names, recording.results, call.step.results or names, strict=True)
         places = [name and self._place(name, result, isinstance(how, NamedArray)) for name, result, how in asked]
         copies = [
-            copy_between(place.elements, result.elements, result.shape)
+            _copy_result(place, result)
             for place, result in zip(places, recording.results, strict=True)
             if place and not self._live and prod(result.shape) and place.elements.start != result.elements.start
         ]
@@ -189,6 +222,8 @@ class _CallBinder:
             source = plan.Packed(bytes(self._host_data), tuple(self._host_pointers))
             size = len(self._host_data)
             table.add(plan.Array("*copied from the host", "uint8", (size,), size, source), named=False)
+        if job.followed or call.number is not None:
+            job = replace(job, foreseen=replace(recording, work=(), state=recording.state if job.followed else b""))
         live = msgspec.msgpack.encode(LiveCall(job, tuple(place or None for place in places))) if self._live else None
         return BoundCall(
             step=plan.LauncherCall(call.number, job.module, work_done, untimed_done, live),
@@ -201,19 +236,6 @@ class _CallBinder:
             returned=[self._describe(result) for result in recording.results],
             written=sorted({place for array, place in self._positions.items() if array in table.writable}),
         )
-
-    def _check_host_variables(self) -> None:
-        """Each step starts with new ones. That suits a function with a cache of its own, but not one with a setter."""
-        entry = self._job.launcher.entry.function.name
-        for name, changed in self._recording.host_variables.items():
-            key = self._job.module, name
-            if changed:
-                self._table.host_setters[key] = entry
-            elif (setter := self._table.host_setters.get(key, entry)) != entry:
-                raise Unsupported(
-                    f'{entry} uses the host variable "{name}", which {setter} has set in an earlier step. '
-                    "Host variables start afresh in each step: pass the value as an argument."
-                )
 
     def _names(self) -> list[str | None]:
         count, given = len(self._recording.results), self._call.step.results
@@ -241,9 +263,9 @@ class _CallBinder:
         table, dtype = self._table, result.elements.dtype
         if self._is_taken(name):
             raise InvalidRequest(f'the launcher returns {brief(name)}, but an array has that name. Set "results".')
-        shape = (prod(result.shape),) if keeps_layout else result.shape
+        shape = (_span(result),) if keeps_layout else result.shape
         strides = result.elements.strides if keeps_layout else strides_in_order(shape)
-        array = plan.Array(name, dtype, shape, prod(result.shape) * SIZES[dtype], plan.Empty())
+        array = plan.Array(name, dtype, shape, prod(shape) * SIZES[dtype], plan.Empty())
         index = _array_of(result)
         in_order = keeps_layout or Tensor(0, dtype, result.shape, result.elements.strides).has_order()
         if index in self._unnamed and in_order and table.arrays[index].size == array.size:
@@ -266,7 +288,7 @@ class _CallBinder:
 
     def _describe(self, result: TensorValue) -> ReturnedTensor:
         elements, argument = result.elements, self._positions.get(_array_of(result))  # type: ignore[arg-type]
-        if argument is None or self._live or not isinstance(elements.start, plan.Address):
+        if argument is None or not isinstance(elements.start, plan.Address):
             return ReturnedTensor(
                 elements.dtype, result.shape, strides_in_order(result.shape), 0, own_strides=_own_strides(result)
             )

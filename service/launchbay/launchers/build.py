@@ -63,7 +63,8 @@ def build_launcher(code: Code, arch: str, entry: str | None, scratch: Path | Non
         raise build.entry_error or _no_entry(parsed, name)
     (signature,) = build.signatures(ptx)
     kernels = [symbol for symbol in dict.fromkeys(_KERNEL.findall(ptx)) if not symbol.startswith("_ZN11__launchbay")]
-    return BuiltLauncher(signature, ptx, _instances(parsed, kernels), tuple(kernels), tuple(build.refusals))
+    place = (definition.file.name, definition.lines[0]) if definition else (None, None)
+    return BuiltLauncher(signature, ptx, _instances(parsed, kernels), tuple(kernels), tuple(build.refusals), *place)
 
 
 def describe_launchers(code: Code, arch: str, scratch: Path | None) -> list[EntrySignature]:

@@ -1,5 +1,6 @@
 """A launcher's PTX, made ready to interpret. That takes ten times as long as a call, so the latest few are kept."""
 
+import platform
 import re
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
@@ -15,8 +16,10 @@ from launchbay.devices.cpu.linking import Linker
 from launchbay.devices.cpu.ptx.syntax import Array, Function, Instruction, Operand, PtxVariable, Special
 from launchbay.devices.cpu.site import Site
 from launchbay.devices.cpu.state import BasicBlock, Group, InstructionStep, Violation
+from launchbay.launchers import x86
 from launchbay.protocol.errors import LauncherFailed
 
+LOWEST_ADDRESS = 1 << 43  # that of the functions. Memory and handles lie above them.
 _MAX_STATIC_BYTES = 64 << 20
 _CALL_COST = 8  # in instructions
 _GEOMETRY = "%tid", "%ntid", "%ctaid", "%nctaid"
@@ -43,6 +46,8 @@ class HostCode:
         self.linker = Linker(ptx.replace("WARP_SZ;", "%ntid.x;").encode(), self._build)  # to refuse warpSize too
         if self.linker.variable_bytes > _MAX_STATIC_BYTES:
             raise LauncherFailed(f"the launcher's variables take more than the limit of {_MAX_STATIC_BYTES:,} bytes.")
+        for function in self.linker.source.functions.values():
+            function.address += LOWEST_ADDRESS
         for variable in self.linker.offsets:
             if mangling.name_of(variable.name) in device_variables:  # nvcc gives the host a copy that starts as zeros
                 variable.data, variable.pointers = [], []
@@ -62,6 +67,8 @@ class HostCode:
         if any(isinstance(each, Special) and each.name.startswith(_GEOMETRY) for each in site.operands):
             return _read_geometry
         step = build(site)
+        if platform.machine() == "x86_64":
+            step = x86.overflowing(site, step)
         if site.opcode.name in ("div", "rem") and site.opcode.type[0] in "su":
             return partial(_divide, step, site.reader(site.operands[2], site.opcode.type))
         return step if site.targets is None else partial(self._count, step, count, site.instruction)

@@ -36,11 +36,12 @@ def initializer(declaration: Declaration, line: int) -> Initializer | None:
     if len(declaration.variables) != 1 or declaration.instances_from is not None or "[" in span.head.partition("=")[0]:
         return None
     (name,) = declaration.variables
-    make, room, start = (f"{PREFIX}{part}_{name}" for part in ("make", "room", "start"))
+    make, made, room, start = (f"{PREFIX}{part}_{name}" for part in ("make", "made", "room", "start"))
     before_value = span.start + len(re.split("[=({]", span.head)[0])
     edits = [Edit(*word.span(), "") for word in _LINKAGE.finditer(file.view, span.start, before_value)]
     kind = f"{PREFIX}type_{name}"
-    place = f"::__launchbay::Room<{kind}> {room}; {kind}& {name} = {room}.value; void {start}() {{ new ((void*)&{name})"
+    place = f"::__launchbay::Room<{kind}> {room}; {kind}& {name} = {room}.value; bool {made}; "
+    place += f"void {start}() {{ if (!{made}) {made} = new ((void*)&{name})"  # unless an earlier step has
     if named := _name_before_arguments(file, name, span.start, before_value):
         edits += [Edit(span.start, span.start, "typedef "), Edit(*named.span(), f"{kind}; {place} {kind}")]
         edits.append(Edit(span.end - 1, span.end, "; }"))

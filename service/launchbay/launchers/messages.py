@@ -35,6 +35,13 @@ class BuiltLauncher(Struct, frozen=True):
     instances: dict[str, str]  # the kernel templates' instances that it names, by their symbols in `ptx`
     kernels: tuple[str, ...]  # the symbols of all the kernels that it names
     refusals: tuple[Refusal, ...]
+    file: str | None  # where the entry is defined
+    line: int | None
+
+    def refusal(self, detail: str) -> Unsupported:
+        """Of a call as a whole."""
+        place = f"{self.file} line {self.line}: " if self.line else ""
+        return Unsupported(f"{place}{self.entry.function.name} {detail}", file=self.file, line=self.line)
 
 
 class TensorValue(plan.Node, frozen=True):
@@ -57,7 +64,7 @@ class Recording(Struct, frozen=True):
     printed: str
     sets_variables: bool
     read_back_at: str | None  # where it first read device memory. Only `results` then say what it does.
-    host_variables: dict[str, bool]  # the global ones that it can reach, and whether it changes each
+    state: bytes  # the HostState that it leaves for a later step, if any
 
 
 class Job(Struct, frozen=True, tag=True):
@@ -84,6 +91,10 @@ class Record(Job, frozen=True):
     module: int
     arrays: tuple[tuple[str, str, int], ...]  # the name, dtype and size of each array that the run has so far
     arguments: tuple[Argument, ...]
+    state: bytes = b""  # what earlier steps have left
+    repeats: bool = False
+    followed: bool = False  # it reads device memory, and another call of its module comes after it
+    foreseen: Recording | None = None  # for the real run of one that reads device memory, as a step
 
 
 class LiveCall(Struct, frozen=True):

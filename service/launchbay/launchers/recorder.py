@@ -2,6 +2,7 @@
 
 from collections import deque
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
@@ -23,6 +24,7 @@ MAX_WORK = 16384  # launches and copies
 MAX_HOST_BYTES = 32 << 20  # parameters, and copies to and from the host
 _MAX_PRINTED_BYTES = 64 << 10
 _MAX_TEXT_BYTES = 8 << 20
+_FIRST_HANDLE = 0x57 << 56
 
 
 class Recorder:
@@ -38,13 +40,15 @@ class Recorder:
         self.printed = bytearray()
         self.string: bytearray | None = None  # what printf writes to in place of `printed`
         self.read_back_at: str | None = None
+        self.state = b""  # what it has left for a later step
         self.try_blocks = 0
         self.last_error = 0  # a cudaError_t
         self.shared_limits: dict[str, int] = {}  # of dynamic shared memory, by kernel symbol
         self.configured: dict[int, tuple[int, Step]] = {}  # by parameter buffer: a <<<>>> whose arguments are to come
         self.pinned: set[int] = set()
-        self.tensors: list[Tensor] = []  # a handle is a place in here, plus one
-        self.texts = [b""]  # and here the place itself
+        self.tensors: dict[int, Tensor] = {}  # by their handles
+        self.texts = {0: b""}
+        self.handles = count(_FIRST_HANDLE)
         self.host_copies: dict[bytes, int] = {}  # the addresses of sizes and C strings that were handed out
         self._work = self._host_bytes = self._text_bytes = 0
 
@@ -56,8 +60,12 @@ class Recorder:
         self._text_bytes += len(text)
         if self._text_bytes > _MAX_TEXT_BYTES:
             raise LauncherFailed(f"the launcher's strings take more than the limit of {_MAX_TEXT_BYTES:,} bytes.")
-        self.texts.append(text)
-        return len(self.texts) - 1
+        self.texts[handle := next(self.handles)] = text
+        return handle
+
+    def keep_tensor(self, tensor: Tensor) -> int:
+        self.tensors[handle := next(self.handles)] = tensor
+        return handle
 
     def constant(self, data: bytes) -> int:
         """The address of these bytes in the launcher's memory."""

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod
+from types import SimpleNamespace
+
+import numpy as np
 
 from launchbay.binding import plan
 from launchbay.protocol.dtypes import COMPONENTS, SIZES
@@ -10,6 +13,7 @@ from launchbay.protocol.errors import LauncherFailed, Unsupported
 
 Sizes = tuple[int, ...]
 MAX_COPY_RANK = 8
+_OVERLAP_WORK = 100_000
 
 
 def strides_in_order(shape: Sequence[int], order: Sequence[int] | None = None) -> Sizes:
@@ -166,6 +170,22 @@ class Tensor:
 
     def select(self, axis: int, index: int) -> "Tensor":
         return self.narrow(axis, index, 1).squeeze(axis)
+
+
+def share_elements(*pair: tuple[Sizes, plan.Strided]) -> bool:
+    """Whether two tensors have a byte in common, or that is too hard to tell."""
+    starts = [elements.start for _, elements in pair if isinstance(elements.start, plan.Address)]
+    if len(starts) < 2 or starts[0].array != starts[1].array:
+        return False
+    views = []  # of no real memory, and never read
+    for (shape, elements), start in zip(pair, starts, strict=True):
+        size = SIZES[elements.dtype]
+        layout = {"shape": shape, "strides": tuple(size * stride for stride in elements.strides), "typestr": f"V{size}"}
+        views.append(np.asarray(SimpleNamespace(__array_interface__=layout | {"data": (start.offset + 1, True)})))
+    try:
+        return bool(np.shares_memory(views[0], views[1], _OVERLAP_WORK))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
 
 
 def merge_axes(shape: Sizes, *strides: Sizes) -> list[tuple[int, Sizes]]:

@@ -60,6 +60,8 @@ def _call(code: dict[str, Any], *args: Any) -> Any:
         args = tree_map_only(torch.Tensor, partial(_on_device, recorder), args)
         encoded = [_encode(recorder, value) for value in args]
         arrays = {each.name: {"dtype": each.dtype, "shape": each.shape} for each in arrays_in(encoded)}
+        for array in arrays_in(encoded):
+            array.mapped = True  # it may keep the tensor, so no later one takes this memory
         named = tree_map_only(ArrayUse, lambda use: {"array": use.array.name, **use.fields}, encoded)
         described = recorder.ask("record", code | {"args": named, "arrays": arrays})
         if described["returns"] == "number":
@@ -69,7 +71,7 @@ def _call(code: dict[str, Any], *args: Any) -> Any:
         step = code | {"args": encoded, "results": [name for _, name in results]}
         recorder.add_step(step, [recorder.array_of(each) for each in written if isinstance(each, torch.Tensor)])
     tensors = [tensor for tensor, _ in results]
-    return tensors[0] if described["returns"] == "tensor" else tensors or None
+    return None if described["returns"] == "nothing" else tensors[0] if described["returns"] == "tensor" else tensors
 
 
 def _on_device(recorder: Recorder, tensor: torch.Tensor) -> torch.Tensor:
@@ -89,6 +91,8 @@ def _result(recorder: Recorder, result: dict[str, Any], args: Any) -> tuple[torc
     if result.get("argument") is not None:
         if not isinstance(args[result["argument"]], torch.Tensor):
             raise unsupported("an extension that returns a tensor of a list that it was given cannot be recorded.")
+        if args[result["argument"]].dtype != getattr(torch, result["dtype"]):
+            raise unsupported("an extension that returns its argument's memory as another dtype cannot be recorded.")
         return args[result["argument"]].as_strided(result["shape"], result["strides"], result["offset"]), None
     layout = {"shape": list(result["shape"]), "strides": list(result.get("own_strides") or result["strides"])}
     tensor = torch.empty_strided(*layout.values(), dtype=getattr(torch, result["dtype"]), device=META)

@@ -28,8 +28,8 @@ def _next_argument(recorder: Recorder, address: int) -> None:
             argument = recorder.memory.unpack(argument)
         case TensorValue(shape, plan.Strided(plan.Address(array, offset), dtype, strides)):
             storage = recorder.memory.address_of(plan.Address(array))
-            recorder.tensors.append(Tensor(storage, dtype, shape, strides, offset // SIZES[dtype]))
-            argument = len(recorder.tensors).to_bytes(8, "little")
+            handle = recorder.keep_tensor(Tensor(storage, dtype, shape, strides, offset // SIZES[dtype]))
+            argument = handle.to_bytes(8, "little")
     assert isinstance(argument, bytes)
     recorder.cpu.write(address, argument)
 
@@ -54,6 +54,11 @@ def _quoted(text: bytes) -> str:
 def _refuse(recorder: Recorder, number: int) -> NoReturn:
     refusals = recorder.job.launcher.refusals
     raise refusals[number].error() if 0 <= number < len(refusals) else Unsupported("this function cannot be recorded")
+
+
+@answers("__launchbay::unsupported")
+def _unsupported(recorder: Recorder, detail: bytes) -> NoReturn:
+    raise Unsupported(_quoted(detail))
 
 
 @answers("__launchbay::device_function")

@@ -293,4 +293,4 @@ def _encode_tiled(recorder: Recorder, target: int, data_type: int, rank: int, ba
         raise InvalidLaunch("a tensor map has 1 to 5 axes, over an array.")
     formats = f"{rank}Q", f"{rank - 1}Q", f"{rank}I", f"{rank}I"
     axes = tuple(map(cpu.unpack, formats, rest))
-    cpu.write(target, recorder.memory.tensor_map(plan.TiledMap(start, data_type, axes, rest[4:])))
+    cpu.write(target, recorder.memory.tensor_map(plan.TiledMap(start, data_type, axes, rest[4:]), base))

@@ -24,6 +24,7 @@ SCALAR_TYPES = {0: ("uint8", "Byte"), 1: ("int8", "Char"), 2: ("int16", "Short")
 SCALAR_TYPES |= {4: ("int64", "Long"), 5: ("float16", "Half"), 6: ("float32", "Float"), 7: ("float64", "Double")}
 SCALAR_TYPES |= {11: ("bool", "Bool"), 15: ("bfloat16", "BFloat16")}
 SCALAR_FORMAT = "dqq"
+_MOVED = -1  # the handle that std::move leaves
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {}
 _TYPED: set[str] = set()
@@ -60,13 +61,15 @@ def _unsigned(recorder: Recorder, data: bytes) -> int:
 
 
 def _tensor(recorder: Recorder, data: bytes) -> Tensor:
-    if not 0 < (handle := _signed(recorder, data)) <= len(recorder.tensors):
+    if (handle := _signed(recorder, data)) == _MOVED:
+        raise Unsupported("the use of a tensor after std::move cannot be recorded. Assign to it first.")
+    if handle not in recorder.tensors:
         raise LauncherFailed("the launcher uses an undefined tensor.")
-    return recorder.tensors[handle - 1]
+    return recorder.tensors[handle]
 
 
 def _text(recorder: Recorder, data: bytes) -> bytes:
-    if not 0 <= (handle := _signed(recorder, data)) < len(recorder.texts):
+    if (handle := _signed(recorder, data)) not in recorder.texts:
         raise LauncherFailed("the launcher uses a string that was never made.")
     return recorder.texts[handle]
 
@@ -128,8 +131,7 @@ def _result(recorder: Recorder, value: object, size: int) -> bytes:
     """None is zero, which is also cudaSuccess. Sizes become an IntArrayRef."""
     match value:
         case Tensor():
-            recorder.tensors.append(value)
-            value = len(recorder.tensors)
+            value = recorder.keep_tensor(value)
         case Text():
             value = recorder.keep_text(value)
         case tuple():

@@ -8,7 +8,7 @@ from math import ceil, isfinite, prod
 import ml_dtypes
 import numpy as np
 
-from launchbay.launchers.calls.table import SCALAR_FORMAT, SCALAR_TYPES, Options, answers, scalar
+from launchbay.launchers.calls.table import SCALAR_FORMAT, SCALAR_TYPES, Options, Text, answers, scalar
 from launchbay.launchers.messages import TensorValue
 from launchbay.launchers.recorder import MAX_HOST_BYTES, Recorder
 from launchbay.launchers.views import Sizes, Tensor, strides_in_order, wrap_axis
@@ -18,6 +18,9 @@ from launchbay.protocol.errors import LauncherFailed, Unsupported
 Scalar = bool | int | float
 _NUMBERS = {dtype: number for number, (dtype, _) in SCALAR_TYPES.items()}
 _NAMES = dict(SCALAR_TYPES.values())
+_CPP_NAMES = {"uint8": "unsigned char", "int8": "signed char", "int16": "short int", "int32": "int", "bool": "bool"}
+_CPP_NAMES |= {"int64": "long int", "float16": "c10::Half", "bfloat16": "c10::BFloat16"}
+_CPP_NAMES |= {"float32": "float", "float64": "double"}
 _CONTIGUOUS, _PRESERVE, _CHANNELS_LAST = range(3)  # c10::MemoryFormat
 _NO_OPTIONS = Options(None, None)
 _MAX_RESULTS = 16
@@ -53,6 +56,11 @@ def _order(tensor: Tensor, format: int) -> list[int] | None:
 @answers("c10::toString")
 def _type_name(recorder: Recorder, dtype: str | None) -> int:
     return recorder.constant(_NAMES.get(dtype or "", "Undefined").encode() + b"\0")
+
+
+@answers("c10::__cpp_name")
+def _cpp_name(recorder: Recorder, dtype: str) -> Text:
+    return Text(_CPP_NAMES[dtype].encode())
 
 
 @answers("c10::elementSize")
@@ -244,9 +252,10 @@ def _flatten(recorder: Recorder, tensor: Tensor, first: int, last: int) -> Tenso
     return _reshape(recorder, tensor, (*shape[:first], prod(shape[first : last + 1]), *shape[last + 1 :]))
 
 
-@answers("__launchbay::return_tensor")
+@answers("__launchbay::return_defined")
 def _return(recorder: Recorder, tensor: Tensor) -> None:
     if len(recorder.results) == _MAX_RESULTS:
         raise LauncherFailed(f"the launcher returns more than the limit of {_MAX_RESULTS} tensors.")
     tensor = _to(recorder, tensor, Options(None, False), 0, 0)
     recorder.results.append(TensorValue(tensor.shape, recorder.elements(tensor, writes=False)))
+    recorder.memory.give_away(tensor.address)

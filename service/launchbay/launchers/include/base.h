@@ -21,6 +21,7 @@ template <class _T> using if_number = typename only_if<is_number<_T>::value>::ty
 
 // The body of a function that did not compile.
 [[noreturn]] void refuse(int __reason);
+[[noreturn]] void unsupported(const char* __detail);
 
 // Memory for a variable that is made when the launcher starts.
 template <class _T> union Room {
@@ -51,7 +52,10 @@ inline Text text(unsigned long long __value) { return text((unsigned long)__valu
 template <class _T, typename only_if<is_number<_T>::value || __is_enum(_T)>::type = 0>
 Text text(_T __value) { return text(long(__value)); }
 struct Unprintable { template <class _T> Unprintable(const _T&) {} };
-inline Text text(Unprintable) { return text("(an object)"); }
+struct Placeholder : Text {};  // it will do in the message of a failure
+inline Placeholder text(Unprintable) { return {text("(an object)")}; }
+inline Text exact(Text __text) { return __text; }
+inline Text exact(Placeholder) { unsupported("the text of this object cannot be recorded. Print its parts."); }
 Text join(Text, Text);
 const char* characters(Text);
 inline Text concatenate() { return {0}; }

@@ -1,6 +1,7 @@
 // Provides: vector optional nullopt nullopt_t make_optional string to_string ostream ostringstream stringstream
 // Provides: cout cerr clog endl flush exception runtime_error invalid_argument logic_error out_of_range
 // Provides: length_error domain_error bad_alloc accumulate fill fill_n copy iota reverse sort max_element min_element
+// Provides: mutex lock_guard scoped_lock once_flag call_once
 // Provides: multiplies plus exit abort fprintf snprintf sprintf puts fflush memcpy memmove memset calloc
 // The parts of the standard library that launchers use and kernels cannot.
 namespace std {
@@ -30,7 +31,7 @@ template <class _T> string to_string(_T __value) { return string(__launchbay::te
 
 namespace __streams {
 using __launchbay::text;
-template <class _T> __launchbay::Text written(const _T& __value) { return text(__value); }
+template <class _T> __launchbay::Text written(const _T& __value) { return exact(text(__value)); }
 }
 struct ostream {
     bool __prints;
@@ -82,6 +83,8 @@ template <class _T> struct optional {
     void reset() { __present = false; }
     bool operator==(nullopt_t) const { return !__present; }
     bool operator!=(nullopt_t) const { return __present; }
+    template <class _U, __launchbay::if_number<_U> = 0> bool operator==(_U __other) const { return __present && __value == __other; }
+    template <class _U, __launchbay::if_number<_U> = 0> bool operator!=(_U __other) const { return !(*this == __other); }
 };
 template <class _T> optional<_T> make_optional(const _T& __value) { return __value; }
 
@@ -166,6 +169,7 @@ public:
     template <class _U> __noinline__ void insert(const _T* __at, _U* __first, _U* __last) {
         for (; __first != __last; ++__first) __at = insert(__at, _T(*__first)) + 1;
     }
+    void insert(const _T* __at, initializer_list<_T> __list) { insert(__at, __list.begin(), __list.end()); }
     _T* erase(const _T* __at) { return erase(__at, __at + 1); }
     __noinline__ _T* erase(const _T* __first, const _T* __last) {
         for (_T* __to = (_T*)__first; __to + (__last - __first) != end(); ++__to) __to[0] = __to[__last - __first];
@@ -178,7 +182,26 @@ public:
         return __i == __size && __i == __other.__size;
     }
     bool operator!=(const vector& __other) const { return !(*this == __other); }
+    friend __launchbay::Text text(const vector& __all) {  // as PyTorch's headers write one
+        string __held;
+        for (size_t __i = 0; __i < __all.__size && __i <= 100; ++__i) {
+            __held += __i ? " " : "";
+            __held += __i < 100 ? string(__streams::written(__all[__i])) : "...";
+        }
+        return __held;
+    }
 };
+
+// ---- There is one thread
+
+struct mutex { void lock() {} void unlock() {} };
+template <class _M> struct lock_guard { explicit lock_guard(_M&) {} };
+template <class... _M> struct scoped_lock { explicit scoped_lock(_M&...) {} };
+struct once_flag { bool __called = false; };
+template <class _F, class... _A> void call_once(once_flag& __flag, _F&& __function, _A&&... __a) {
+    if (!__flag.__called) __function(static_cast<_A&&>(__a)...);
+    __flag.__called = true;
+}
 
 // ---- Algorithms
 
@@ -208,12 +231,19 @@ template <class _T> void reverse(_T* __at, _T* __end) {
         *__at = *__end, *__end = __first;
     }
 }
-template <class _T> void sort(_T* __begin, _T* __end) {
+// Up to 16 elements, libstdc++ too keeps the order of those that compare equal.
+template <class _T, class _Less> void sort(_T* __begin, _T* __end, _Less __less) {
     for (_T* __next = __begin; __next != __end; ++__next) {
         _T __value = *__next, *__at = __next;
-        for (; __at != __begin && __value < __at[-1]; --__at) *__at = __at[-1];
+        for (; __at != __begin && __less(__value, __at[-1]); --__at) *__at = __at[-1];
         *__at = __value;
+        if (__end - __begin <= 16 || __at == __begin || __less(__at[-1], __value)) continue;
+        if constexpr (__launchbay::is_number<_T>::value) if (__at[-1] == __value) continue;
+        __launchbay::unsupported("std::sort leaves the order of these equal elements open. Break the tie.");
     }
+}
+template <class _T> void sort(_T* __begin, _T* __end) {
+    sort(__begin, __end, [](const _T& __a, const _T& __b) { return __a < __b; });
 }
 template <class _I> _I max_element(_I __best, _I __end) {
     for (_I __at = __best; __at != __end; ++__at) if (*__best < *__at) __best = __at;

@@ -25,47 +25,68 @@ constexpr ScalarType kU8 = kByte, kI8 = kChar, kI16 = kShort, kI32 = kInt, kI64 
 constexpr ScalarType kF16 = kHalf, kF32 = kFloat, kF64 = kDouble;
 const char* toString(ScalarType);
 size_t elementSize(ScalarType);
+__launchbay::Text __cpp_name(ScalarType);
 inline __launchbay::Text text(ScalarType __type) { return __launchbay::text(toString(__type)); }
+
+// What dtype() gives. It is written as its C++ type.
+struct TypeMeta {
+    ScalarType __type;
+    operator ScalarType() const { return __type; }
+    ScalarType toScalarType() const { return __type; }
+    size_t itemsize() const { return elementSize(__type); }
+    std::string name() const { return std::string(__cpp_name(__type)); }
+};
+inline __launchbay::Text text(TypeMeta __meta) { return __meta.name(); }
 
 enum class DeviceType : signed char { CPU, CUDA };
 constexpr DeviceType kCPU = DeviceType::CPU, kCUDA = DeviceType::CUDA;
+inline __launchbay::Text text(DeviceType __type) { return __launchbay::text(__type == kCUDA ? "cuda" : "cpu"); }
 struct Device {
     DeviceType __type;
-    Device(DeviceType __given, int = 0) : __type(__given) {}
-    Device(const char* __name) : __type(__name[1] == 'u' ? kCUDA : kCPU) {}
+    int __index;
+    Device(DeviceType __given, int __number = -1) : __type(__given), __index(__number) {}
+    Device(const char* __name) : __type(__name[1] == 'u' ? kCUDA : kCPU), __index(is_cuda() && __name[4] ? __name[5] - '0' : -1) {}
     DeviceType type() const { return __type; }
     bool is_cuda() const { return __type == kCUDA; }
     bool is_cpu() const { return __type == kCPU; }
-    int index() const { return is_cuda() - 1; }
-    friend bool operator==(Device __a, Device __b) { return __a.__type == __b.__type; }
-    friend bool operator!=(Device __a, Device __b) { return __a.__type != __b.__type; }
+    int index() const { return __index; }
+    friend bool operator==(Device __a, Device __b) { return __a.__type == __b.__type && __a.__index == __b.__index; }
+    friend bool operator!=(Device __a, Device __b) { return !(__a == __b); }
 };
-inline __launchbay::Text text(Device __device) { return __launchbay::text(__device.is_cuda() ? "cuda:0" : "cpu"); }
+inline __launchbay::Text text(Device __device) {
+    return __device.index() < 0 ? text(__device.type()) : __launchbay::concatenate(__device.type(), ":", __device.index());
+}
 enum class Layout { Strided };
 constexpr Layout kStrided = Layout::Strided;
+inline __launchbay::Text text(Layout) { return __launchbay::text("Strided"); }
 enum class MemoryFormat { Contiguous, Preserve, ChannelsLast, ChannelsLast3d };
+inline __launchbay::Text text(MemoryFormat __format) {
+    const char* __names[] = {"Contiguous", "Preserve", "ChannelsLast", "ChannelsLast3d"};
+    return __launchbay::text(__names[int(__format)]);
+}
 
 // -1 leaves a setting to the function that takes the options.
 struct TensorOptions {
     signed char __dtype = -1, __device = -1;
     TensorOptions() {}
     TensorOptions(ScalarType __type) : __dtype((signed char)__type) {}
-    TensorOptions(Device __where) : __device(__where.is_cuda()) {}
+    TensorOptions(TypeMeta __meta) : TensorOptions(__meta.__type) {}
+    TensorOptions(Device __where) : __device(__where.is_cuda()) {
+        if (__where.index() > 0) fail(__launchbay::text("CUDA error: invalid device ordinal"));
+    }
     TensorOptions(DeviceType __where) : TensorOptions(Device(__where)) {}
     TensorOptions dtype(ScalarType __type) const {
         TensorOptions __changed = *this;
         return __changed.__dtype = (signed char)__type, __changed;
     }
     template <class _T> TensorOptions dtype() const { return dtype(CppTypeToScalarType<_T>::value); }
-    TensorOptions device(Device __where, int = 0) const { return TensorOptions(__where).dtype(ScalarType(__dtype)); }
+    TensorOptions device(Device __where) const { return TensorOptions(__where).dtype(ScalarType(__dtype)); }
+    TensorOptions device(DeviceType __where, int __index) const { return device(Device(__where, __index)); }
     TensorOptions layout(Layout) const { return *this; }
     TensorOptions requires_grad(bool) const { return *this; }
-    ScalarType dtype() const { return __dtype < 0 ? kFloat : ScalarType(__dtype); }
-    Device device() const { return __device > 0 ? kCUDA : kCPU; }
+    TypeMeta dtype() const { return {__dtype < 0 ? kFloat : ScalarType(__dtype)}; }
+    Device device() const { return __device > 0 ? Device(kCUDA, 0) : Device(kCPU); }
 };
-inline __launchbay::Text text(TensorOptions __options) {
-    return __launchbay::concatenate("TensorOptions(dtype=", __options.dtype(), ", device=", __options.device(), ")");
-}
 inline TensorOptions dtype(ScalarType __type) { return __type; }
 template <class _T> TensorOptions dtype() { return CppTypeToScalarType<_T>::value; }
 inline TensorOptions device(Device __where) { return __where; }
@@ -86,6 +107,14 @@ struct Scalar {
     int toInt() const { return to<int>(); }
     bool toBool() const { return to<bool>(); }
 };
+inline __launchbay::Text text(Scalar __value) {
+    if (__value.__dtype == long(kBool)) return __launchbay::text(__value.toBool() ? "true" : "false");
+    return __value.__dtype == long(kDouble) ? __launchbay::text(__value.__real) : __launchbay::text(__value.__integer);
+}
+#ifdef __LAUNCHBAY_ACCESSORS
+inline __launchbay::Text text(Half __value) { return __launchbay::text(float(__value)); }
+inline __launchbay::Text text(BFloat16 __value) { return __launchbay::text(float(__value)); }
+#endif
 
 template <class _T> struct ArrayRef {
     const _T* __items = nullptr;
@@ -179,7 +208,7 @@ struct Tensor {
     // To assign to a temporary, as in `y[0] = x`, is to write to its elements.
     Tensor operator=(const Tensor& __source) && { return copy_(__source); }
     Tensor operator=(Scalar __value) && { return fill_(__value); }
-    bool defined() const { return __handle; }
+    bool defined() const { return __handle == -1 ? dim() : __handle; }  // which refuses one that has been moved
 
     long dim() const;
     long __numel() const;
@@ -194,7 +223,7 @@ struct Tensor {
     bool is_floating_point() const;
     long ndimension() const { return dim(); }
     ScalarType scalar_type() const { return options().dtype(); }
-    ScalarType dtype() const { return scalar_type(); }
+    TypeMeta dtype() const { return options().dtype(); }
     DeprecatedTypeProperties type() const { return {options()}; }
     Device device() const { return options().device(); }
     Layout layout() const { return kStrided; }
@@ -397,8 +426,22 @@ inline Tensor tensor(Scalar __value, TensorOptions __options = {}) { return full
 typedef ScalarType Dtype;
 }
 
+namespace caffe2 { using c10::TypeMeta; }
+
+// Whether PyTorch's is then undefined depends on what takes it, so any further use is refused.
+namespace std {
+inline at::Tensor move(at::Tensor& __tensor) {
+    at::Tensor __moved = __tensor;
+    return __tensor.__handle = __tensor.__handle ? -1 : 0, __moved;
+}
+}
+
 namespace __launchbay {
-void return_tensor(at::Tensor);
+void return_defined(at::Tensor);
+inline void return_tensor(at::Tensor __tensor) {
+    if (!__tensor.defined()) unsupported("the launcher returns an undefined tensor. Return one without elements.");
+    return_defined(__tensor);
+}
 template <> struct Result<at::Tensor> {
     typedef at::Tensor described;
     static void give(at::Tensor __tensor) { return_tensor(__tensor); }
