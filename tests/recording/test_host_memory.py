@@ -89,6 +89,42 @@ def test_a_change_through_numpy_is_refused(cpu, size, given, change):
         cpu.call(function, given(values))
 
 
+@pytest.mark.parametrize("size", [4, 100_001])
+@pytest.mark.parametrize("given", [lambda x: x, torch.from_numpy, np.float16])
+@pytest.mark.parametrize("part", [slice(None), slice(-1, None), slice(None, None, -1)])
+def test_a_change_that_is_undone_is_refused(cpu, size, given, part):
+    argument = given(np.arange(size) % 7.0)
+    values = np.asarray(argument)
+
+    def function(x):
+        before = x + 0
+        values[-1] += 1
+        during = (x if part.step else x[part]) + 0
+        values[-1] -= 1
+        return before, during
+
+    with pytest.raises(Unsupported, match="through NumPy"):
+        cpu.call(function, values[part] if part.step else argument)
+
+
+def test_an_undone_change_of_what_no_step_reads_does_no_harm(cpu):
+    values = np.arange(400.0).reshape(20, 20)
+
+    def function(x):
+        values[:, 1] += 1
+        column = x[:, 2] + 0
+        values[:, 1] -= 1
+        return column
+
+    assert cpu.call(function, values).value.tolist() == values[:, 2].tolist()
+
+
+def test_a_tensor_can_still_be_resized_after_a_call(cpu):
+    x = torch.ones(2)
+    cpu.call(torch.neg, x)
+    assert x.resize_(100).shape == (100,)
+
+
 def test_a_staging_array_may_be_filled_again_after_each_copy(cpu):
     def function(x):
         staging = np.zeros(2, "float32")

@@ -225,7 +225,7 @@ class _Call:
             places.sort(key=lambda place: order.index(found[place][0]))
         stem = "returned" if any(name.startswith("result") for name in self._views) else "result"
         results = {}
-        recorder.check_unchanged()
+        recorder.stop_watching()
         recorder.drop_needless_copies()
         with unrecorded():
             for leaf in leaves:

@@ -1,19 +1,60 @@
 """The caller's memory behind a recording's uploads. NumPy can share and change it without PyTorch seeing that."""
 
 from collections.abc import Iterable, Iterator
+from math import prod
+from typing import Any
 
 import numpy as np
 import torch
-from blake3 import blake3
 from numpy.lib.stride_tricks import as_strided
 
-from launchbay.client.arrays import Array, as_numpy, as_torch
+from launchbay.client.arrays import Array, as_numpy, as_torch, dtype_name
+from launchbay.protocol.dtypes import DTYPES, SIZES
 
-SMALL_BYTES = 1 << 18
+_WORD = 8  # bytes that are compared at once
 
 
-def checksum(memory: Array) -> bytes:
-    return blake3(np.ascontiguousarray(memory).reshape(-1).view("uint8").data).digest()
+class Snapshot:
+    """Tells whether some memory still holds what it did. To compare a copy is quicker than a checksum."""
+
+    def __init__(self, memory: Array) -> None:
+        self.memory = memory
+        self._earlier = _bytes(memory.copy())
+
+    def differs(self, view: dict[str, Any] | None = None) -> bool:
+        """With a step's `view` of the memory, a change elsewhere may be missed."""
+        both = _bytes(self.memory), self._earlier
+        if view and prod(view["shape"]) * SIZES[view["dtype"]] * _WORD < self.memory.nbytes:
+            now, earlier = (_viewed_bytes(each, view) for each in both)
+            return now != earlier
+        end = self.memory.nbytes // _WORD * _WORD
+        words, rests = [each[:end].view("uint64") for each in both], [each[end:] for each in both]
+        return not (np.array_equal(*words) and np.array_equal(*rests))
+
+
+def _bytes(memory: Array) -> Array:
+    return np.ascontiguousarray(memory).reshape(-1).view("uint8")
+
+
+def _viewed_bytes(memory: Array, view: dict[str, Any]) -> bytes:
+    size = SIZES[view["dtype"]]
+    if 0 in view["shape"]:
+        return b""
+    strides = [stride * size for stride in view["strides"]]
+    return np.ndarray(view["shape"], f"V{size}", memory, view["offset"] * size, strides).tobytes()
+
+
+def is_shared(tensor: torch.Tensor) -> bool:
+    """PyTorch fixes the size of a storage whose memory NumPy has seen."""
+    return not tensor.untyped_storage().resizable()
+
+
+def contents(tensor: torch.Tensor) -> Array:
+    """A contiguous tensor's own memory, taken so that the tensor does not count as shared afterwards."""
+    if not tensor.is_cpu or not tensor.numel():
+        return as_numpy(tensor.to("cpu", copy=True))
+    memory = np.from_dlpack(tensor.detach().as_strided([tensor.numel()], [1]).view(torch.uint8))
+    return memory.view(DTYPES[dtype_name(tensor.dtype)]).reshape(tensor.shape)
 
 
 def storage_values(tensor: torch.Tensor) -> torch.Tensor:

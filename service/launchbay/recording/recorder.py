@@ -19,11 +19,11 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from launchbay.client.arrays import Array, as_numpy, dtype_name
+from launchbay.client.arrays import Array, dtype_name
 from launchbay.protocol.dtypes import SIZES
 from launchbay.protocol.errors import Unsupported
 from launchbay.protocol.results import DeviceInfo
-from launchbay.recording.host_memory import SMALL_BYTES, checksum, joint_storages, storage_values
+from launchbay.recording.host_memory import Snapshot, contents, is_shared, joint_storages, storage_values
 
 # How a recording reaches the server: ("record", fields) for what a launcher returns, ("tune", fields) for a ranking.
 Ask = Callable[[str, dict[str, Any]], dict[str, Any]]
@@ -51,7 +51,7 @@ class RecordedArray:
     declared: bool = True  # not so a launcher's result, which its step makes, or an array that the launch has already
     mapped: bool = False  # a tensor map depends on its shape
     stale: str | None = None  # why it may not be used: it stands for the same memory as one that has been written
-    watched: tuple[Array, bytes] | None = None  # the caller's memory that it is sent from, and its checksum
+    watched: Snapshot | None = None  # of the caller's memory that it stands for, if NumPy can reach that
 
 
 @dataclass
@@ -189,13 +189,12 @@ class Recorder:
 
     def _upload(self, tensor: torch.Tensor) -> None:
         made_here = self.host_storages.pop(storage_key(tensor), None) is not None
-        shared = not tensor.untyped_storage().resizable()  # as it is once NumPy has seen it
         values = storage_values(tensor)
         whole = tensor if is_whole(tensor) else values
-        array = self.add(torch.empty_like(whole, device=META), as_numpy(whole), "tensor")
+        array = self.add(torch.empty_like(whole, device=META), contents(whole), "tensor")
         array.values = values
         self._by_storage[storage_key(tensor)] = array
-        if shared:
+        if is_shared(tensor):
             self.watch(array, array.content)
             self._seen_by_numpy |= {array} if made_here else set()
 
@@ -208,19 +207,16 @@ class Recorder:
                 self._offsets[storage_key(tensor)] = tensor.untyped_storage().data_ptr() - joint.data_ptr()
 
     def watch(self, array: RecordedArray, memory: Array) -> None:
-        array.watched = memory, checksum(memory)
+        array.watched = Snapshot(memory)
         for other in self._arrays:
-            if other is not array and other.watched and np.may_share_memory(other.watched[0], memory):
+            if other is not array and other.watched and np.may_share_memory(other.watched.memory, memory):
                 self.note_twins(other, array, _SHARES_MEMORY)
                 array.stale = _SHARES_MEMORY if other.written else array.stale
 
-    def check_unchanged(self, arrays: Iterable[RecordedArray] | None = None) -> None:
-        for array in self._arrays if arrays is None else arrays:
-            if array.watched and checksum(array.watched[0]) != array.watched[1]:
-                raise unsupported(
-                    "the function has changed, through NumPy, the memory of a tensor that is on the device. "
-                    "Change the tensor itself, or give each step a copy."
-                )
+    def stop_watching(self) -> None:
+        for array in self._arrays:
+            _check_unchanged(array)
+            array.watched = None
 
     def note_twins(self, one: RecordedArray, other: RecordedArray, complaint: str) -> None:
         """Two arrays that are one memory to the function."""
@@ -246,8 +242,8 @@ class Recorder:
         """So that a function which ends with `.cpu()` is not timed with a copy, and needs no operator."""
         for source, copy, step in reversed(self._needless_copies):
             self.steps = [each for each in self.steps if each is not step]
-            for use in tree_leaves(self.steps):
-                if isinstance(use, ArrayUse) and use.array is copy:
+            for use in _uses_in(self.steps):
+                if use.array is copy:
                     use.array = source
             self._by_storage = {key: source if array is copy else array for key, array in self._by_storage.items()}
 
@@ -291,10 +287,9 @@ class Recorder:
                 "the device writes to a CPU tensor whose memory NumPy has, and NumPy would keep the old values. "
                 "Return the tensor and look at it afterwards."
             )
-        for array in arrays_in(step):
-            array.used = True
-            if array.watched and array.watched[0].nbytes <= SMALL_BYTES:  # the others are checked at the end
-                self.check_unchanged([array])
+        for use in _uses_in(step):
+            use.array.used = True
+            _check_unchanged(use.array, use.fields if "op" in step else None)  # a kernel may read beyond its view
         for array in written:
             array.values, array.written = None, array.written or not self.preparing
         for one, other, complaint in self._twins:
@@ -304,8 +299,21 @@ class Recorder:
         self.steps.append(step | {"line": "{} line {}".format(*calling_line())})
 
 
+def _check_unchanged(array: RecordedArray, view: dict[str, Any] | None = None) -> None:
+    """An array is sent once, so every step must find in it what it held at first."""
+    if array.watched and array.watched.differs(view if array.watched.memory is array.content else None):
+        raise unsupported(
+            "the function has changed, through NumPy, the memory of a tensor that is on the device. "
+            "Change the tensor itself, or give each step a copy."
+        )
+
+
+def _uses_in(value: Any) -> list[ArrayUse]:
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, ArrayUse)]
+
+
 def arrays_in(value: Any) -> list[RecordedArray]:
-    return [leaf.array for leaf in tree_leaves(value) if isinstance(leaf, ArrayUse)]
+    return [use.array for use in _uses_in(value)]
 
 
 def finish(steps: list[dict[str, Any]], kept: Any = ()) -> tuple[dict[str, Any], list[dict[str, Any]], Any]:
