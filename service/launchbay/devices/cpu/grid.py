@@ -13,7 +13,7 @@ from launchbay.devices.cpu.heap import Heap
 from launchbay.devices.cpu.memory import WINDOWS, AddressMap, Region
 from launchbay.devices.cpu.ptx.syntax import PtxVariable
 
-Feature = Literal["polls", "cas", "indirect", "alloca", "heap", "reserved shared", "signals", "clock"]
+Feature = Literal["polls", "cas", "indirect", "alloca", "heap", "reserved shared", "signals", "clock", "triton"]
 
 _MAX_OUTPUT_BYTES = 8 << 20
 _GRID_BARRIER = 0x1300_0000_0000

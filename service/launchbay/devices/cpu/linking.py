@@ -99,6 +99,8 @@ class Linker:
         features = {feature for routine in routines for feature in routine.features}
         if self.source.debug:
             features.add("signals")  # a loop that waits cannot be told from others when its loads are calls
+        if ".reqntid" in function.directives and [variable.name for variable in shared] == ["global_smem"]:
+            features.add("triton")
         if "reserved shared" in features:
             shared.insert(0, PtxVariable("reserved", "shared", _RESERVED_SHARED_BYTES, 16))
 

@@ -236,8 +236,8 @@ class Batch:
         self.live = threads.size
         self.checker: RaceChecker | None = None
         if grid.trial is not None:
-            signals, reports = "signals" in kernel.layout.features, grid.trial.fill is None
-            self.checker = RaceChecker(self.shape, self.shared, self.alive, signals=signals, reports=reports)
+            features, reports = kernel.layout.features, grid.trial.fill is None
+            self.checker = RaceChecker(self.shape, self.shared, self.alive, features, reports=reports)
         self.ready: dict[Frame, None] = {}
         self.polling: list[tuple[Frame, Array, BasicBlock]] = []
         self.polls = PollCounts(long_waits)

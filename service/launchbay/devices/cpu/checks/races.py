@@ -7,6 +7,7 @@ them, so those between two barriers usually cost nothing more.
 A store of the value that a cell already has cannot change a result, so it counts as a read.
 """
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,12 +52,16 @@ class Race(Exception):
 
 
 class RaceChecker:
-    """For one batch. With `signals`, its kernel may order its threads by atomics and volatile flags."""
+    """For one batch."""
 
-    def __init__(self, shape: BatchShape, memory: Array, alive: Array, *, signals: bool, reports: bool) -> None:
+    def __init__(
+        self, shape: BatchShape, memory: Array, alive: Array, features: Container[str], *, reports: bool
+    ) -> None:
         self.order = ThreadOrder(shape, alive)
         self.copies = PendingCopies(shape.threads.size)
-        self.signals = signals
+        self.signals = "signals" in features  # its kernel may order its threads by atomics and volatile flags
+        # In Triton all lanes store their copies of a sum. Fused multiply-adds round these apart, and any will do.
+        self._stores_copies = "triton" in features
         self._shape, self._memory, self._reports = shape, memory, reports
         self._stride = memory.size // shape.count
         self._thread_bits = thread_bits(shape.ranks)
@@ -113,8 +118,10 @@ class RaceChecker:
             return
         before, values = before.view(BITS[self._cell]), values.view(BITS[self._cell])
         bits = self._bits(access, IN_FLIGHT if access.by.is_copy else self.order.now)
-        lost = self._memory.view(values.dtype).take(cells) != values
-        if lost.any():
+        stored = self._memory.view(values.dtype).take(cells)
+        if self._stores_copies:
+            values = stored
+        elif (lost := stored != values).any():
             self._check_rivals(access, cells, threads, lost, bits)
         ages = self._ages.take(cells)
         recent = (ages == self._age) | (ages == _COPYING)
