@@ -11,6 +11,10 @@ _ELEMENTWISE = """
     logical_and logical_not logical_or logical_xor logit lt masked_fill maximum minimum mul nan_to_num ne neg
     nextafter polar pow rad2deg reciprocal remainder round rsqrt rsub sgn sign signbit sin sinc sinh sqrt sub tan tanh
     frexp i0 isin ldexp polygamma trunc where xlogy __lshift__ __rshift__ __ilshift__ __irshift__
+    special_airy_ai special_bessel_j0 special_bessel_j1 special_entr special_erfcx special_log_ndtr special_ndtri
+    special_xlog1py special_zeta
+    _foreach_add _foreach_addcdiv _foreach_addcmul _foreach_div _foreach_lerp _foreach_maximum _foreach_mul _foreach_neg
+    _foreach_norm _foreach_sqrt _foreach_sub
 """
 _ACTIVATIONS = """
     celu elu gelu glu hardshrink hardsigmoid hardswish hardtanh leaky_relu log_sigmoid log_softmax mish prelu relu
@@ -23,7 +27,8 @@ _REDUCTIONS = """
 """
 _PRODUCTS = """
     addbmm addmm addmv addr baddbmm bilinear bmm cdist dot linalg_cross linear mm mv vdot _int_mm
-    _scaled_mm linalg_qr linalg_slogdet logdet stft
+    _scaled_mm linalg_qr linalg_slogdet logdet stft cholesky linalg_eigh linalg_eigvalsh linalg_lu linalg_pinv
+    linalg_svd linalg_svdvals
     cholesky_solve linalg_cholesky linalg_det linalg_inv linalg_matrix_exp linalg_solve linalg_solve_triangular
     fft_fft fft_fft2 fft_fftn fft_ifft fft_ifft2 fft_ifftn fft_irfft fft_irfft2 fft_irfftn fft_rfft fft_rfft2 fft_rfftn
 """
@@ -39,7 +44,7 @@ _LAYERS = """
     binary_cross_entropy binary_cross_entropy_with_logits cross_entropy_loss huber_loss mse_loss nll_loss_nd
     smooth_l1_loss soft_margin_loss channel_shuffle native_group_norm native_layer_norm _weight_norm
     _upsample_bicubic2d_aa _upsample_bilinear2d_aa _upsample_nearest_exact1d _upsample_nearest_exact2d
-    _upsample_nearest_exact3d
+    _upsample_nearest_exact3d affine_grid_generator
 """
 _MOVEMENT = """
     _to_copy bucketize cat clone constant_pad_nd copy diag_embed flip gather index index_add index_copy index_fill
@@ -49,7 +54,7 @@ _MOVEMENT = """
 """
 _FACTORIES = """
     arange eye fill full full_like linspace new_full new_ones new_zeros ones ones_like scalar_tensor zero zeros
-    zeros_like logspace bernoulli exponential multinomial
+    zeros_like logspace bernoulli exponential multinomial hamming_window hann_window tril_indices triu_indices
     normal rand rand_like randint randint_like randn randn_like randperm uniform
 """
 
