@@ -56,7 +56,48 @@ def long_chain(x):
     return x
 
 
+def stepped_by_adam(x):
+    weights = [nn.Parameter(x.clone()), nn.Parameter(x[0] * 2)]
+    optimizer = torch.optim.Adam(weights, lr=0.1, weight_decay=0.1, amsgrad=True, maximize=True, foreach=True)
+    for step in (1, 2):
+        for weight in weights:
+            weight.grad = weight.sin().detach() * step
+        nn.utils.clip_grad_norm_(weights, 1)
+        optimizer.step()
+    return [weight.data for weight in weights], torch._foreach_norm(torch._foreach_sub([x, x[0]], 1))
+
+
+def factorised(x):
+    square = x @ x.t() + torch.eye(4, device=x.device)
+    (u, s, vh), (values, vectors) = torch.linalg.svd(x, full_matrices=False), torch.linalg.eigh(square)
+    spectra = torch.linalg.svdvals(x), torch.linalg.eigvalsh(square)
+    products = u * s @ vh, vectors * values @ vectors.t()
+    return *products, *spectra, *torch.linalg.lu(x), torch.linalg.pinv(x), torch.cholesky(square)
+
+
+def special(x):
+    names = "airy_ai", "bessel_j0", "bessel_j1", "entr", "erfcx", "log_ndtr", "ndtri"
+    pairs = torch.special.xlog1py(x, x.abs()), torch.special.zeta(x.abs() + 2, 1.5)
+    return *pairs, *(getattr(torch.special, name)(x.sigmoid()) for name in names)
+
+
+def addresses(x):
+    y, start = x + 1, x.untyped_storage().data_ptr()
+    return y, y.untyped_storage().data_ptr() == start, x[1].data_ptr() - start, x.is_set_to(x[:]), x.is_set_to(y)
+
+
 FUNCTIONS = {
+    "adam": stepped_by_adam,
+    "factorised": factorised,
+    "special": special,
+    "addresses": addresses,
+    "windows": lambda x: (torch.hann_window(6, device=x.device), torch.hamming_window(5, False, device=x.device)),
+    "triangles": lambda x: (torch.tril_indices(3, 4, device=x.device), torch.triu_indices(3, 4, 1, device=x.device)),
+    "affine_grid": lambda x: F.affine_grid(x.view(4, 2, 3), [4, 1, 2, 2], align_corners=False),
+    "repeats": lambda x: x.repeat_interleave(torch.tensor([2, 0, 1, 3], device=x.device), 0),
+    "old_types": lambda x: ((x * 9).type(torch.LongTensor), x.double().type(x.type()), x.type(torch.half)),
+    "functional_gradient": torch.func.grad(lambda x: (x * x).sum()),
+    "no_step": lambda x: x.new_empty(0, 3),
     "views": lambda x: (x.t(), x[1], x[:, None].expand(4, 3, 6), x.t().reshape(-1), x.flip(0)[::2]),
     "itself": lambda x: x,
     "twice": lambda x: [y := x + 1, y, y[0]],
@@ -102,6 +143,7 @@ def same(got, expected):
 
 
 @pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
+@pytest.mark.filterwarnings("ignore:torch.cholesky is deprecated")
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function_gives_what_pytorch_gives(gpu, name):
     x = torch.randn(4, 6, generator=torch.Generator().manual_seed(1))
@@ -182,6 +224,14 @@ def test_an_optimizer_sees_gradients(gpu):
     stepped, trainable = gpu.call(step).value
     assert stepped.tolist() == [0, -1] and trainable
     assert weight.tolist() == [1, 1] and weight.grad.tolist() == [2, 4]
+
+
+def test_each_side_starts_from_the_tensors_that_a_list_operator_writes(gpu):
+    def at_once(a, b):
+        torch._foreach_mul_([a, b], 2)
+
+    assert gpu.call(at_once, torch.ones(3), torch.ones(2), reference=lambda a, b: (a + 1, b + 1))
+    assert not gpu.call(at_once, torch.ones(3), torch.ones(2), reference=lambda a, b: (a + 1, b + 0))
 
 
 def test_a_move_to_the_cpu_is_a_copy(gpu):
@@ -297,6 +347,57 @@ def test_an_uploaded_value_can_be_read_until_it_is_written(cpu):
         cpu.call(lambda n: n.add_(1)[0].item(), torch.tensor([0, 2]))
 
 
+def test_integers_that_follow_from_uploads_can_be_read(cpu):
+    def function(x, ends):
+        lengths = (ends[1:] - ends[:-1]).expand(2, -1).t().flip(1)
+        positive = int((x > 0).sum())
+        return x[:positive] + 0, lengths.tolist(), lengths.max().item(), x.isnan().any().item(), ends.equal(ends + 0)
+
+    args = torch.tensor([1.0, -2, 3]), torch.tensor([0, 2, 7])
+    same(cpu.call(function, *args).value, function(*args))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda n: (n + 1).mul_(2),
+        lambda n: torch.add(n, 1, out=n * 2),
+        lambda n: (n / 3).sum() > 0,
+        lambda n: n.argsort(),
+        lambda n: n + torch.randint_like(n, 9),
+    ],
+)
+def test_what_is_written_rounded_or_drawn_cannot_be_read(cpu, function):
+    with pytest.raises(Unsupported, match="needs a tensor's values"):
+        cpu.call(lambda n: function(n).tolist(), torch.tensor([1, 1]))
+
+
+def test_a_generator_of_the_device_repeats_its_draws(gpu):
+    def draws(x):
+        one, same_seed, other = (torch.Generator(x.device).manual_seed(seed) for seed in (1, 1, 2))
+        assert isinstance(one, torch.Generator)
+        return [torch.rand(9, device=x.device, generator=each) for each in (one, one, other, same_seed)]
+
+    first, second, third, again = gpu.call(draws, torch.ones(1)).value
+    assert first.equal(again) and not first.equal(second) and not first.equal(third)
+
+
+def deep_model():
+    model = nn.Sequential(*(nn.BatchNorm1d(3) for _ in range(140)), nn.Linear(3, 2))
+    for number, layer in enumerate(model[:-1]):
+        nn.init.constant_(layer.bias, number % 3)
+    return model
+
+
+def test_a_model_may_have_more_weights_than_a_launch_has_arrays(gpu):
+    model, x = deep_model().double().eval(), torch.randn(4, 3).double()
+    for weight in model.parameters():
+        weight.data += torch.randn_like(weight) / 9
+    same(gpu.call(model, x, reference=lambda x: model(x) + 0).value, model(x))
+    program = record_prepared(lambda: (deep_model()[:-1].cuda().eval(), [x.float()]), gpu.devices()[0])
+    same(gpu.launch(**launch_fields(program)).torch("result"), deep_model()[:-1].eval()(x.float()))
+
+
 @pytest.mark.parametrize("convolve", [F.conv2d, F.conv_transpose2d])
 @pytest.mark.parametrize("last", [(), (0,), (1,)])
 def test_a_convolution_keeps_the_channels_last(gpu, convolve, last):
@@ -341,9 +442,15 @@ def autocast(x):
         (lambda x: torch.cuda.Event().elapsed_time(torch.cuda.Event()), "benchmark=True"),
         (lambda x: (x + 1, SimpleNamespace(y=x + 2)), "SimpleNamespace cannot bring tensors back"),
         (lambda x: [z := torch.complex(x, x), z.conj().mul_(2)], "conjugate"),
-        (lambda x: torch.compile(torch.sin)(x), "torch.compile"),
+        (lambda x: torch.autograd.grad(x.sum(), x), "autograd"),
+        (lambda x: torch.autograd.functional.jacobian(torch.sin, x), "autograd"),
+        (lambda x: torch.autograd.forward_ad.make_dual(x, x), "autograd"),
+        (lambda x: torch.cuda.CUDAGraph(), "CUDA graph"),
+        (lambda x: torch.cuda.default_generators[0], "random state"),
+        (lambda x: [x + step for step in range(1025)], "needs 1,025 steps"),
+        (lambda x: [x + step for step in range(512)], "needs 513 arrays"),
         (lambda x: x.sum().backward(), "autograd"),
-        (lambda x: torch.linalg.svd(x), "not among"),
+        (lambda x: torch.linalg.eig(x), "not among"),
         (lambda x: torch.tensor([x.data_ptr()], device="cuda"), "addresses"),
     ],
 )
@@ -353,10 +460,33 @@ def test_what_cannot_be_recorded_is_refused(cpu, function, cause):
     assert torch.ones(1).device.type == "cpu" and not torch.is_inference_mode_enabled()
 
 
-def test_a_function_that_was_compiled_earlier_is_refused(cpu):
-    compiled = torch.compile(lambda x: x.sin(), backend="eager")
-    with pytest.raises(Unsupported, match=r"torch\.compile"):
-        cpu.call(lambda x: compiled(x) + 1, torch.ones(2))
+def compiled_module(x):
+    model = torch.compile(nn.Dropout(), mode="max-autotune")
+    model.p = 0.0
+    return -model(x) * (1 + model.p)
+
+
+@pytest.mark.parametrize("when", ["earlier", "on import", "in the function", "a module"])
+def test_what_is_compiled_runs_eagerly_and_is_not_timed(cpu, tmp_path, when):
+    path = tmp_path / "library.py"
+    path.write_text("import torch\n@torch.compile(fullgraph=True)\ndef negate(x):\n    return -x\n")
+    function = {
+        "earlier": lambda: torch.compile(lambda x: -x, backend="eager"),
+        "on import": lambda: cpu.import_file(path).negate,
+        "in the function": lambda: lambda x: torch.compile(torch.neg)(x),
+        "a module": lambda: compiled_module,
+    }[when]()
+    x, kernel = torch.ones(2), {"source": "__global__ void k(float* x) {}", "threads": 1}
+    assert cpu.call(function, x).value.tolist() == [-1, -1]
+    assert cpu.call(lambda x: 0 - x, x, reference=function)
+    for timed in (
+        lambda: cpu.call(function, x, benchmark=True),
+        lambda: cpu.call(torch.neg, x, reference=function, benchmark=True),
+        lambda: cpu.launch(**kernel, args=[x], reference=function),
+        lambda: record_prepared(lambda: (function, [x]), cpu.devices()[0]),
+    ):
+        with pytest.raises(Unsupported, match=r"line \d+: torch\.compile"):
+            timed()
 
 
 def test_mistakes_in_a_call(cpu):

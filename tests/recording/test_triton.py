@@ -95,6 +95,51 @@ def test_autotuning_takes_the_first_that_compiles_where_nothing_can_be_timed(cpu
     assert increment.best_config.kwargs == {"WASTE": 20_000}
 
 
+def test_a_subclass_of_the_autotuner_may_compare_configurations_itself(cpu):
+    class Tuner(triton.runtime.Autotuner):
+        def run(self, *args, **kwargs):
+            self.best_config = min(self.configs, key=lambda config: self._bench(*args, config=config, **kwargs))
+            return self.fn.run(*args, **kwargs, **self.best_config.all_kwargs())
+
+    tuner = Tuner(increment.fn, increment.arg_names, increment.configs, ["n"], None, None)
+    assert cpu.call(lambda x: (tuner[(1,)](x, 4), x)[1], torch.ones(4)).value.tolist() == [2] * 4
+    assert tuner.best_config.kwargs == {"WASTE": 20_000}
+    with pytest.raises(Unsupported, match="benchmark=True"):
+        cpu.call(lambda x: triton.testing.do_bench(x.sin), torch.ones(4))
+
+
+def test_anything_with_an_address_is_a_pointer(gpu):
+    class Backwards:
+        def __init__(self, tensor):
+            self.dtype, self.data_ptr = tensor.dtype, tensor[-1:].data_ptr
+
+    def flipped(x, wrap=Backwards):
+        y = torch.empty_like(x)
+        scale[(1,)](wrap(x), triton.reinterpret(y, tl.float32), 2.5, len(x), -1, BLOCK=64)
+        return y
+
+    assert gpu.call(flipped, random(18), reference=lambda x: x.flip(0) * 2.5)
+    with pytest.raises(ValueError, match="on the CPU"):
+        gpu.call(flipped, random(18), lambda x: Backwards(torch.ones(18)))
+
+
+@triton.jit
+def row_products(a, b, y):
+    rows, columns = tl.arange(0, 8), tl.arange(0, 32)
+    scales = tl.load(a + rows)
+    tl.store(y + rows, tl.sum(scales[:, None] * tl.load(b + columns)[None, :] * tl.load(a + columns)[None, :], 1))
+
+
+@pytest.mark.parametrize("warps", [1, 4])
+def test_copies_of_a_sum_that_differ_by_rounding_are_no_race(gpu, warps):
+    def products(a, b):
+        y = a.new_empty(8)
+        row_products[(1,)](a, b, y, num_warps=warps)
+        return y
+
+    assert gpu.call(products, random(32), random(32), reference=lambda a, b: a[:8] * (a @ b), trials=3)
+
+
 def test_autotuning_takes_the_fastest(timer):
     assert timer.call(incremented, torch.ones(32)).value.tolist() == [3] * 32
     assert increment.best_config.kwargs == {"WASTE": 0}

@@ -57,7 +57,10 @@ def record(
     """
     recorder = Recorder(device, ask)
     with _recording(recorder):
-        return _Call(recorder, function, args, names).run(like)
+        recorded = _Call(recorder, function, args, names).run(like)
+    if recorder.untimeable and any(isinstance(each, LaunchArray) for each in args):  # that launch may be timed
+        raise recorder.untimeable
+    return recorded
 
 
 def record_prepared(
@@ -73,8 +76,12 @@ def record_prepared(
         recorder.preparing = True
         function, args = prepare()
         recorder.preparing = False
+        recorder.untimeable = None
         recorder.host_storages.clear()
-        return _Call(recorder, function, args, [f"input{index}" for index in range(len(args))]).run()[0]
+        program, _ = _Call(recorder, function, args, [f"input{index}" for index in range(len(args))]).run()
+    if recorder.untimeable:
+        raise recorder.untimeable
+    return program
 
 
 def rebuild(returned: Any, result: Result) -> Any:
@@ -239,7 +246,9 @@ class _Call:
         written = [name for name, view in self._views.items() if view.array.written]
         lines = [step["line"] for step in recorder.steps]
         paths = [keystr(found[place][0]) for place in places]
-        return Program(arrays, steps, lines, arguments, results, written, paths), tree_unflatten(leaves, structure)
+        refusal = {"detail": error.detail, **error.extra} if (error := recorder.untimeable) else None
+        program = Program(arrays, steps, lines, arguments, results, written, paths, refusal)
+        return program, tree_unflatten(leaves, structure)
 
     def _result(self, name: str, tensor: torch.Tensor) -> ArrayUse:
         """A tensor that is all of an array of its own gives that its name, and needs no copy."""

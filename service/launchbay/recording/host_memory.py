@@ -28,8 +28,8 @@ class Snapshot:
             now, earlier = (_viewed_bytes(each, view) for each in both)
             return now != earlier
         end = self.memory.nbytes // _WORD * _WORD
-        words, rests = [each[:end].view("uint64") for each in both], [each[end:] for each in both]
-        return not (np.array_equal(*words) and np.array_equal(*rests))
+        (words, rest), (earlier_words, earlier_rest) = ((each[:end].view("uint64"), each[end:]) for each in both)
+        return not (np.array_equal(words, earlier_words) and np.array_equal(rest, earlier_rest))
 
 
 def _bytes(memory: Array) -> Array:

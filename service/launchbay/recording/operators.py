@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from launchbay.client.arrays import dtype_name
 from launchbay.protocol.operators import CHOSEN_BY_SERVER, is_listed, written_arguments
+from launchbay.recording.known_values import work_out
 from launchbay.recording.recorder import META, Recorder, is_whole, needs_values, storage_key, unsupported
 
 _EMPTY = frozenset({"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"})
@@ -25,7 +26,8 @@ _LAZY_VIEWS = {"_conj": torch.conj_physical, "_neg_view": torch.neg}  # a step's
 _CONJUGATE = "a write is not seen through a conjugate view. Use conj_physical() for a copy."
 _COMPUTE_IN_OUT_DTYPE = frozenset({"sum", "nansum", "mean", "prod", "cumsum", "cumprod"})
 _CONVOLUTIONS = frozenset({"conv2d", "conv3d", "conv_transpose2d", "conv_transpose3d", "convolution"})
-_READ_VALUES = frozenset({"item", "_local_scalar_dense", "is_nonzero"})
+_READ_VALUES = frozenset({"item", "_local_scalar_dense", "is_nonzero", "equal", "allclose"})
+_READ_LAYOUT = frozenset({"is_same_size", "is_set_to"})
 _DEPEND_ON_VALUES = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 _LARGEST_PREPARED_ON_HOST = 1 << 16  # elements
 
@@ -65,7 +67,13 @@ class OperatorMode(TorchDispatchMode):  # type: ignore[misc]
         if kwargs.get("device") != META and not any(tensor.is_meta for tensor in inputs):
             return self._on_host(op, args, kwargs, inputs)
         if name in _READ_VALUES:
-            return op(recorder.values_of(args[0], "turning a tensor into a Python number or condition"))
+            what = "turning a tensor into a Python number or condition"
+            return op(*tree_map_only(torch.Tensor, lambda each: recorder.values_of(each, what), args), **kwargs)
+        if name in _READ_LAYOUT:
+            one, other = args
+            return one.shape == other.shape and (
+                name == "is_same_size" or _start_and_strides(one) == _start_and_strides(other)
+            )
         if name in _EMPTY:
             recorder.add(result := op(*args, **kwargs), {"empty": True})
             return result
@@ -77,6 +85,8 @@ class OperatorMode(TorchDispatchMode):  # type: ignore[misc]
                 source, copy = recorder.array_of(args[0]), recorder.array_of(result)
                 recorder.note_twins(source, copy, _CONJUGATE)
                 return result
+            if op is torch.ops.aten.repeat_interleave.Tensor:
+                return _repeated_indices(*args, **kwargs)
             if torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), DispatchKey.CompositeImplicitAutograd):
                 return op._op_dk(DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         if op.is_view or name in _UNMARKED_VIEWS or (torch.Tag.inplace_view in op.tags and "resize" not in name):
@@ -122,14 +132,17 @@ class OperatorMode(TorchDispatchMode):  # type: ignore[misc]
                 recorder.add(tensor, None)
         if recorder.preparing and self._becomes_content(name, given, results[0]):
             return result
-        given.pop("generator", None)
-        if torch.Tag.nondeterministic_seeded in op.tags and (seed := recorder.next_seed(str(op))) is not None:
+        if (generator := given.pop("generator", None)) is not None:
+            given["generator"] = int(torch.randint(1 << 62, (), generator=generator, device=generator.device))
+        elif torch.Tag.nondeterministic_seeded in op.tags and (seed := recorder.next_seed(str(op))) is not None:
             given["generator"] = seed
         arguments = {key: self._encode(value) for key, value in given.items() if key not in CHOSEN_BY_SERVER}
         step: dict[str, Any] = {"op": str(op), "args": arguments}
         if fresh:
             step["results"] = [recorder.view(each) if any(each is new for new in fresh) else None for each in results]
         recorder.add_step(step, [recorder.array_of(each) for each in _tensors([given.get(key) for key in written])])
+        if fresh and not written and not recorder.preparing:
+            work_out(recorder, op, given, result)
         return result
 
     def _operand(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -184,6 +197,17 @@ class OperatorMode(TorchDispatchMode):  # type: ignore[misc]
         if isinstance(value, torch.dtype | torch.memory_format):
             return str(value).removeprefix("torch.")
         return {"value": _number(value)} if isinstance(value, complex) else _number(value)
+
+
+def _start_and_strides(tensor: torch.Tensor) -> object:
+    return storage_key(tensor), tensor.storage_offset(), tensor.stride()
+
+
+def _repeated_indices(repeats: torch.Tensor, output_size: int | None = None) -> torch.Tensor:
+    """Each position, as often as `repeats` says. The server's operators have shapes that depend on no values."""
+    count = int(repeats.sum()) if output_size is None else output_size
+    places = torch.arange(count, device=META)
+    return torch.searchsorted(repeats.cumsum(0), places, right=True, out_int32=repeats.dtype == torch.int32)
 
 
 def _number(value: Any) -> Any:

@@ -10,13 +10,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from launchbay.protocol.dtypes import SIZES
-from launchbay.protocol.errors import InvalidRequest
+from launchbay.protocol.errors import InvalidRequest, Unsupported
 
 View = dict[str, Any]  # array, dtype, shape, strides and offset, as an operator step takes them
 
 LARGEST_UNASKED_OUTPUT = 64 << 20
 # Triton ranks by time alone, and the call's own reference judges the winner. Tuning must compare something.
 UNJUDGED: dict[str, Any] = {"arrays": {"unjudged": {"dtype": "int32", "data": [1]}}, "expect": {"unjudged": [1]}}
+IDLE_STEP = {"source": "__global__ void nothing() {}", "threads": 1}  # a launch needs a step, and empty inputs may not
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Program(Struct):
     results: dict[str, View]
     written: list[str]  # the arguments that the function may change
     paths: list[str] = []  # of the results in what the function returned, such as "['sum']"
+    untimeable: dict[str, Any] | None = None  # the refusal of a benchmark, if that would not give the function's time
 
     def expose(self, name: str, view: View) -> None:
         """Have the view's values in an array of this name after the run, at no cost in measured time."""
@@ -99,6 +101,9 @@ def store_results(reference: Program, candidates: list[str], blank: list[str]) -
 
 def launch_fields(program: Program, reference: Program | None = None, /, **fields: Any) -> dict[str, Any]:
     """The keywords for `launch`. The reference's arguments and results match the program's by position."""
+    for side in filter(None, (program, reference)):
+        if side.untimeable and (fields.get("benchmark") or fields.get("profile")):
+            raise Unsupported(**side.untimeable)
     program = program.copy()
     tensors = program.arguments | program.results
     returned = list(program.results or program.written)
@@ -116,11 +121,11 @@ def launch_fields(program: Program, reference: Program | None = None, /, **field
     wanted = [name for field in ("outputs", "compare", "expect", "keep") for name in fields.get(field) or ()]
     for name in filter(tensors.__contains__, dict.fromkeys(wanted)):
         program.expose(name, tensors[name])
-    if not program.steps:
+    if not program.steps and not program.results:
         raise InvalidRequest("the function launches no kernel, runs no operator and returns no tensor.")
     if reference is not None:
-        fields["reference"] = {"steps": reference.steps, "arrays": own_arrays(reference, program.arrays)}
-    return fields | {"arrays": program.arrays, "steps": program.steps}
+        fields["reference"] = {"steps": reference.steps or [IDLE_STEP], "arrays": own_arrays(reference, program.arrays)}
+    return fields | {"arrays": program.arrays, "steps": program.steps or [IDLE_STEP]}
 
 
 def _pair(program: Program, reference: Program, compare: list[str] | None) -> list[str]:

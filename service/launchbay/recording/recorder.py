@@ -22,8 +22,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from launchbay.client.arrays import Array, dtype_name
 from launchbay.protocol.dtypes import SIZES
 from launchbay.protocol.errors import Unsupported
+from launchbay.protocol.requests import MAX_ARRAYS, MAX_STEPS
 from launchbay.protocol.results import DeviceInfo
 from launchbay.recording.host_memory import Snapshot, contents, is_shared, joint_storages, storage_values
+from launchbay.recording.packing import pack
 
 # How a recording reaches the server: ("record", fields) for what a launcher returns, ("tune", fields) for a ranking.
 Ask = Callable[[str, dict[str, Any]], dict[str, Any]]
@@ -31,6 +33,7 @@ Ask = Callable[[str, dict[str, Any]], dict[str, Any]]
 META = torch.device("meta")
 _FIRST_ADDRESS, _ADDRESS_SPAN = 0x5A5A << 48, 1 << 38  # what data_ptr() gives: far from any size, seed or real address
 _LIBRARIES = ("torch", "triton", "launchbay", "contextlib")
+_PACKED_FROM = MAX_ARRAYS * 7 // 8  # which leaves room for a problem's inputs, and for copies of outputs
 _SHARES_MEMORY = (
     "this tensor shares its memory with another that may have been written, and the two are sent apart. "
     "Pass copies, or pass one tensor and make the views of it in the function."
@@ -115,6 +118,7 @@ class Recorder:
         self.host_storages: dict[int, torch.UntypedStorage] = {}  # made by the function, on the CPU
         self.stand_ins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # by id: a real tensor and its meta one
         self.gave_addresses = False
+        self.untimeable: Unsupported | None = None  # why the steps take another time than the function would
         self._twins: list[tuple[RecordedArray, RecordedArray, str]] = []  # a write to the first makes the second stale
         self._seen_by_numpy: set[RecordedArray] = set()  # of tensors that the function made on the CPU
         self._offsets: dict[int, int] = {}  # in bytes, of the storages that are parts of one array
@@ -249,6 +253,8 @@ class Recorder:
 
     def values_of(self, tensor: torch.Tensor, what: str) -> torch.Tensor:
         """A real tensor, where nothing can have changed what was uploaded."""
+        if not tensor.is_meta:
+            return tensor
         self._check_fresh(self.array_of(tensor))
         values = self.array_of(tensor).values
         if values is None or values.dtype != tensor.dtype:
@@ -258,6 +264,10 @@ class Recorder:
     def address_of(self, tensor: torch.Tensor) -> int:
         self.gave_addresses = True
         return self.array_of(tensor).address + int(tensor.storage_offset() * tensor.itemsize)
+
+    def address_of_storage(self, storage: torch.UntypedStorage) -> int:
+        with unrecorded():
+            return self.address_of(torch.empty(0, dtype=torch.uint8, device=META).set_(storage))
 
     def pointer(self, address: int) -> ArrayUse | None:
         """None if the number is no address in an array."""
@@ -340,7 +350,16 @@ def finish(steps: list[dict[str, Any]], kept: Any = ()) -> tuple[dict[str, Any],
 
     steps = [{field: value for field, value in step.items() if field != "line"} for step in steps]
     declared = {array.name: _declaration(array) for array in homes.values() if array.declared}
-    return declared, tree_map_only(ArrayUse, named, steps), tree_map_only(ArrayUse, named, kept)
+    named_steps = tree_map_only(ArrayUse, named, steps)
+    if len(declared) >= _PACKED_FROM:
+        apart = arrays_in([kept, *(step.get("results") if "op" in step else step for step in steps)])
+        pack(declared, named_steps, declared.keys() - {array.name for array in apart})
+    for what, needed, most in ("steps", len(steps), MAX_STEPS), ("arrays", len(declared), MAX_ARRAYS):
+        if needed > most:
+            raise Unsupported(
+                f"the function needs {needed:,} {what}, and a launch has at most {most:,}. Call it in parts."
+            )
+    return declared, named_steps, tree_map_only(ArrayUse, named, kept)
 
 
 def _is_temporary(array: RecordedArray) -> bool:

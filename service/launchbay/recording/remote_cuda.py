@@ -13,9 +13,10 @@ import torch
 from torch.utils import cpp_extension
 
 from launchbay.protocol.results import DEFAULT_SHARED_BYTES, DeviceInfo
-from launchbay.recording import extensions
+from launchbay.recording import compiled, extensions
 from launchbay.recording.attributes import replaced
 from launchbay.recording.recorder import Recorder, unsupported
+from launchbay.recording.tensors import refuse_autograd
 
 _lock = threading.RLock()  # the replacements hold for the whole process
 _REAL_LOAD_INLINE = cpp_extension.load_inline
@@ -26,6 +27,7 @@ class _InOrder(contextlib.nullcontext[None]):
     """A stream, an event or a device. Steps run in the order of their calls, so there is never anything to wait for."""
 
     cuda_stream = 0
+    device = torch.device("cuda", 0)
 
     def __init__(self, *_: object, **__: object) -> None:
         super().__init__()
@@ -34,11 +36,26 @@ class _InOrder(contextlib.nullcontext[None]):
 
     wait_stream = wait_event = wait = record = synchronize
 
+    def query(self) -> bool:
+        return True
+
     def record_event(self, *_: object) -> "_InOrder":
         return self
 
     def elapsed_time(self, *_: object) -> NoReturn:
         raise unsupported("an event has no time while a function is recorded. Give the call benchmark=True.")
+
+
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, torch._C.Generator)
+
+    def __call__(cls, device: object = None) -> torch.Generator:
+        return torch._C.Generator()
+
+
+class _Generator(torch.Generator, metaclass=_AnyGenerator):  # type: ignore[misc]
+    """Makes one on the CPU, whatever the device. An operator on the device takes its seed from that."""
 
 
 def _giving(value: object) -> Callable[..., object]:
@@ -50,13 +67,24 @@ def _set_seed(seed: int) -> None:
         Recorder.active.set_seed(seed)
 
 
-def _refuse_compile(*_: object, **__: object) -> NoReturn:
-    raise unsupported("torch.compile is not recorded. Pass the function without it.")
+class _Graph:
+    def __init__(self, *_: object, **__: object) -> None:
+        raise unsupported("a CUDA graph is not recorded. Launch the kernels directly: Python's cost is never timed.")
 
 
-def _refuse_compiled(callback: object) -> object:
-    """Dynamo asks this on entering a compiled function, and with no callback one that it is told to leave alone."""
-    return _refuse_compile() if callback else callback
+class _RandomState:
+    """Stands for whatever reads the state of the device's generator."""
+
+    def __call__(self, *_: object, **__: object) -> NoReturn:
+        raise unsupported("the device's random state is not known here. Use a seed or a torch.Generator of your own.")
+
+    __getitem__ = __call__
+
+
+def _storage_address(storage: torch.UntypedStorage) -> int:
+    if Recorder.active is not None and storage.device.type == "meta":
+        return Recorder.active.address_of_storage(storage)
+    return int(torch._C.StorageBase.data_ptr(storage))
 
 
 def _empty_strided(shape: Any, strides: Any, dtype: torch.dtype) -> torch.Tensor:
@@ -100,11 +128,15 @@ def _torch_patches(device: DeviceInfo) -> list[tuple[object, str, object]]:
     answers |= {"get_device_name": device.name, "get_device_capability": (major, minor)}
     answers |= {"get_device_properties": properties, "is_current_stream_capturing": False}
     answers |= {"mem_get_info": (device.free_memory_bytes, device.memory_bytes)}
-    answers |= dict.fromkeys(("synchronize", "empty_cache", "set_device"))
+    answers |= dict.fromkeys(
+        ("synchronize", "empty_cache", "set_device", "set_stream", "init", "reset_peak_memory_stats")
+    )
     cuda = {name: _giving(answer) for name, answer in answers.items()}
     cuda |= dict.fromkeys(("Stream", "stream", "current_stream", "default_stream", "device", "device_of"), _InOrder)
     cuda |= dict.fromkeys(("Event", "_DeviceGuard"), _InOrder)
     cuda |= dict.fromkeys(("manual_seed", "manual_seed_all"), _set_seed)  # torch.manual_seed calls the second
+    if not torch.cuda.is_initialized():
+        cuda |= {name: _RandomState() for name in ("default_generators", "get_rng_state", "initial_seed")}
     return [
         *((torch.cuda, name, replacement) for name, replacement in cuda.items()),
         *((torch.cuda.nvtx, name, _giving(0)) for name in ("range_push", "range_pop", "mark")),
@@ -113,7 +145,15 @@ def _torch_patches(device: DeviceInfo) -> list[tuple[object, str, object]]:
         # For code that torch.compile has written out.
         (torch._C, "_cuda_getCurrentRawStream", _giving(0)),
         (torch._C._dynamo.guards, "_empty_strided_cuda", _empty_strided),
-        (torch, "compile", _refuse_compile),
+        (torch, "compile", compiled.left_eager),
+        (torch, "Generator", _Generator),
+        (torch.cuda, "CUDAGraph", _Graph),
+        (torch.Tensor, "record_stream", _giving(None)),
+        (torch.accelerator, "synchronize", _giving(None)),
+        (torch.UntypedStorage, "data_ptr", _storage_address),
+        # These would find that nothing depends on the inputs, and give zeros. Dynamo wants a function for each.
+        (torch.autograd.functional, "_grad_preprocess", lambda *_, **__: refuse_autograd()),
+        (torch.autograd.forward_ad, "make_dual", lambda *_, **__: refuse_autograd()),
         (cpp_extension, "load_inline", extensions.load_inline),
         (_REAL_LOAD_INLINE, "__code__", _load_inline.__code__),  # for those that have imported it by name already
     ]
@@ -123,7 +163,7 @@ def _torch_patches(device: DeviceInfo) -> list[tuple[object, str, object]]:
 def remote_cuda(device: DeviceInfo) -> Iterator[None]:
     patches = _torch_patches(device)
     if dynamo := sys.modules.get("torch._dynamo.eval_frame"):  # for functions that were given to it earlier
-        patches.append((dynamo, "_callback_from_stance", _refuse_compiled))
+        patches.append((dynamo, "_callback_from_stance", compiled.eager_callback))
     if "triton" in sys.modules or importlib.util.find_spec("triton"):
         from launchbay.recording import triton_kernels
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ _ANSWERS = {
     Tensor.is_meta.__get__: False,
     Tensor.device.__get__: torch.device("cuda", 0),
     Tensor.get_device: 0,
+    Tensor.is_pinned: False,
 }
 _FROM_DATA = (torch.tensor, torch.as_tensor, torch.asarray)
 _NEED_VALUES = (Tensor.numpy, Tensor.__array__, Tensor.__dlpack__)
@@ -26,6 +27,10 @@ _CALL_PYTHON = (Tensor.apply_, Tensor.map_, Tensor.map2_)  # which would do noth
 # As in PyTorch, a short list with one of these has an index for each axis, like a tuple.
 _AXIS_INDICES, _SHORTEST_PLAIN_LIST = (Sequence, np.ndarray, Tensor, slice, EllipsisType, type(None)), 32
 _PRINTING = (Tensor.__repr__, Tensor.__format__)
+
+
+def refuse_autograd() -> NoReturn:
+    raise unsupported("autograd is not recorded. Call the backward computation as a function of its own.")
 
 
 def _is_gpu(device: Any) -> bool:
@@ -61,6 +66,8 @@ class TensorMode(TorchFunctionMode):  # type: ignore[misc]
         try:
             result = self._call(function, placed, keywords)
         except RuntimeError as error:
+            if function in (torch.autograd.backward, torch.autograd.grad) and "grad_fn" in str(error):
+                refuse_autograd()
             if "cannot be called on meta tensors" not in str(error):
                 raise
             raise needs_values(function.__name__) from None
@@ -77,6 +84,8 @@ class TensorMode(TorchFunctionMode):  # type: ignore[misc]
         recorder = self._recorder
         if function in (Tensor.cuda, Tensor.cpu, Tensor.to):
             return self._move(function, args, kwargs)
+        if function is Tensor.type:
+            return self._type(*args, **kwargs)
         if function is Tensor.pin_memory:
             return args[0]
         if function is Tensor.new_tensor:
@@ -103,7 +112,7 @@ class TensorMode(TorchFunctionMode):  # type: ignore[misc]
             if function in _CALL_PYTHON:
                 raise needs_values(function.__name__)
             if function is Tensor.backward:
-                raise unsupported("autograd is not recorded. Call the backward computation as a function of its own.")
+                refuse_autograd()
             if function in (Tensor.__getitem__, Tensor.__setitem__):
                 values = [_as_tensor(value, first.dtype) for value in args[2:]]
                 return function(first, _index_with_tensors(args[1]), *values)
@@ -133,6 +142,16 @@ class TensorMode(TorchFunctionMode):  # type: ignore[misc]
             with unrecorded():
                 self._recorder.note_host_copy(tensor, moved)
         return moved
+
+    def _type(self, tensor: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+        """A type such as torch.cuda.FloatTensor, or its name, says where the tensor is too."""
+        if dtype is None:
+            return tensor.type().replace("torch.meta.", "torch.cuda.")
+        if not isinstance(dtype, str | type):
+            return tensor.to(dtype)
+        module, _, name = (dtype if isinstance(dtype, str) else f"{dtype.__module__}.{dtype.__name__}").rpartition(".")
+        dtype = torch.get_default_dtype() if name == "Tensor" else getattr(torch, name).dtype
+        return self._move(Tensor.to, (tensor, "cuda" if module == "torch.cuda" else "cpu", dtype), {})
 
     def _copy_to_device(self, tensor: Tensor) -> Tensor:
         with unrecorded():

@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
+from math import inf
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+from torch.utils._pytree import tree_map
 from triton import knobs
 from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import CompiledKernel
@@ -32,6 +34,7 @@ _SCALARS |= {
     f"{sign}{bits}": f"{name}{bits}" for sign, name in (("i", "int"), ("u", "uint")) for bits in (8, 16, 32, 64)
 }
 _TUNING_SECONDS = 0.1  # for each configuration, as in Triton
+_ON_HOST = 'a Triton kernel was given a tensor on the CPU. Make it with device="cuda".'
 _CANNOT_RUN = (OutOfResources, CompileTimeAssertionFailure, PTXASError)
 
 _chosen: WeakKeyDictionary[Autotuner, dict[object, Config]] = WeakKeyDictionary()
@@ -45,6 +48,7 @@ def patches(device: DeviceInfo) -> list[tuple[object, str, object]]:
         (CompiledKernel, "n_regs", property(partial(_resource, name="REG"))),
         (CompiledKernel, "n_spills", property(lambda kernel: _resource(kernel, "STACK") // 4)),
         (Autotuner, "run", _run_tuned),
+        (Autotuner, "_bench", _rank),
     ]
 
 
@@ -75,6 +79,9 @@ class _Driver:
     def get_active_torch_device(self) -> torch.device:
         return torch.device("cuda", 0)
 
+    def get_device_interface(self) -> NoReturn:
+        raise unsupported("nothing has a time while a function is recorded. Give the call benchmark=True.")
+
 
 def _resource(kernel: CompiledKernel, name: str) -> int:
     """What loading a kernel would tell. Some programs choose their grid by its registers."""
@@ -99,7 +106,8 @@ def _launch(kernel: CompiledKernel, x: int, y: int, z: int, *arguments: Any) -> 
     if size := x * y * z * metadata.num_ctas * metadata.global_scratch_size:
         scratch = _allocation._allocator.get()(size, metadata.global_scratch_align, 0)
     kinds = (*kernel.src.signature.values(), "*i8", "*i8")
-    values = (*arguments[6:], scratch, None)  # after the stream, the function, two kinds of metadata and two hooks
+    given = arguments[6:]  # after the stream, the function, two kinds of metadata and two hooks
+    values = tree_map(partial(_unwrapped, recorder), (*given, scratch, None))
     descriptors = iter(getattr(metadata, "tensordesc_meta", None) or ())
     with unrecorded():
         args = list(_parameters(recorder, kinds, values, descriptors))
@@ -113,6 +121,16 @@ def _launch(kernel: CompiledKernel, x: int, y: int, z: int, *arguments: Any) -> 
     if metadata.launch_cooperative_grid:
         step["cooperative"] = True
     recorder.add_step(step, arrays_in(args))
+
+
+def _unwrapped(recorder: Recorder, value: Any) -> Any:
+    """Triton takes anything with a `data_ptr` for a tensor, such as what triton.reinterpret returns."""
+    if isinstance(value, torch.Tensor | type) or not hasattr(value, "data_ptr"):
+        return value
+    address = value.data_ptr()
+    if address and recorder.pointer(address) is None:
+        raise ValueError(_ON_HOST)
+    return address
 
 
 def _parameters(recorder: Recorder, kind: Any, value: Any, descriptors: Iterator[Any]) -> Iterator[Any]:
@@ -130,9 +148,9 @@ def _parameters(recorder: Recorder, kind: Any, value: Any, descriptors: Iterator
 
 
 def _tensor(recorder: Recorder, value: Any) -> torch.Tensor:
-    tensor = value if isinstance(value, torch.Tensor) else value.base  # triton.reinterpret wraps one
+    tensor = value if isinstance(value, torch.Tensor) else value.base  # a descriptor may have a reinterpreted one
     if recorder.is_on_host(tensor):
-        raise ValueError('a Triton kernel was given a tensor on the CPU. Make it with device="cuda".')
+        raise ValueError(_ON_HOST)
     return recorder.on_device(tensor)
 
 
@@ -160,13 +178,23 @@ def _descriptor(recorder: Recorder, value: Any, layout: dict[str, Any] | None) -
 
 
 def _run_tuned(tuner: Autotuner, *args: Any, **kwargs: Any) -> Any:
+    tuner.best_config = _best(tuner, args, kwargs)
+    return _run(tuner, args, kwargs, tuner.best_config)
+
+
+def _rank(tuner: Autotuner, *args: Any, config: Config, **kwargs: Any) -> list[float]:
+    """For a subclass that asks for each configuration's times itself. It learns only which is the best."""
+    return [0.0 if config == _best(tuner, args, kwargs) else inf] * 3
+
+
+def _run(tuner: Autotuner, args: Any, kwargs: dict[str, Any], config: Config) -> Any:
+    if config.pre_hook is not None:
+        config.pre_hook(dict(zip(tuner.arg_names, args, strict=False)) | kwargs | config.all_kwargs())
+    return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
+
+
+def _best(tuner: Autotuner, args: Any, kwargs: dict[str, Any]) -> Config:
     named = dict(zip(tuner.arg_names, args, strict=False))
-
-    def run(config: Config) -> Any:
-        if config.pre_hook is not None:
-            config.pre_hook(named | kwargs | config.all_kwargs())
-        return tuner.fn.run(*args, **kwargs, **config.all_kwargs())
-
     recorder, given = _recorder(), named | kwargs
     dtypes = [str(value.dtype) for value in given.values() if hasattr(value, "dtype")]
     key = recorder.device.name, *(given.get(name) for name in tuner.keys), *dtypes
@@ -174,9 +202,8 @@ def _run_tuned(tuner: Autotuner, *args: Any, **kwargs: Any) -> Any:
     if key not in chosen:
         tuner.nargs = named
         configs = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
-        chosen[key] = _choose(recorder, configs, run)
-    tuner.best_config = chosen[key]
-    return run(chosen[key])
+        chosen[key] = _choose(recorder, configs, partial(_run, tuner, args, kwargs))
+    return chosen[key]
 
 
 def _choose(recorder: Recorder, configs: list[Config], run: Any) -> Config:

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from launchbay.recording.program import Program, View, own_arrays, whole_view
+from launchbay.recording.program import IDLE_STEP, Program, View, own_arrays, whole_view
 from launchbay.scoring.messages import INPUT_PREFIX, Case
 from launchbay.scoring.verdicts import Verdict
 
@@ -20,8 +20,6 @@ _KERNEL_FIELDS |= {"grid", "block", "shared_bytes", "cluster", "cooperative", "a
 _ARRAY_FIELDS = {"dtype", "shape", "random", "fill", "empty"}
 _FOREIGN_CONTENT = {"buffer", "part", "seed"}  # these would reach other arrays of the key, or of the request
 _MAX_DEPTH = 12
-# For a functional test in which a candidate does nothing, as is right for reversing one element.
-_NOTHING = {"source": "__global__ void nothing() {}", "threads": 1}
 
 
 class _View(msgspec.Struct, forbid_unknown_fields=True):
@@ -119,7 +117,7 @@ def launch_fields(case: Case, recorded: Program) -> dict[str, Any]:
     if len(program.steps) == len(case.steps) and not recorded.results:
         if case.timed:
             raise Verdict("mismatch", "it launches no kernel, runs no operator and returns no tensor.")
-        program.steps.append(_NOTHING)
+        program.steps.append(IDLE_STEP)  # as is right for reversing one element
     fields: dict[str, Any] = {"outputs": [], "tolerance": case.tolerance}
     if case.reference is None:
         return fields | {"arrays": program.arrays, "steps": program.steps, "expect": case.expect}
