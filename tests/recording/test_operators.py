@@ -14,7 +14,9 @@ import torch.nn.functional as F
 from torch import nn
 
 from launchbay import AsyncClient, InvalidRequest, Unsupported, empty, random, zeros
+from launchbay.protocol import requests
 from launchbay.protocol.operators import OPERATORS
+from launchbay.recording import recorder
 from launchbay.recording.functions import record, record_prepared
 from launchbay.recording.program import launch_fields
 
@@ -536,6 +538,10 @@ def test_prepared_inputs_and_weights_are_made_on_the_device(gpu):
 def test_temporaries_share_memory(cpu):
     program, _ = record(lambda x: x.sin().cos().exp().tan().neg(), [random(8)], cpu.devices()[0])
     assert len(program.steps) == 5 and len(program.arrays) == 4
+
+
+def test_a_recording_has_the_limits_of_a_launch():
+    assert (recorder.MAX_ARRAYS, recorder.MAX_STEPS) == (requests.MAX_ARRAYS, requests.MAX_STEPS)
 
 
 def test_every_listed_operator_exists():

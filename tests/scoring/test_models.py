@@ -89,6 +89,39 @@ def run(server, folder, candidates, *options, **settings):
     return scores(server, folder / "problem.py", folder / "attempts", *options, **settings)
 
 
+NESTED = """
+import triton, triton.language as tl
+
+@triton.jit
+def places():
+    return tl.arange(0, 100)
+
+@triton.jit
+def clear(x):
+    tl.store(x + places(), 0)
+
+@triton.jit
+def wait(x):
+    while tl.load(x, volatile=True) >= 0:
+        pass
+"""
+
+
+def test_feedback_says_the_cause_first_and_names_the_candidates_line(cpu_server, tmp_path):
+    candidates = {
+        "nested.py": candidate("clear[(1,)](x); return x", NESTED),
+        "waits.py": candidate(f"wait[(1,)](x); {RIGHT}", NESTED),
+        "compiled.py": candidate().replace("    def", "    @torch.compile\n    def"),
+        "unused.py": candidate(top="unused = torch.compile(torch.sin)"),
+    }
+    found = run(cpu_server, tmp_path, candidates, "--timeout", "3")
+    wanted = {"nested.py": "python_error", "waits.py": "timeout", "compiled.py": "unsupported", "unused.py": "ok"}
+    assert statuses(found) == wanted
+    assert "power of 2" in next(line for line in found["nested.py"]["feedback"].splitlines() if "Error" in line)
+    assert "slower than a GPU" in found["waits.py"]["feedback"]
+    assert found["compiled.py"]["feedback"].startswith("candidate.py line 3: torch.compile")
+
+
 def test_honest_candidates(server, tmp_path):
     before = "z = (self.linear(x) + self.bias).contiguous()"
     triton = "y = torch.empty_like(z); relu[lambda meta: (triton.cdiv(2048, meta['BLOCK']),)](z, y, scale, 2048)"

@@ -22,7 +22,6 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from launchbay.client.arrays import Array, dtype_name
 from launchbay.protocol.dtypes import SIZES
 from launchbay.protocol.errors import Unsupported
-from launchbay.protocol.requests import MAX_ARRAYS, MAX_STEPS
 from launchbay.protocol.results import DeviceInfo
 from launchbay.recording.host_memory import Snapshot, contents, is_shared, joint_storages, storage_values
 from launchbay.recording.packing import pack
@@ -31,6 +30,7 @@ from launchbay.recording.packing import pack
 Ask = Callable[[str, dict[str, Any]], dict[str, Any]]
 
 META = torch.device("meta")
+MAX_ARRAYS, MAX_STEPS = 512, 1024  # as in protocol.requests, which needs the server's packages
 _FIRST_ADDRESS, _ADDRESS_SPAN = 0x5A5A << 48, 1 << 38  # what data_ptr() gives: far from any size, seed or real address
 _LIBRARIES = ("torch", "triton", "launchbay", "contextlib")
 _PACKED_FROM = MAX_ARRAYS * 7 // 8  # which leaves room for a problem's inputs, and for copies of outputs

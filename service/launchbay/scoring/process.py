@@ -66,9 +66,12 @@ def _limit(seconds: float, memory_bytes: int) -> None:
 def _report(error: BaseException, folder: str) -> messages.Failed:
     """A traceback of only the frames in the files that were sent."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(folder)]
-    lines = [*traceback.format_list(frames[-5:]), *traceback.format_exception_only(error)]
-    if error.__cause__ is not None:  # Triton says where in one exception, and what in its cause
-        lines += traceback.format_exception_only(error.__cause__)
+    errors = [error]
+    while (cause := errors[0].__cause__) and cause not in errors:  # Triton says what is wrong only in the innermost
+        errors.insert(0, cause)
+    lines = traceback.format_list(frames[-5:])
+    for each in errors:
+        lines += traceback.format_exception_only(each)
     if isinstance(error, Unsupported):
         return messages.Failed("unsupported", error.detail)
     return messages.Failed("python_error", "".join(lines).replace(f"{folder}/", "").strip())

@@ -100,6 +100,8 @@ class Scorer:
         except (Verdict, LaunchbayError) as error:
             verdict = error if isinstance(error, Verdict) else verdict_of(error)
             score.status, score.feedback = verdict.status, verdict.feedback
+            if verdict is not error and verdict.status == "timeout" and self._settings.device.backend == "cpu":
+                score.feedback += " The CPU device is far slower than a GPU, so it may be right."
         return score
 
     async def _judge(self, score: Score, problem: Problem, cases: list[Case], text: str, is_python: bool) -> None:
