@@ -159,6 +159,21 @@ def test_trials_report_the_first_failure_with_seeds_that_repeat_it(server):
     assert again["verification"]["outputs"] == reply["verification"]["outputs"]
 
 
+def test_a_trial_with_small_results_does_not_get_an_earlier_trials_tolerance(server):
+    def failing_trial(small, seed):
+        kernel, reference = (
+            f"__global__ void k(const float* x, float* y) {{ y[0] = x[0] * x[0] < 0.04f ? {value} : 1e6f; }}"
+            for value in (small, 1)
+        )
+        args = [{"shape": [1], "random": {"seed": seed}}, {"shape": [1], "empty": True}]
+        reply = server.launch(source=kernel, threads=1, args=args, reference={"source": reference}, trials=8)
+        return None if reply["verification"]["passed"] else reply["verification"]["trial"]
+
+    plain = [failing_trial(1e9, seed) for seed in range(6)]
+    assert set(plain) - {None, 0, 7}
+    assert [failing_trial(2, seed) for seed in range(6)] == plain
+
+
 def test_a_fused_kernel_against_steps(server):
     steps = [{"args": {"c": {"array": "half_way"}, "n": N}}, {"args": {"a": {"array": "half_way"}, "n": N}}]
     reference = {"source": ADD, "steps": steps, "arrays": {"half_way": {"shape": [N]}}}

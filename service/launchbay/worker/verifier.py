@@ -78,7 +78,7 @@ class Verifier:
         self._inputs = Digests(resources, inputs, self._comparer.digests_address, 2)
         self._outputs = Digests(resources, outputs, self._inputs.address + 2 * self._inputs.size, 1)
         self._passed_outputs: list[int] | None = None
-        self._limits: dict[plan.Check, Limits] = {}
+        self._judged: dict[plan.Check, Judgement] = {}  # the latest of each
         self._scratch: set[plan.Check] = set()  # writable inputs that the kernel is known to change
         self._seen = dict.fromkeys(map(_pairing, self._compared), 0)
         self.warnings: dict[tuple[str, str], Notice] = {}
@@ -113,15 +113,16 @@ class Verifier:
         self._passed_outputs = self._output_digests()
 
     def passes_again(self, contents: Contents) -> bool:
-        """Whether a run has the outputs that passed before, or passes the same limits. If not, `verify` decides."""
+        """Whether a run has the outputs that passed, or passes the limits of like results. If not, `verify` decides."""
         same = self._passed_outputs is not None and self._output_digests() == self._passed_outputs
-        for check, limits in () if same else self._limits.items():
-            if limits.near_zero:  # they were for other results, and might let zeros pass
+        for check, earlier in () if same else self._judged.items():
+            if (limits := earlier.limits).near_zero:  # they were for other results, and might let zeros pass
                 return False
             with self._source.of(check, contents) as operands:
                 totals = self._comparer.compare(operands, limits)
             self._seen[_pairing(check)] |= totals.seen
-            if totals.mismatches or fails_as_a_whole(operands.got.array, limits, totals):
+            too_wide = totals.largest_expected < earlier.totals.largest_expected / 2
+            if totals.mismatches or too_wide or fails_as_a_whole(operands.got.array, limits, totals):
                 return False
         return all(check in self._scratch for check in self._changed_inputs())
 
@@ -195,8 +196,7 @@ class Verifier:
         if not array.size:
             return Comparison(True, 0, 0.0, 0.0, checks[0].rtol, checks[0].atol or 0.0, [])
         for check in checks:
-            judgement = judged[check]
-            self._limits[check] = judgement.limits
+            judgement = self._judged[check] = judged[check]
             seen |= judgement.totals.seen
             if judgement.missed:
                 name = self._source.tested(check).name
@@ -217,7 +217,7 @@ class Verifier:
 
     def require_meaning(self) -> None:
         """After the trials: refuse a verdict that the reference's values could not support."""
-        asked = [check for check in self._limits if check.role == "asked"]
+        asked = [check for check in self._judged if check.role == "asked"]
         written = [check for check in asked if self._seen[_pairing(check)] & Seen.WRITTEN]
         for check in written or asked:
             if isinstance(check.expected, int) and not self._seen[_pairing(check)] & Seen.FINITE:
