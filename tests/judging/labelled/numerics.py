@@ -160,4 +160,22 @@ TASKS = [
         {},
         {"divides by 1000": ("s / 1024", "s / 1000")},
     ),
+    task(
+        "weight decay of gains near 1",
+        "const float* m, float* p",
+        [normal(512, 0.25), normal(512, 0.02, 1)],
+        512,
+        "p[i] = p[i] * T(1 - 1e-6) - T(1e-4) * m[i];",
+        {},
+        {"no decay": ("1 - 1e-6", "1")},
+    ),
+    task(
+        "a few scores in a gated mask",
+        "const float* x, const float* gate, float* y",
+        [normal(1024), random(1024, low=0.7, high=1), empty(1024)],
+        1024,
+        "y[i] = (x[i] * T(0.25) + (i % 20 ? T(-1e9) : 0)) * gate[i];",
+        {},
+        {"twice the scale": ("0.25", "0.5")},
+    ),
 ]  # fmt: skip
