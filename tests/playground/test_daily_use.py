@@ -341,3 +341,42 @@ def test_a_profile_has_its_main_figures_first(page, replay):
     assert "Compute 16.4 % of peak Memory system 93.2 % of peak" in " ".join(page.locator("#view").inner_text().split())
     page.get_by_text("All 381 metrics").click()
     expect(page.get_by_role("cell", name="launch__grid_size")).to_be_visible()
+
+
+def test_a_number_with_grouped_digits_is_not_taken_for_two(page):
+    threads = page.get_by_label("Threads")
+    for text, advice in (("1,024", "1024 for one number"), ("65 536", "65536 for one number, or 65x536")):
+        threads.fill(text)
+        assert advice in threads.evaluate("input => input.validationMessage")
+    for text, extents in (("64, 128", [64, 128]), ("64x128", [64, 128]), ("16,16", [16, 16])):
+        threads.fill(text)
+        assert json.loads(page.locator("#request").input_value())["threads"] == extents
+
+
+def test_first_values_suit_pointers_to_vectors_and_to_pointers(page):
+    write(
+        page,
+        "#include <cuda_bf16.h>\n#include <cuda_fp16.h>\n"
+        "__global__ void k(const float4* a, const half2* b, const nv_bfloat162* c, const int32_t* d, float** rows, uchar3* y)"
+        f"{{ {INDEX} rows[0][i] = a[i].w + float(b[i].y) + float(c[i].y) + d[i]; y[i] = {{1, 2, 3}}; }}",
+    )
+    assert run(page) == "Ran, not verified"
+    shapes = [page.get_by_label(f"{name} shape", exact=True).input_value() for name in "abcdy"]
+    assert shapes == ["1024, 4", "1024, 2", "1024, 2", "1024", "1024, 3"]
+
+
+def test_a_file_that_is_not_text_opens_nothing(page, tmp_path):
+    code = page.get_by_label("Kernel code").input_value()
+    (tmp_path / "x.npy").write_bytes(b"\x93NUMPY\x01\x00v\x00{}")
+    page.locator("#files").set_input_files(tmp_path / "x.npy")
+    expect(page.locator("#notice")).to_contain_text("x.npy is not UTF-8 text")
+    assert page.get_by_label("Kernel code").input_value() == code
+
+
+def test_both_lines_of_a_race_are_marked(page):
+    write(
+        page,
+        "__global__ void k(int* y) { __shared__ int s[256];\ns[threadIdx.x] = y[0];\ny[1] = s[255 - threadIdx.x]; }",
+    )
+    assert run(page) == "Kernel fault"
+    assert sorted(page.locator("#diagnostics button").all_inner_texts()) == ["Line 2", "Line 3"]

@@ -18,8 +18,14 @@ const isWhole = (dtype) => /int|bool/.test(dtype);
 
 export const takesArray = ({ kind, size }) => kind === "pointer" || kind === "tensor" || (kind === "untyped" && size === 8);
 
+/** A shape counts components, so a pointer to vectors such as float4 has one more axis. */
+function firstShape({ type, dtype }) {
+  const components = dtype && type.match(/(?:char|short|int|long|float|double|half|bfloat16|fp8x)([234])(?!\d)/)?.[1];
+  return components ? [LENGTH, Number(components)] : [LENGTH];
+}
+
 export function withContent(value, content, param) {
-  const { dtype = param.dtype ? undefined : "float32", shape = [LENGTH] } = isObject(value) ? value : {};
+  const { dtype = param.dtype ? undefined : "float32", shape = firstShape(param) } = isObject(value) ? value : {};
   const bounds = { low: 0, high: (dtype ?? param.dtype) === "bool" ? 2 : 10 };
   const settings = content === "random" && isWhole(dtype ?? param.dtype) ? bounds : CONTENTS[content][0];
   const array = { dtype, shape: content === "data" ? undefined : shape, [content]: settings };
@@ -38,6 +44,7 @@ function contentOf(param, params, code) {
 
 export function guess(param, params = [param], code = "") {
   if (param.optional) return null;
+  if (param.kind === "pointer" && /\*.*\*/.test(param.type)) return [{ shape: [LENGTH] }];
   if (takesArray(param)) return withContent(null, contentOf(param, params, code), param);
   if (param.kind === "untyped") return { dtype: `int${8 * param.size}`, value: param.size === 4 ? LENGTH : 1 };
   if (param.kind === "scalar") return param.dtype === "bool" || (/int(32|64)/.test(param.dtype) ? LENGTH : 1);

@@ -6,6 +6,7 @@ import { isObject, parse } from "./json.js";
 
 const HEADER = /\.(cuh|h|hh|hpp|hxx|inc|inl)$/i;
 const INCLUDE = /^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)/gm;
+const NOT_HERE = "Arrays and binaries can be sent from the command line or Python.";
 
 /** `shown` is the header in the editor, or null for the main file. */
 export function drawFiles(doc, shown, { onShow, onRemove }) {
@@ -21,6 +22,8 @@ export function drawFiles(doc, shown, { onShow, onRemove }) {
 export async function openFiles(files) {
   const read = async (file) => ({ name: file.name, text: (await file.text()).replace(/\r\n?/g, "\n") });
   const all = await Promise.all(files.map(read));
+  const binary = all.find(({ text }) => text.replace(/\0+$/, "").includes("\0")); // PTX may end with one
+  if (binary) throw new TypeError(`${binary.name} is not UTF-8 text, so nothing was opened. ${NOT_HERE}`);
   const requestFile = all.find(({ name }) => /\.json$/i.test(name));
   const request = requestFile && requestIn(requestFile);
   const sources = all.filter((file) => file !== requestFile);

@@ -18,7 +18,11 @@ export const EXTENTS = {
   write: (value) => [value].flat().join(", "),
   read(text) {
     if (!/^\d+([\s,x×]+\d+)*$/.test(text)) throw new SyntaxError("Write whole numbers, such as 1024 or 64, 32.");
-    return text.match(/\d+/g).map(Number);
+    const numbers = text.match(/\d+/g);
+    if (/^\d{1,3}([, ]\d{3})+$/.test(text) || numbers.slice(1).some((each) => /^0\d/.test(each))) {
+      throw new SyntaxError(`Write ${numbers.join("")} for one number, or ${numbers.map(Number).join("x")} for several.`);
+    }
+    return numbers.map(Number);
   },
 };
 

@@ -18,11 +18,15 @@ let running = null; // its AbortController, until it ends
 
 const stateOf = (doc) => JSON.stringify(bodyOf(doc));
 
-function markProblem({ diagnostics, findings, file, line, detail }) {
+function markProblem({ diagnostics, findings, file, line, other, detail }) {
   const lines = new Map(findings?.filter((each) => each.line).map((each) => [`${each.file}:${each.line}`, each]));
   if (diagnostics) mark(diagnostics);
   else if (lines.size) mark([...lines.values()].map((finding) => ({ ...finding, severity: "error" })));
-  else if (line) mark([{ severity: "error", file, line, message: detail }]);
+  else if (line) {
+    const elsewhere = other?.line && (other.line !== line || other.file !== file);
+    const second = elsewhere ? [{ ...other, severity: "warning", message: "the other access is here." }] : [];
+    mark([{ severity: "error", file, line, message: detail }, ...second]);
+  }
 }
 
 function largestArray(value) {
