@@ -4,11 +4,15 @@ pytest loads this wherever the package is installed. So it imports the client, a
 that asks for one.
 """
 
+from __future__ import annotations  # pytest 6 lacks some of the types
+
 import os
 import sys
 import traceback
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+import warnings
+from collections.abc import Generator, Iterator
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -23,7 +27,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.fixture(scope="session")
-def launchbay() -> Iterator["Client"]:
+def launchbay() -> Iterator[Client]:
     """A Launchbay client: of the server in LAUNCHBAY_URL, or else of a private one that ends with the tests."""
     from launchbay.client.blocking import Client
 
@@ -44,15 +48,60 @@ def pytest_itemcollected(item: pytest.Item) -> None:
         item.fixturenames.insert(0, "_launchbay_gpu")
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_runtest_makereport(call: "pytest.CallInfo[None]") -> None:
-    """pytest shortens a value in a failed assert to a line or two. This adds the whole table of a mismatch."""
-    if not (call.excinfo and call.excinfo.errisinstance(AssertionError) and "launchbay.client.results" in sys.modules):
+@pytest.hookimpl(hookwrapper=True)  # the newer kind of wrapper would stop older versions of pytest from starting
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
+    """A mismatch that the test never looked at fails it, where elsewhere it is only a warning."""
+    if "launchbay" not in getattr(item, "fixturenames", ()):
+        yield
         return
+    from launchbay.client.errors import MismatchWarning
+
+    missed: list[str] = []
+    show = warnings.showwarning
+
+    def divert(message: Warning | str, *rest: Any) -> None:
+        if isinstance(message, MismatchWarning):
+            missed.append(str(message))
+        else:
+            show(message, *rest)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(warnings, "showwarning", divert)
+        outcome = yield
+    if missed and outcome.excinfo:
+        item.add_report_section("call", "mismatches", "\n".join(missed))
+    elif missed:
+        outcome.force_exception(pytest.fail.Exception("\n".join(missed), pytrace=False))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+    if not (call.excinfo and "launchbay.client.results" in sys.modules):
+        return
+    from launchbay.protocol.errors import LaunchbayError
+
+    if call.excinfo.errisinstance(AssertionError):
+        _add_mismatches(call.excinfo)
+    elif call.excinfo.errisinstance(LaunchbayError) and not item.config.getoption("fulltrace"):
+        _end_at_the_caller(call.excinfo.tb)
+
+
+def _end_at_the_caller(first: TracebackType) -> None:
+    """An error's cause is in the request, so the client's own frames would only bury it."""
+    last, entry = first, first.tb_next
+    while entry:
+        if not entry.tb_frame.f_globals.get("__name__", "").startswith("launchbay.client."):
+            last = entry
+        entry = entry.tb_next
+    last.tb_next = None
+
+
+def _add_mismatches(failure: pytest.ExceptionInfo[BaseException]) -> None:
+    """pytest shortens a value in a failed assert to a line or two. This adds the whole table of a mismatch."""
     from launchbay.client.results import Result
 
-    *_, (frame, _) = traceback.walk_tb(call.excinfo.tb)
+    *_, (frame, _) = traceback.walk_tb(failure.tb)
     results = {id(value): value for value in frame.f_locals.values() if type(value) is Result}
     for result in results.values():
-        if not result and repr(result).partition("\n")[0][:60] in str(call.excinfo.value):
-            call.excinfo.value.add_note(f"\n{result}")
+        if not result and repr(result).partition("\n")[0][:60] in str(failure.value):
+            failure.value.add_note(f"\n{result}")

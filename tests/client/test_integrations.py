@@ -82,6 +82,27 @@ def test_marked():
     assert " ".join(output.split()).count("E [2] 9 10") == 2
 
 
+def test_a_mismatch_that_nobody_looked_at_fails_its_test(python, tmp_path, cpu_server):
+    (tmp_path / "test_mine.py").write_text(f"""
+import pytest, warnings
+
+@pytest.mark.parametrize("again", [0, 1])
+def test_forgotten(launchbay, again):
+    result = launchbay.launch({LAUNCH}, expect={{"c": [5, 8, 9]}})
+
+def test_meant(launchbay):
+    assert not launchbay.launch({LAUNCH}, expect={{"c": [5, 8, 9]}})
+    warnings.warn("the test's own")
+
+def test_refused(launchbay):
+    launchbay.launch(source="__global__ void k() {{ missing; }}", threads=1)
+""")
+    output = python("-m", "pytest", "-q", "-rf", LAUNCHBAY_URL=cpu_server.url)
+    assert "3 failed, 1 passed, 1 warning" in output and "the test's own" in output, output
+    assert output.count("FAILED test_mine.py::test_forgotten") == 2 and "c has 1 wrong value" in output
+    assert '"missing" is undefined' in output and "launchbay/client" not in output, output
+
+
 def test_the_plugin_leaves_other_tests_alone(python, tmp_path):
     (tmp_path / "test_other.py").write_text("""
 import pytest, sys
