@@ -10,6 +10,8 @@ import pytest
 
 from cli.test_commands import SCALE, run
 from client.support import ADD
+from launchbay.cli import fields
+from launchbay.cli.parser import parse
 
 KERNELS = Path(__file__).parents[2] / "kernels"
 SHIFTED = {"threads": 3, "args": {"a": {"array": "x"}, "b": {"array": "x", "offset": 1}, "c": {"shape": 3}, "n": 3}}
@@ -37,6 +39,17 @@ def test_options_add_to_the_request(cpu_server):
     assert "passed: c" in run(words, LAUNCHBAY_URL=cpu_server.url)
 
 
+def test_options_add_to_the_requests_reference(cpu_server):
+    save({"source": ADD, "threads": 2, "args": [[1, 2], [3, 4], [0, 0], 2], "reference": {}, "strict": True})
+    output = run("run request.json --reference-grid 1 --reference-block 1", 1, LAUNCHBAY_URL=cpu_server.url)
+    assert "c" in output and "expected" in output
+
+
+def test_the_compiler_option_reaches_a_request_with_its_own_code():
+    save({"source": ADD})
+    assert fields.launch(parse(["run", "request.json", "--compiler", "nvcc"]), {}, {})["compiler"] == "nvcc"
+
+
 def test_a_binary_in_a_request_is_base64(cpu_server):
     cubin = cpu_server.http.get(f"/kernels/{cpu_server.compile(source=ADD)['module']}/cubin").content
     save({"binary": base64.b64encode(cubin).decode(), "threads": 1})
@@ -48,14 +61,26 @@ def test_a_binary_in_a_request_is_base64(cpu_server):
     [
         ("[1]", "must hold a request"),
         ('{"threads": 1,}', "request.json: JSON is malformed"),
+        ('{"é": 1,\n "args": [[1, NaN]]}', 'line 2, column 15: "args": [[1, NaN]]}\nValues that are not finite'),
+        ('{"args": [-Infinity]}', 'are written "nan", "inf" and "-inf"'),
+        ('{"threads": 1', "ends before its last bracket"),
+        ("\n", "request.json is empty"),
         ('{"thread": 1}', '"threads"'),
         ('{"steps": [{"binary": "?"}]}', "is not base64"),
         ('{"steps": 3, "reference": 4}', "should be a valid list"),
     ],
 )
 def test_a_bad_request_is_named(cpu_server, text, message):
-    Path("request.json").write_text(text)
+    Path("request.json").write_text(text, encoding="utf-8")
     assert message in run("run add.cu --request request.json", 2, LAUNCHBAY_URL=cpu_server.url)
+
+
+def test_a_tilde_is_the_home_folder(cpu_server, tmp_path):
+    (home := tmp_path / "home").mkdir()
+    np.save(home / "a.npy", np.float32([2]))
+    words = "run add.cu --threads 1 a=~/a.npy b=ones:1 c=empty:1 n=1 --save c=~/c.npy"
+    run(words, LAUNCHBAY_URL=cpu_server.url, HOME=str(home))
+    assert np.load(home / "c.npy").tolist() == [3]
 
 
 def test_chart_draws_the_outputs(cpu_server):

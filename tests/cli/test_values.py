@@ -48,6 +48,20 @@ def test_refusals(text):
         values.value(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("50,000", "One number is written 50000"),
+        ("zeros:1,024", r"4x3\. One number is written 1024"),
+        ("zeros:64,128", "Write 64x128"),
+        ("[1,", "put it in single quotes"),
+    ],
+)
+def test_a_refusal_says_what_to_write(text, advice):
+    with pytest.raises(InvalidRequest, match=advice):
+        values.value(text)
+
+
 def test_a_files_bits_are_never_taken_for_another_number_type(tmp_path):
     np.save(tmp_path / "x.npy", np.ones(2, "float16"))
     for dtype in ("bfloat16", "int16", "float32"):

@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import msgspec
 import pytest
 
+from cli.test_commands import run
 from launchbay import InvalidRequest, Unavailable
 from launchbay.protocol.results import Benchmark, TuneResult, Variant, rank
 
@@ -106,3 +107,13 @@ def test_a_sweep_takes_constants_and_iterators(stand_in):
     assert [tuning.best.settings for _, tuning in sweep] == [{"defines": {"A": 13, "B": 4}, "grid": n} for n in (2, 4)]
     with pytest.raises(InvalidRequest, match='a list for "n"'):
         stand_in.client.sweep({"n": 16}, **SEARCH)
+
+
+def test_the_command_varies_a_macro_that_has_the_name_of_a_field_or_an_argument(stand_in, tmp_path):
+    stand_in.time_of = lambda *_: 1
+    (tmp_path / "k.cu").write_text("")
+    words = f"tune {tmp_path}/k.cu -D block=1,2 -D n=3,4 --where 'block + n < 6' --grid '2 * block' n=9 --expect y=[1]"
+    run(words, LAUNCHBAY_URL=f"http://127.0.0.1:{stand_in.server_port}")
+    assert stand_in.rounds == [
+        [{"defines": {"block": block, "n": n}, "grid": 2 * int(block)} for block, n in ("13", "14", "23")]
+    ]

@@ -5,7 +5,7 @@ import os
 import sys
 
 from launchbay.cli.parser import parse
-from launchbay.protocol.errors import LaunchbayError
+from launchbay.protocol.errors import LaunchbayError, VerificationFailed
 
 SUCCESS, MISMATCH, ERROR, INTERRUPTED = 0, 1, 2, 130
 
@@ -25,7 +25,7 @@ def main() -> int:
         from launchbay.cli.console import show_error
 
         show_error(error, options)
-        return ERROR
+        return MISMATCH if isinstance(error, VerificationFailed) else ERROR
     except Exception:
         sys.excepthook(*sys.exc_info())  # Python's own exit status would read as a mismatch
         return ERROR

@@ -67,7 +67,7 @@ def launch(options: Namespace, macros: Mapping[str, str], settings: Mapping[str,
     if whole and options.request:
         raise InvalidRequest(f"{options.file} is a request, and so is --request {options.request}. Give one.")
     written = request_file.read(options.file if whole else options.request) if whole or options.request else {}
-    fields = ({} if whole else code(options, options.file)) | _build_settings(options, macros)
+    fields = (given(options, "compiler") if whole else code(options, options.file)) | _build_settings(options, macros)
     fields |= {name: setting(name, text) for name, text in settings.items()}
     plain = given(options, *(name for name in vars(options) if name.startswith(FIELD)))
     fields |= {name.removeprefix(FIELD): value for name, value in plain.items()}
@@ -78,7 +78,7 @@ def launch(options: Namespace, macros: Mapping[str, str], settings: Mapping[str,
         "globals": values.named_values(options.globals, options.variables),
         "expect": _expected(options),
         "tolerance": given(options, "rtol", "atol"),
-        "reference": _reference(options, macros),
+        "reference": _reference(options, macros, in_request=written.get("reference") is not None),
         "benchmark": timing or options.benchmark,
     }
     return request_file.overridden(written, fields | {name: value for name, value in optional.items() if value})
@@ -96,11 +96,11 @@ def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _reference(options: Namespace, macros: Mapping[str, str]) -> dict[str, Any]:
+def _reference(options: Namespace, macros: Mapping[str, str], *, in_request: bool) -> dict[str, Any]:
     texts = {name: getattr(options, f"reference_{name}", None) for name in TUNABLE}
     reference = {name: setting(name, text) for name, text in texts.items() if text is not None}
     if options.reference is None:
-        if reference and reference.keys().isdisjoint(("kernel", "entry")):
+        if reference and not in_request and reference.keys().isdisjoint(("kernel", "entry")):
             option = f"--reference-{next(iter(reference)).replace('_', '-')}"
             raise InvalidRequest(f"{option} needs a reference. Add --reference FILE or --reference-kernel NAME.")
         return reference

@@ -209,7 +209,7 @@ def _run(parser: ArgumentParser) -> None:
 
 def _results(add: Callable[..., object]) -> None:
     add("--output", dest="outputs", action="append", metavar="NAME", help="return only these arrays or variables")
-    add("--sanitize", dest=FIELD + "sanitize", choices=["memory", "race", "sync"], help="run under compute-sanitizer")
+    add("--sanitize", dest=FIELD + "sanitize", choices=["memory", "race", "sync"], help="run with this checker")
     add("--profile", dest=FIELD + "profile", action="store_true", default=None, help="add Nsight Compute's metrics")
 
 

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from launchbay.cli import values
-from launchbay.client import files
 from launchbay.protocol.code import CODE_FIELDS
 from launchbay.protocol.errors import InvalidRequest
 
@@ -15,7 +14,7 @@ _MERGED_BY_KEY = ("args", "arrays", "globals", "expect", "defines", "headers", "
 
 
 def read(file: Path) -> dict[str, Any]:
-    request = values.json(files.text(file), file)
+    request = values.json_file(file)
     if not isinstance(request, dict):
         raise InvalidRequest(f'{file} must hold a request, which is an object such as {{"threads": 64, "args": []}}.')
     _decode_binaries(request, file)

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Mapping
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -49,6 +50,7 @@ def _destinations(words: list[str]) -> tuple[dict[str, Path], Path | None]:
     folder = None
     for word in words:
         name, separator, file = word.partition("=")
+        file = expanduser(file)  # after "=", only some shells do
         if name in files or (separator and Path(file) in files.values()) or (folder and not separator):
             raise InvalidRequest(f"--save {word} repeats the output, the file or the folder of an earlier --save.")
         if separator:

@@ -10,9 +10,8 @@ from launchbay.cli import ERROR, MISMATCH, SUCCESS, fields, values
 from launchbay.cli.connection import connect
 from launchbay.cli.console import show, show_json
 from launchbay.cli.saving import check_chart, save_chart
-from launchbay.client import files
 from launchbay.client.results import Sweep
-from launchbay.client.search.space import GEOMETRY
+from launchbay.client.search.space import GEOMETRY, MACRO
 from launchbay.protocol.errors import InvalidRequest
 
 
@@ -74,7 +73,10 @@ def _request(options: Namespace) -> dict[str, Any]:
     for texts in (macros, settings):
         for name, text in list(texts.items()):
             if len(items := values.alternatives(text)) > 1:
-                space[name] = items if texts is macros else [fields.setting(name, item) for item in items]
+                if texts is macros:
+                    space[MACRO + name] = items
+                else:
+                    space[name] = [fields.setting(name, item) for item in items]
                 del texts[name]
     request = fields.launch(options, macros, settings)
     if "variants" in request:  # the request file's, which --variants replaces
@@ -90,7 +92,7 @@ def _is_formula(text: str) -> bool:
 
 
 def _read_variants(file: Path) -> list[dict[str, Any]]:
-    return _checked(values.json(files.text(file), file), str(file))
+    return _checked(values.json_file(file), str(file))
 
 
 def _checked(variants: Any, origin: str) -> list[dict[str, Any]]:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 from math import isinf
+from os.path import expanduser
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -55,7 +57,7 @@ def value(text: str, variables: Mapping[str, Any] = {}) -> Any:
         return variables[text]
     kind, _, rest = text.partition(":")
     if text.startswith(("[", "{")):
-        return json(text, text)
+        return _json_word(text)
     if kind in _GENERATED:
         return _generated(kind, *rest.split(":"))
     if kind == "buffer":
@@ -65,9 +67,7 @@ def value(text: str, variables: Mapping[str, Any] = {}) -> Any:
         return _file(text, dtype)
     if dtype is None:
         return scalar(text)
-    return (
-        {"dtype": dtype, "data": json(text, text)} if text.startswith("[") else {"dtype": dtype, "value": scalar(text)}
-    )
+    return {"dtype": dtype} | ({"data": _json_word(text)} if text.startswith("[") else {"value": scalar(text)})
 
 
 def scalar(text: str) -> int | float | None:
@@ -78,7 +78,7 @@ def scalar(text: str) -> int | float | None:
             return int(text, 16 if "x" in text.lower() else 10)
         number = float(re.sub(r"(?<=[\d.])[fF]$", "", text))
     except ValueError:
-        advice = f" A list is written [{text}]." if "," in text else ""
+        advice = _without_grouping(text) or (f" A list is written [{text}]." if "," in text else "")
         raise InvalidRequest(
             f'"{text}" is not a number, a .npy file, JSON, or an array such as zeros:4x3. '
             f"The kinds of array are {', '.join(_GENERATED)}.{advice}"
@@ -88,18 +88,42 @@ def scalar(text: str) -> int | float | None:
     return number
 
 
-def json(text: str, origin: object) -> Any:
+def _without_grouping(text: str) -> str:
+    """Advice for a number such as 50,000."""
+    grouped = re.fullmatch(r"[0-9]{1,3}(,[0-9]{3})+", text)
+    return f" One number is written {text.replace(',', '')}." if grouped else ""
+
+
+def json_file(file: Path) -> Any:
+    text = files.text(file)
+    if not text.strip():
+        raise InvalidRequest(f"{file} is empty.")
+    return _json(text, str(file), "the JSON ends before its last bracket.")
+
+
+def _json_word(text: str) -> Any:
+    return _json(text, text[:80], "the JSON ends before its last bracket. If it has spaces, put it in single quotes.")
+
+
+def _json(text: str, origin: str, if_cut: str) -> Any:
     try:
         return msgspec.json.decode(text)
     except (ValueError, RecursionError) as error:
-        raise InvalidRequest(f"{origin!s:.80}: {error}") from None
+        cause = if_cut if "truncated" in str(error) else str(error)
+    if found := re.fullmatch(r"(.*) \(byte (\d+)\)", cause):
+        before = text.encode()[: int(found[2])].decode(errors="ignore")
+        lines, rest = before.split("\n"), text[len(before) :].partition("\n")[0]
+        cause = f"{found[1]} at line {len(lines)}, column {len(lines[-1]) + 1}: {lines[-1][-20:].lstrip()}{rest[:20]}"
+        if rest.startswith(("NaN", "Infinity")):  # as Python's json module writes them
+            cause += '\nValues that are not finite are written "nan", "inf" and "-inf".'
+    raise InvalidRequest(f"{origin}: {cause}")
 
 
 def lengths(text: str) -> list[int]:
     """A shape or a launch's extent, such as 4x3."""
     if not re.fullmatch(r"[0-9]{1,18}([xX][0-9]{1,18})*", text):
-        advice = f" Write {text.replace(',', 'x')}." if re.fullmatch(r"[0-9]+(,[0-9]+)+", text) else ""
-        raise InvalidRequest(f'"{text}" is not a size such as 1024 or 4x3.{advice}')
+        advice = f" Write {text.replace(',', 'x')}." if re.fullmatch(r"[0-9]+(,[1-9][0-9]*)+", text) else ""
+        raise InvalidRequest(f'"{text}" is not a size such as 1024 or 4x3.{advice}{_without_grouping(text)}')
     return [int(length) for length in text.lower().split("x")]
 
 
@@ -147,7 +171,7 @@ def _generated(kind: str, shape: str, *words: str) -> dict[str, Any]:
 
 
 def _file(path: str, dtype: str | None) -> Any:
-    content = files.read_bytes(path)
+    content = files.read_bytes(expanduser(path))  # after "=", only some shells do
     try:
         array = npy.decode(content)
     except InvalidRequest as error:

@@ -18,6 +18,7 @@ Point = tuple[int, ...]  # a place in each list
 
 GEOMETRY = ("threads", "grid", "block", "cluster", "shared_bytes")
 VARIANTS = "variants"  # the list whose items are whole dicts of overrides
+MACRO = "defines."  # before a list's name, it makes that a macro even where a field or an argument has the name
 _MOST_LISTED = 200_000
 _FUNCTIONS = {
     "min": min,
@@ -103,20 +104,21 @@ class Space:
         return {name: values[index] for (name, values), index in zip(self._lists.items(), point, strict=True)}
 
     def _settings(self, point: Point) -> Settings:
-        return {name: _as_number(value) for name, value in (self._constants | self._chosen(point)).items()}
+        chosen = {name.removeprefix(MACRO): value for name, value in self._chosen(point).items()}
+        return {name: _as_number(value) for name, value in (self._constants | chosen).items()}
 
     def _overrides(self, name: str, value: Any) -> Mapping[str, Any]:
         if name == VARIANTS:
             return dict(value)
         if name in ("kernel", "entry", "options") or name in GEOMETRY:
             return {name: value}
-        return {"args" if name in self._arguments else "defines": {name: value}}
+        return {"args" if name in self._arguments else "defines": {name.removeprefix(MACRO): value}}
 
     @property
     def first_macros(self) -> Settings:
         """Those that every variant sets, with the first combination's values."""
-        chosen = self._chosen(self.points[0]).items()
-        return {name: value for name, value in chosen if name != VARIANTS and "defines" in self._overrides(name, value)}
+        chosen = (self._overrides(*each) for each in self._chosen(self.points[0]).items() if each[0] != VARIANTS)
+        return {name: value for each in chosen for name, value in each.get("defines", {}).items()}
 
     def choices(self, point: Point) -> dict[str, Any]:
         """The variant without its derived fields."""
