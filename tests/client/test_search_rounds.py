@@ -117,3 +117,10 @@ def test_the_command_varies_a_macro_that_has_the_name_of_a_field_or_an_argument(
     assert stand_in.rounds == [
         [{"defines": {"block": block, "n": n}, "grid": 2 * int(block)} for block, n in ("13", "14", "23")]
     ]
+
+
+def test_a_search_that_is_refused_at_once_prints_only_its_cause(cpu_server, tmp_path):
+    (tmp_path / "k.cu").write_text("__global__ void k(int* y) {}")
+    words = f"tune {tmp_path}/k.cu -D A=1,2,3 --budget 2 --threads 1 y=[1] --expect y=[1]"
+    (line,) = run(words, 2, LAUNCHBAY_URL=cpu_server.url).splitlines()
+    assert "needs a GPU" in line

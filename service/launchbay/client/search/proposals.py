@@ -1,5 +1,6 @@
 """Chooses what to try next, by Bayesian optimisation with scikit-learn's extremely randomised trees as the model."""
 
+import contextlib
 import importlib.util
 import threading
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,11 @@ _MOST_RATED = 20_000
 _EXPLORATION = 1.0  # standard deviations, between the trees, by which a prediction is taken to be better
 
 
+def _import_model() -> None:
+    with contextlib.suppress(RuntimeError):  # it cannot be imported once the program is ending, as after an error
+        importlib.import_module("sklearn.ensemble")
+
+
 class Proposer:
     def __init__(self, points: Sequence[Point]) -> None:
         if importlib.util.find_spec("sklearn") is None:
@@ -23,7 +29,7 @@ class Proposer:
                 f"extra. Install it, or try them all with a budget of {len(points)}."
             )
         # The import takes a second or more, which the first round hides.
-        threading.Thread(target=importlib.import_module, args=["sklearn.ensemble"]).start()
+        threading.Thread(target=_import_model).start()
         self._places = np.array(points, np.float32)
         self._random = np.random.default_rng()
         self._untried = np.ones(len(points), bool)
