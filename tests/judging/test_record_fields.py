@@ -88,3 +88,16 @@ def test_records_in_a_variable(gpu):
 def test_a_list_of_structs(gpu):
     listed = [{"fields": {"at": [0, 0, 0], "tag": 0, "mass": 0, "id": 0}}] * 32
     assert compare(gpu, "rounded", records=listed) and not compare(gpu, "far", records=listed)
+
+
+def test_a_half_field_may_have_the_bytes_that_an_empty_record_starts_with(gpu):
+    source = """#include <cuda_fp16.h>
+    struct Pair { half a, b; };
+    __global__ void both(const half* x, Pair* y) { y[threadIdx.x] = {x[threadIdx.x], x[threadIdx.x]}; }
+    __global__ void one(const half* x, Pair* y) { y[threadIdx.x].a = x[threadIdx.x]; }"""
+    x = np.array([0x3C00, 0x4000, 0xA5A5, 0x4200], "uint16").view("float16")
+    expected = np.zeros(4, [("a", "f2"), ("b", "f2")])
+    expected["a"], expected["b"] = x, np.nextafter(x, np.float16(0))
+    launch = {"source": source, "threads": 4, "args": [x, empty((4, 4), "uint8") | {"record": expected.dtype}]}
+    assert gpu.launch(**launch, kernel="both", expect={"y": expected})
+    assert not gpu.launch(**launch, kernel="one", expect={"y": expected})

@@ -33,7 +33,8 @@ class Operand(NamedTuple):
     def packed(self) -> bytes:
         dtype = self.array.dtype
         unwritten = b""
-        if isinstance(self.array.source, plan.Empty):
+        ordinary = self.in_records and dtype.startswith(("float16", "float8"))  # bytes of 0xA5 are a likely value
+        if isinstance(self.array.source, plan.Empty) and not ordinary:
             unwritten = (plan.unwritten_pattern("uint8" if self.in_records else dtype) * 8)[
                 : SIZES[dtype] // lanes(dtype)
             ]

@@ -124,6 +124,7 @@ class Judge:
             raised = limits._replace(atol=max(spare, chosen))
         else:
             raised = limits._replace(atol=cancellation.atol(sums), spare_atol=spare)
+            raised = tolerance.for_falling_results(raised, limits, expected, totals)
         floored = tolerance.with_underflow(dtype, raised, totals)
         return raised if floored.near_zero else floored, cancellation.errors  # zeros would pass, so that takes evidence
 

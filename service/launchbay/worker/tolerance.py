@@ -20,7 +20,7 @@ _UNDERFLOW_STEPS = 1024  # a product that has lost its digits to underflow seldo
 _FAR_MORE_UNEVEN = 1000
 _NOISE_ROUNDINGS = 8
 _ELEMENTS_PER_TIE = 256
-_ELEMENTS_PER_INEXACT = 1000
+_FAR_TOO_LARGE = 16
 
 
 class Limits(NamedTuple):
@@ -38,6 +38,7 @@ class Limits(NamedTuple):
     rounds: bool = False  # the expected value passes when it is rounded to the tested dtype
     spare_atol: float | None = None  # what `atol` must fall to if it excuses more than a few inexact elements
     near_zero: bool = False  # right results may be as far from the expected ones as 0 is
+    elements_per_inexact: int = 1000  # so many results allow for one of those few
 
 
 class Seen(IntEnum):
@@ -237,9 +238,19 @@ def may_excuse_any(expected: Scale) -> bool:
     return expected.count_of_elements >= _FEW_ELEMENTS or not expected.uneven
 
 
+def for_falling_results(limits: Limits, first: Limits, expected: Scale, totals: Totals) -> Limits:
+    """Results that fall through many magnitudes, as a running product's do, must not mostly pass by being small.
+
+    They may if the kernel only rounds them to 0, as `1 - tanh(x)^2` does.
+    """
+    if limits.spare_atol is None and expected.uneven and totals.max_rel_error > _FAR_TOO_LARGE:
+        return limits._replace(spare_atol=first.atol, elements_per_inexact=2)
+    return limits
+
+
 def excuses_too_many(count: int, limits: Limits, totals: Totals) -> bool:
     """Among large results, few cancel so far by chance that they are off by 1%."""
-    return limits.spare_atol is not None and totals.inexact > 1 + count // _ELEMENTS_PER_INEXACT
+    return limits.spare_atol is not None and totals.inexact > 1 + count // limits.elements_per_inexact
 
 
 def _is_noise(dtype: str, totals: Totals) -> bool:
