@@ -141,6 +141,17 @@ def test_a_launcher_is_repeated_only_if_its_next_call_does_the_same(cpu):
     assert 'changes "calls"' in error.detail and error.line == 2
 
 
+def test_a_list_of_launchers_is_repeated_only_if_its_next_round_does_the_same(cpu):
+    setter = "int count = 1; void widen() { count = 4; }\n"
+    source = solve("relu<<<1, count>>>(x, y, n);", setter)
+    call, widen = {"entry": "solve", "args": ARGS}, {"entry": "widen"}
+    assert cpu.launch(source=source, steps=[widen, call], repeat=2)["y"].tolist() == [0, 2, 0, 4]
+    assert cpu.launch(source=source, steps=[widen, {"steps": [call, widen], "repeat": 2}])["y"].tolist() == [0, 2, 0, 4]
+    assert 'changes "count"' in failure(cpu, "unsupported", source=source, steps=[call, widen], repeat=2).detail
+    counter = solve("static int calls; relu<<<1, n>>>(x, y, ++calls);")
+    assert 'changes "calls"' in failure(cpu, "unsupported", source=counter, steps=[call], repeat=2).detail
+
+
 def test_a_function_that_runs_before_main_is_refused(cpu):
     before = "int threads = 1; __attribute__((constructor)) static void start() { threads = 4; }\n"
     error = failure(cpu, "unsupported", source=solve("relu<<<1, threads>>>(x, y, n);", before), args=ARGS)

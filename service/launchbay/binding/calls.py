@@ -38,6 +38,7 @@ class Call:
     module: int | None  # None for an operator
     step: Step
     launcher: "Launcher | None" = None  # set once the code is built
+    loop_start: int | None = None  # the first call of the outermost list of steps that repeats it
 
 
 @dataclass(slots=True)
@@ -159,6 +160,7 @@ class CallTree:
         if step.args is not None:
             raise InvalidRequest('"args" stands beside "steps". Give each step its own, and share data as "arrays".')
         body: list[Call | Sequence] = []
+        first = len(self.calls)
         for inner in step.steps:
             if inner.op is not None:
                 check_fields(inner)
@@ -172,6 +174,8 @@ class CallTree:
                 inherited = _inherit(inner, step, names) | {"cooperative": inner.cooperative or step.cooperative}
             own_code = not inherited.keys() >= set(CODE_FIELDS)
             body.append(self._walk(inner.model_copy(update=inherited), len(self.calls) if own_code else brought_code))
+        for call in self.calls[first:] if step.repeat > 1 else ():
+            call.loop_start = first
         return Sequence(body, step.repeat)
 
     def _call(self, step: Step, brought_code: int | None) -> Call:

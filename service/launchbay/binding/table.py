@@ -45,7 +45,6 @@ class ArrayTable:
         self.arrays: list[plan.Array] = []
         self.indices: dict[str, int] = {}
         self.writable: set[int] = set()
-        self.host_setters: dict[tuple[int, str], str] = {}  # by module and host variable: the launcher that changed it
         self.pointers: Counter[int] = Counter()  # how many point to each array
         self._views: dict[int, TensorView] = {}  # of the arrays that state one
         self._reference = reference

@@ -123,13 +123,14 @@ class BindableLauncher:
         arrays = tuple((array.name, array.dtype, array.size) for array in table.arrays)
         variables = self._artifact.variables
         job = Record(self._built, self._kernels, variables, self._device, call.number, call.module, arrays, arguments)
-        repeats, latest = call.step.repeat > 1, _LATEST.setdefault(table, {})
+        repeats, latest = call.step.repeat > 1 or call.loop_start is not None, _LATEST.setdefault(table, {})
         job = replace(job, repeats=repeats, followed=repeats or call.number in self._followed)
         if earlier := latest.get(call.module):
-            job = replace(job, state=earlier.recording.state)
+            in_loop = call.loop_start is not None and (earlier.number or 0) >= call.loop_start
+            job = replace(job, state=earlier.recording.state, after_another=in_loop)
             if earlier.recording.read_back_at:  # this call has no recording yet, so that one is bound again
                 earlier.launcher._followed.add(earlier.number)
-        key = call.number, call.module, arrays, arguments, job.state, job.repeats, job.followed
+        key = call.number, call.module, arrays, arguments, job.state, job.repeats, job.after_another, job.followed
         if key not in self._recordings:
             raise NeedsRecording(job, lambda made: self._recordings.update({key: made}), self._origin)
         latest[call.module] = _LatestCall(self, call.number, self._recordings[key])

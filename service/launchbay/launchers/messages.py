@@ -93,6 +93,7 @@ class Record(Job, frozen=True):
     arguments: tuple[Argument, ...]
     state: bytes = b""  # what earlier steps have left
     repeats: bool = False
+    after_another: bool = False  # a call of its module that the same list of steps repeats
     followed: bool = False  # it reads device memory, and another call of its module comes after it
     foreseen: Recording | None = None  # for the real run of one that reads device memory, as a step
 

@@ -153,6 +153,11 @@ def record(job: Record) -> Recording:
 
 
 def _check_repeatable(job: Record, recording: Recording) -> None:
+    if job.after_another and host_state.decode(job.state).variables != host_state.decode(recording.state).variables:
+        raise job.launcher.refusal(
+            f"changes {host_state.changed_names(job.state, recording.state)}, which an earlier step may use in the "
+            'next round, and "repeat" does the same again. Call it once before the steps that are repeated.'
+        )
     with contextlib.suppress(LaunchbayError):
         again = _record(replace(job, state=recording.state))
         if (again.work, again.state, again.printed) == (recording.work, recording.state, recording.printed):

@@ -255,7 +255,7 @@ class ReturnedTensor(ReplyModel):
     strides: Annotated[tuple[int, ...], _is("In elements. Those of C order, unless it has an `argument`.")]
     offset: Annotated[int, _is("In elements, from the start of the argument's array.")]
     argument: Annotated[int | None, _is("The position of the argument that it is a view of.")] = None
-    own_strides: Annotated[tuple[int, ...] | None, _is("Of a new, dense tensor that is not in C order.")] = None
+    own_strides: Annotated[tuple[int, ...] | None, _is("Of a new tensor that is not in C order.")] = None
 
 
 class RecordResult(ReplyModel):
