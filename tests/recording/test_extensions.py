@@ -124,11 +124,11 @@ def test_a_result_keeps_its_layout_for_the_next_function(gpu, reads_back):
     assert torch.equal(turned, x.t()) and strides == (1, 3) and torch.equal(memory, x.flatten())
 
 
-def with_state(code):
+def with_state(code, name="state"):
     """The code is on line 2."""
     declared = "torch::Tensor scaled(torch::Tensor, double); __global__ void scale(const float*, float*, float, long);"
     source = f"using torch::Tensor; {declared} {code}\n{SOURCE}"
-    return load_inline("state", "", source, functions=["f", "g"])
+    return load_inline(name, "", source, functions=["f", "g"])
 
 
 ALLOW = "cudaFuncSetAttribute(scale, cudaFuncAttributeMaxDynamicSharedMemorySize, 50000);"
@@ -163,6 +163,12 @@ def test_host_variables_last_from_call_to_call(gpu, code, values):
         return torch.cat([with_state(code).f(x + number) for number in (1, 2, 3)])
 
     assert gpu.call(function, torch.ones(1)).value.tolist() == values
+
+
+def test_extensions_of_two_names_have_their_own_variables(cpu):
+    code = "int calls; Tensor f(Tensor x) { return scaled(x, ++calls); }"
+    counts = cpu.call(lambda x: torch.cat([with_state(code, name).f(x) for name in "aba"]), torch.ones(1))
+    assert counts.value.tolist() == [1, 1, 2]
 
 
 def test_functions_share_their_host_variables(cpu):

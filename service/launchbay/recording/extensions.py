@@ -37,6 +37,7 @@ def load_inline(
     entries |= dict(_BINDING.findall(host + device))
     # Declarations alone would only repeat the definitions, perhaps with their default arguments.
     source = device + (f"\n{host}" if "{" in host else "")
+    source += f"\n// {name!a}"  # extensions of two names have their own variables, even if the source is the same
     # In place of the empty line that such a string mostly begins with, so that errors count lines as its author does.
     code: dict[str, Any] = {"source": _IMPLICIT + "\n" + source.removeprefix("\n")}
     flags = [flag for flag in extra_cuda_cflags or () if not _HOST_FLAGS.fullmatch(flag.strip())]
@@ -61,7 +62,7 @@ def _call(code: dict[str, Any], *args: Any) -> Any:
         encoded = [_encode(recorder, value) for value in args]
         arrays = {each.name: {"dtype": each.dtype, "shape": each.shape} for each in arrays_in(encoded)}
         for array in arrays_in(encoded):
-            array.mapped = True  # it may keep the tensor, so no later one takes this memory
+            array.reusable = False  # it may keep the tensor
         named = tree_map_only(ArrayUse, lambda use: {"array": use.array.name, **use.fields}, encoded)
         described = recorder.ask("record", code | {"args": named, "arrays": arrays})
         if described["returns"] == "number":

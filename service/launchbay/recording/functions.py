@@ -254,7 +254,7 @@ class _Call:
         """A tensor that is all of an array of its own gives that its name, and needs no copy."""
         array = self._recorder.array_of(tensor)
         own = array.name.startswith("temporary.") and all(array is not view.array for view in self._views.values())
-        fits = array.shape == list(tensor.shape) or (array.declared and not array.mapped)
+        fits = array.shape == list(tensor.shape) or (array.declared and array.reusable)
         if own and fits and is_whole(tensor) and dtype_name(tensor.dtype) == array.dtype:
             array.name, array.shape = name, list(tensor.shape)
         return self._recorder.view(tensor)

@@ -52,7 +52,7 @@ class RecordedArray:
     used: bool = False
     written: bool = False  # by the function itself
     declared: bool = True  # not so a launcher's result, which its step makes, or an array that the launch has already
-    mapped: bool = False  # a tensor map depends on its shape
+    reusable: bool = True  # its memory may later hold another tensor
     stale: str | None = None  # why it may not be used: it stands for the same memory as one that has been written
     watched: Snapshot | None = None  # of the caller's memory that it stands for, if NumPy can reach that
 
@@ -363,7 +363,7 @@ def finish(steps: list[dict[str, Any]], kept: Any = ()) -> tuple[dict[str, Any],
 
 
 def _is_temporary(array: RecordedArray) -> bool:
-    return array.content is None and array.declared and not array.mapped
+    return array.content is None and array.declared and array.reusable
 
 
 def _declaration(array: RecordedArray) -> Any:

@@ -170,7 +170,7 @@ def _descriptor(recorder: Recorder, value: Any, layout: dict[str, Any] | None) -
                 "a TensorDescriptor must cover a whole contiguous tensor, pad with zeros and convert nothing. "
                 "For others, use tl.make_tensor_descriptor in the kernel."
             )
-        array.mapped = True
+        array.reusable = False  # the tensor map depends on its shape
         swizzle = (0, 32, 64, 128)[layout["swizzle"]]
         yield {"tensor_map": ArrayUse(array, {"box": list(layout["block_size"]), "swizzle": swizzle})}
     kinds = (*["i32"] * len(shape), *["i64"] * len(shape))
