@@ -1,5 +1,6 @@
 """The `launchbay` command. Each subcommand's module is imported only when it is used, to keep start-up short."""
 
+import gc
 import importlib
 import os
 import sys
@@ -14,7 +15,11 @@ def main() -> int:
     options = parse(sys.argv[1:])
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start a thread for each core, and none is used
     try:
-        status: int = importlib.import_module(f"launchbay.cli.{options.command}").main(options)
+        gc.disable()  # searching the imports for garbage, now and again at the exit, would take a tenth of a short run
+        command = importlib.import_module(f"launchbay.cli.{options.command}")
+        gc.freeze()
+        gc.enable()
+        status: int = command.main(options)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return INTERRUPTED
