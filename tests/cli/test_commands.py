@@ -164,7 +164,8 @@ def test_compile_errors_show_their_file_and_line(launchbay, folder):
         (f"{TUNE} -D FACTOR=2,3 --block 64/FACTOR --reference twice.cu", "for FACTOR=3, but must be whole"),
         (f"{TUNE} --sweep n=many", "--sweep n=1024,65536"),
         (f"{TUNE} --variants add.cu", "add.cu: JSON is malformed"),
-        (f"{TUNE} -D FACTOR=2,3 --reference twice.cu", "needs a GPU"),
+        (f"{TUNE} -D FACTOR=2,3 --reference twice.cu", "tuning needs a GPU"),
+        ("score add.cu add.cu --trials 0", "--trials must be above 0"),
         ("serve --port 70000", "--port is '70000'"),
         ("", "usage"),
     ],
@@ -260,6 +261,12 @@ def test_a_file_of_records_is_checked_against_the_struct(launchbay, folder):
 def test_a_missing_headers_advice_names_the_option(launchbay, folder):
     (folder / "needs.cu").write_text('#include "elsewhere.h"\n' + ADD)
     assert "-I FOLDER" in launchbay("compile needs.cu", 2)
+
+
+def test_a_refused_constructs_advice_names_the_option(launchbay, folder):
+    (folder / "complex.cu").write_text("#include <complex>\n__global__ void k(std::complex<float>* z) { *z *= *z; }")
+    shown = launchbay("compile complex.cu", 2)
+    assert "add --compiler nvcc" in shown and '"compiler"' not in shown
 
 
 def test_tune_searches_sweeps_and_gives_the_reference_its_macros(on_gpu, folder):

@@ -110,6 +110,7 @@ def _check_device(request: VerifiedRequest, device: DeviceInfo) -> None:
     given = [name for name, value in wanted.items() if value]
     if given and device.backend != "cuda":
         what = '"sanitize" of "sync"' if given[0] == "sanitize" else f'"{given[0]}"'
+        what = what if isinstance(request, LaunchRequest) else "tuning"
         raise Unsupported(
             f"{what} needs a GPU. The device {device.id} checks results, accesses and races.", fields=given[:1]
         )

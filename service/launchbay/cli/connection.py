@@ -35,8 +35,8 @@ def connect(options: Namespace, fields: Mapping[str, Any]) -> Iterator[Client]:
 def _retell(error: LaunchbayError, fields: Mapping[str, Any], options: Namespace) -> None:
     files = {"kernel": getattr(options, "file", None), "reference": getattr(options, "reference", None)}
     blocks = reports.error(error, fields, {origin: str(file) for origin, file in files.items() if file})
-    error.__notes__ = [as_text(blocks)] if blocks else []
-    error.detail = wording.with_options(error, options)
+    error.__notes__ = [wording.with_nvcc_option(as_text(blocks))] if blocks else []
+    error.detail = wording.with_nvcc_option(wording.with_options(error, options))
     for first in error.extra.get("diagnostics", [])[:1]:
         if error.detail.startswith(f"{first['file']} line {first['line']}: "):  # it only repeats the diagnostic
             error.detail = "the code does not compile."

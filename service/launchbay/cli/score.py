@@ -29,8 +29,9 @@ _FEEDBACK_COLUMNS = 100
 
 
 def main(options: Namespace) -> int:
-    if options.jobs < 1 or not options.python_seconds > 0:
-        raise InvalidRequest("--jobs and --python-seconds must be above 0.")
+    for name in ("jobs", "trials", "timeout", "python_seconds"):
+        if (value := getattr(options, name)) is not None and not value > 0:
+            raise InvalidRequest(f"--{name.replace('_', '-')} must be above 0.")
     warnings.simplefilter("ignore", LaunchbayWarning)
     candidates = problems.find(options.problem, options.candidates)
     with _results_file(options.resume) as (known, keep), contextlib.closing(Progress()) as progress:

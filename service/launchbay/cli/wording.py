@@ -22,6 +22,10 @@ def _option(path: str, options: Namespace, origin: str | None) -> str | None:
     return next((f"--{name.replace('_', '-')}" for name in known), None)
 
 
+def with_nvcc_option(text: str) -> str:
+    return text.replace('set "compiler": "nvcc"', "add --compiler nvcc")
+
+
 def with_options(error: LaunchbayError, options: Namespace) -> str:
     detail = error.detail
     if getattr(options, "request", None) or str(getattr(options, "file", "")).lower().endswith(".json"):
