@@ -186,6 +186,20 @@ def test_a_reference_of_zeros_is_warned_of(server):
     assert [warning["code"] for warning in server.launch(**request)["warnings"]] == ["zeros_would_pass"]
 
 
+def test_a_later_trial_whose_result_is_zero_is_not_warned_of(server):
+    kernel, reference = (
+        f"__global__ void k(const float* x, int* y) {{ y[0] = {test}; }}" for test in ("x[0] > 0.5f", "x[0] * 2 > 1")
+    )
+
+    def warns(seed, trials):
+        args = [{"shape": [1], "random": {"seed": seed, "low": 0, "high": 1}}, {"shape": [1], "empty": True}]
+        reply = server.launch(source=kernel, threads=1, args=args, reference={"source": reference}, trials=trials)
+        return "zeros_would_pass" in [warning["code"] for warning in reply["warnings"]]
+
+    first = [warns(seed, 1) for seed in range(6)]
+    assert set(first) == {True, False} and [warns(seed, 30) for seed in range(6)] == first
+
+
 @pytest.mark.parametrize(("code", "statement"), [("kernel_fault", "__trap()"), ("out_of_bounds", "c[i + 1] = 0")])
 def test_a_failing_reference_is_blamed(server, code, statement):
     assert (

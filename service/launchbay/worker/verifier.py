@@ -192,7 +192,8 @@ class Verifier:
 
     def _report(self, checks: list[plan.Check], judged: dict[plan.Check, Judgement]) -> Comparison:
         """Of one array, which has several checks if it holds records."""
-        array, seen = self._run.spec.arrays[checks[0].array], 0
+        array = self._run.spec.arrays[checks[0].array]
+        seen = self._seen[_pairing(checks[0])]  # zeros do not pass if an earlier trial fails them
         if not array.size:
             return Comparison(True, 0, 0.0, 0.0, checks[0].rtol, checks[0].atol or 0.0, [])
         for check in checks:
@@ -202,7 +203,7 @@ class Verifier:
                 name = self._source.tested(check).name
                 message = f'"{name}" should change only a little, so it is held to the size of that change'
                 self._warn("change_missed", name, f"{message}, and misses it {judgement.missed}.")
-        self._seen[_pairing(check)] |= seen
+        self._seen[_pairing(check)] = seen
         if seen & Seen.WRITTEN and not seen & Seen.ZERO_FAILS and check.role == "asked":
             self._warn_of_zeros(array.name, check, judgement.limits)
         if check.field is None:
