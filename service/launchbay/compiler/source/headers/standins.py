@@ -105,7 +105,7 @@ _CUB_WITH_HOST_CODE = (
     "cub/iterator/cache_modified_output_iterator.cuh",
 )
 _HOST_CODE_IN_CUB = re.compile(r"#\s*include <(\w+|thrust/iterator/\w+\.h)>|friend std::ostream& operator<<[^}]*\}")
-_DEFINE_TUPLES = ("cuda/std/detail/libcxx/include/tuple",)
+_DEFINE_TUPLES = ("cuda/std/detail/libcxx/include/tuple", "cuda/std/__tuple_dir/tuple_leaf.h")  # by the version
 _TUPLE_ELEMENTS = re.compile(r"public __tuple_leaf<_Indx, _Tp>\.\.\.")
 _REVERSED = "sizeof...(_Tp) - 1 - _Indx"
 _HAVE_OWN_INTEGERS = (
