@@ -98,7 +98,6 @@ FUNCTIONS = {
     "affine_grid": lambda x: F.affine_grid(x.view(4, 2, 3), [4, 1, 2, 2], align_corners=False),
     "repeats": lambda x: x.repeat_interleave(torch.tensor([2, 0, 1, 3], device=x.device), 0),
     "old_types": lambda x: ((x * 9).type(torch.LongTensor), x.double().type(x.type()), x.type(torch.half)),
-    "functional_gradient": torch.func.grad(lambda x: (x * x).sum()),
     "no_step": lambda x: x.new_empty(0, 3),
     "views": lambda x: (x.t(), x[1], x[:, None].expand(4, 3, 6), x.t().reshape(-1), x.flip(0)[::2]),
     "itself": lambda x: x,
@@ -226,6 +225,15 @@ def test_an_optimizer_sees_gradients(gpu):
     stepped, trainable = gpu.call(step).value
     assert stepped.tolist() == [0, -1] and trainable
     assert weight.tolist() == [1, 1] and weight.grad.tolist() == [2, 4]
+
+
+@pytest.mark.parametrize("function", [torch.func.grad(lambda x: (x * x).sum()), torch.func.jacrev(torch.sin)])
+def test_a_functional_gradient_is_right_or_refused(gpu, function):
+    x = torch.arange(1.0, 4)
+    try:
+        same(gpu.call(function, x).value, function(x))
+    except Unsupported as error:
+        assert "autograd" in error.detail and torch.__version__ < (2, 13)
 
 
 def test_each_side_starts_from_the_tensors_that_a_list_operator_writes(gpu):

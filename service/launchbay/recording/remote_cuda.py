@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import torch
+from torch._functorch import eager_transforms
 from torch.utils import cpp_extension
 
 from launchbay.protocol.results import DEFAULT_SHARED_BYTES, DeviceInfo
@@ -162,6 +163,8 @@ def _torch_patches(device: DeviceInfo) -> list[tuple[object, str, object]]:
 @contextlib.contextmanager
 def remote_cuda(device: DeviceInfo) -> Iterator[None]:
     patches = _torch_patches(device)
+    if not hasattr(eager_transforms, "_disable_inference_mode"):  # then torch.func's gradients would all be zeros
+        patches.append((eager_transforms, "grad_increment_nesting", lambda: refuse_autograd()))
     if dynamo := sys.modules.get("torch._dynamo.eval_frame"):  # for functions that were given to it earlier
         patches.append((dynamo, "_callback_from_stance", compiled.eager_callback))
     if "triton" in sys.modules or importlib.util.find_spec("triton"):
