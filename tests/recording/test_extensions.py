@@ -1,10 +1,12 @@
 """load_inline extensions, whose C++ functions the server runs as launchers."""
 
+import msgspec
 import pytest
 import torch
 from torch.utils.cpp_extension import load_inline
 
 from launchbay import CompileError, LauncherFailed, Unsupported, empty, random
+from launchbay.recording.functions import record
 
 SOURCE = """
 __global__ void scale(const float* x, float* y, float by, long stride) { y[threadIdx.x] = by * x[threadIdx.x * stride]; }
@@ -163,6 +165,21 @@ def test_host_variables_last_from_call_to_call(gpu, code, values):
         return torch.cat([with_state(code).f(x + number) for number in (1, 2, 3)])
 
     assert gpu.call(function, torch.ones(1)).value.tolist() == values
+
+
+def test_the_arguments_of_an_extension_that_keeps_nothing_share_arrays(cpu):
+    code = "void f(Tensor x) { scale<<<1, 1>>>(x.data_ptr<float>(), x.data_ptr<float>(), 2, 1); }"
+
+    def function(x):
+        for _ in range(20):
+            with_state(code).f(x := x + 1)
+        return x
+
+    def ask(kind, fields):
+        return msgspec.to_builtins(cpu.record(**fields))
+
+    program, _ = record(function, [torch.zeros(1)], cpu.devices()[0], ask)
+    assert len(program.arrays) <= 4 and cpu.call(function, torch.zeros(1)).value == 2**21 - 2
 
 
 def test_extensions_of_two_names_have_their_own_variables(cpu):

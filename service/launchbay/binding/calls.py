@@ -50,6 +50,7 @@ class BoundCall:
     printed: str
     sets_variables: bool
     read_back_at: str | None
+    keeps_state: bool
     returns: Returns
     results: list[str]  # the names of the tensors that it returns
     returned: list[ReturnedTensor]

@@ -95,8 +95,9 @@ class Engine:
         launch = await self.prepare(owner, LaunchRequest.model_construct(**fields, outputs=[]))
         assert launch.entry is not None  # with no geometry, nothing else can have been bound
         (call,) = launch.launcher_calls
+        reads_back = bool(call.read_back_at)
         return RecordResult(
-            launch.entry, call.launches, call.returns, call.returned, call.written, bool(call.read_back_at)
+            launch.entry, call.launches, call.returns, call.returned, call.written, reads_back, call.keeps_state
         )
 
     def _preparer(self, owner: str, request: LaunchRequest | TuneRequest, uploads: Uploads) -> Preparer:

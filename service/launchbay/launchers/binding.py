@@ -232,6 +232,7 @@ class _CallBinder:
             printed="" if self._live else recording.printed,
             sets_variables=recording.sets_variables or (self._live and bool(job.variables)),
             read_back_at=recording.read_back_at,
+            keeps_state=recording.changes_variables or self._live,
             returns=job.launcher.entry.returns,
             results=[name for name in names if name] if job.launcher.entry.returns_tensors else [],
             returned=[self._describe(result) for result in recording.results],

@@ -64,6 +64,7 @@ class Recording(Struct, frozen=True):
     printed: str
     sets_variables: bool
     read_back_at: str | None  # where it first read device memory. Only `results` then say what it does.
+    changes_variables: bool  # on the host
     state: bytes  # the HostState that it leaves for a later step, if any
 
 

@@ -40,6 +40,7 @@ class Recorder:
         self.printed = bytearray()
         self.string: bytearray | None = None  # what printf writes to in place of `printed`
         self.read_back_at: str | None = None
+        self.changes_variables = False  # on the host
         self.state = b""  # what it has left for a later step
         self.try_blocks = 0
         self.last_error = 0  # a cudaError_t

@@ -51,6 +51,7 @@ def _run(recorder: Recorder) -> None:
             try:
                 recorder.cpu.run((entry := job.launcher.entry).function.symbol)
             finally:
+                recorder.changes_variables = bool(recorder.cpu.changed_variables())
                 if job.number is not None or job.repeats:
                     recorder.state = host_state.capture(recorder, earlier)
         if entry.returns in ("number", "tensor") and len(recorder.results) != 1:
@@ -204,6 +205,7 @@ def _record(job: Record) -> Recording:
         printed=recorder.printed.decode(errors="replace"),
         sets_variables=recorder.memory.sets_variables,
         read_back_at=recorder.read_back_at,
+        changes_variables=recorder.changes_variables,
         state=recorder.state,
     )
 

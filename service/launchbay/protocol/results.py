@@ -267,6 +267,7 @@ class RecordResult(ReplyModel):
     results: Annotated[list[ReturnedTensor], _is("In order.")]
     written: Annotated[list[int], _is("The positions of the arguments that it may write to.")]
     reads_back: Annotated[bool, _is("Whether it reads device memory, so that it cannot be timed.")]
+    keeps_state: Annotated[bool, _is("Whether it may leave something on the host for a later step.")]
 
 
 class LaunchResult(ReplyModel):

@@ -61,10 +61,11 @@ def _call(code: dict[str, Any], *args: Any) -> Any:
         args = tree_map_only(torch.Tensor, partial(_on_device, recorder), args)
         encoded = [_encode(recorder, value) for value in args]
         arrays = {each.name: {"dtype": each.dtype, "shape": each.shape} for each in arrays_in(encoded)}
-        for array in arrays_in(encoded):
-            array.reusable = False  # it may keep the tensor
         named = tree_map_only(ArrayUse, lambda use: {"array": use.array.name, **use.fields}, encoded)
         described = recorder.ask("record", code | {"args": named, "arrays": arrays})
+        recorder.keeps_state |= described["keeps_state"]
+        for array in arrays_in(encoded) if recorder.keeps_state else ():
+            array.reusable = False
         if described["returns"] == "number":
             raise unsupported(f"{code['entry']} returns a number, which cannot be recorded. Return a tensor.")
         results = [_result(recorder, each, args) for each in described["results"]]

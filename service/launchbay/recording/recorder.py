@@ -118,6 +118,7 @@ class Recorder:
         self.host_storages: dict[int, torch.UntypedStorage] = {}  # made by the function, on the CPU
         self.stand_ins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # by id: a real tensor and its meta one
         self.gave_addresses = False
+        self.keeps_state = False  # an extension has changed a host variable, so any of its calls may keep a tensor
         self.untimeable: Unsupported | None = None  # why the steps take another time than the function would
         self._twins: list[tuple[RecordedArray, RecordedArray, str]] = []  # a write to the first makes the second stale
         self._seen_by_numpy: set[RecordedArray] = set()  # of tensors that the function made on the CPU
