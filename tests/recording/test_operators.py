@@ -472,6 +472,7 @@ def test_what_cannot_be_recorded_is_refused(cpu, function, cause):
 
 def compiled_module(x):
     model = torch.compile(nn.Dropout(), mode="max-autotune")
+    assert not model.eval().training and model.train().training
     model.p = 0.0
     return -model(x) * (1 + model.p)
 

@@ -25,6 +25,7 @@ def _note_use(refusal: Unsupported) -> None:
 class _CompiledModule(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, module: torch.nn.Module) -> None:
         super().__init__()
+        del self.training  # it is the module's
         self._orig_mod = module  # as PyTorch names it
         self._refusal = _refusal()
 
