@@ -70,6 +70,20 @@ def test_a_second_tab_follows_the_first(page, visit, cpu_server):
     expect(page.get_by_label("by value")).to_have_value("5")
 
 
+def test_a_tab_that_has_changed_nothing_does_not_undo_anothers_edit(page):
+    fill_in_scale(page)
+    assert run(page) == "Passed"
+    kept = page.evaluate("""async () => {
+        const documents = await import(new URL("documents.js", document.querySelector("script[type=module]").src));
+        documents.save();
+        const key = "launchbay-document-" + documents.current().id;
+        localStorage.setItem(key, localStorage.getItem(key).replace("__global__", "/* edited */ __global__"));
+        documents.save();  // as its timer may, before it has heard of that edit
+        return localStorage.getItem(key);
+    }""")
+    assert "/* edited */" in kept
+
+
 def test_another_kernel_is_not_checked_against_the_examples_reference(page):
     paste(page, MULTIPLY)
     assert run(page) == "Ran, not verified"

@@ -13,6 +13,7 @@ const OPEN = "launchbay-open";
 const KERNEL_NAME = /(?:__global__[^;{]*?|\.entry\s+)\b(?!__)(\w+)\s*\(/g;
 
 const known = new Map(); // by id: the saved ones, and those of this visit that have not been edited
+const stored = new Map(); // by id: the text that this tab last read or wrote
 let open = null;
 let lastWritten = null; // the open document, or the one before it while the editor is empty
 
@@ -55,22 +56,31 @@ export function show(doc) {
   store(() => [sessionStorage, localStorage].forEach((storage) => storage.setItem(OPEN, name)));
 }
 
+/** An unchanged document is not written again, as that could undo an edit that another tab has just made. */
 export function save() {
-  if (isBlank(open) && !open.savedAt) return true;
+  if ((isBlank(open) && !open.savedAt) || JSON.stringify(open) === stored.get(open.id)) return true;
   open.savedAt = Date.now();
   show(open);
-  return store(() => localStorage.setItem(PREFIX + open.id, JSON.stringify(open)));
+  return store(() => {
+    const text = JSON.stringify(open);
+    localStorage.setItem(PREFIX + open.id, text);
+    stored.set(open.id, text);
+  });
 }
 
 export function remove(doc) {
   known.delete(doc.id);
+  stored.delete(doc.id);
   store(() => localStorage.removeItem(PREFIX + doc.id));
 }
 
 function read(key) {
   store(() => {
-    const doc = parse(localStorage.getItem(key));
-    if (typeof doc.code === "string") known.set(doc.id, doc);
+    const text = localStorage.getItem(key);
+    const doc = parse(text);
+    if (typeof doc.code !== "string") return;
+    known.set(doc.id, doc);
+    stored.set(doc.id, text);
   });
 }
 
