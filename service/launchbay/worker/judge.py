@@ -124,7 +124,8 @@ class Judge:
             raised = limits._replace(atol=max(spare, chosen))
         else:
             raised = limits._replace(atol=cancellation.atol(sums), spare_atol=spare)
-            raised = tolerance.for_falling_results(raised, limits, expected, totals)
+            if spare is None and tolerance.misses_small_results(inputs, expected, totals):
+                raised = raised._replace(spare_atol=limits.atol, elements_per_inexact=2)
         floored = tolerance.with_underflow(dtype, raised, totals)
         return raised if floored.near_zero else floored, cancellation.errors  # zeros would pass, so that takes evidence
 

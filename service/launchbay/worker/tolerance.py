@@ -238,14 +238,12 @@ def may_excuse_any(expected: Scale) -> bool:
     return expected.count_of_elements >= _FEW_ELEMENTS or not expected.uneven
 
 
-def for_falling_results(limits: Limits, first: Limits, expected: Scale, totals: Totals) -> Limits:
-    """Results that fall through many magnitudes, as a running product's do, must not mostly pass by being small.
+def misses_small_results(inputs: Sequence[Scale], expected: Scale, totals: Totals) -> bool:
+    """Whether results fall through many magnitudes, as a running product's do, and one is far too large.
 
-    They may if the kernel only rounds them to 0, as `1 - tanh(x)^2` does.
+    It is not so where the kernel only rounds them to 0, as `1 - tanh(x)^2` does.
     """
-    if limits.spare_atol is None and expected.uneven and totals.max_rel_error > _FAR_TOO_LARGE:
-        return limits._replace(spare_atol=first.atol, elements_per_inexact=2)
-    return limits
+    return expected.uneven and totals.max_rel_error > _FAR_TOO_LARGE and not _ends_in_noise(inputs, expected, totals)
 
 
 def excuses_too_many(count: int, limits: Limits, totals: Totals) -> bool:
