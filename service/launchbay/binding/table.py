@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from math import prod
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -45,6 +46,7 @@ class ArrayTable:
         self.arrays: list[plan.Array] = []
         self.indices: dict[str, int] = {}
         self.writable: set[int] = set()
+        self.latest_calls: dict[int, Any] = {}  # of launchers, by module
         self.pointers: Counter[int] = Counter()  # how many point to each array
         self._views: dict[int, TensorView] = {}  # of the arrays that state one
         self._reference = reference

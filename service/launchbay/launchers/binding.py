@@ -6,7 +6,6 @@ Binding waits for nothing. Where it lacks a recording it raises NeedsRecording, 
 from collections.abc import Callable, Hashable
 from math import prod
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import msgspec
 import numpy as np
@@ -46,13 +45,11 @@ class NeedsRecording(Exception):
 
 
 class _LatestCall(NamedTuple):
+    """The next call of its module starts with the host variables that this one has left."""
+
     launcher: "BindableLauncher"
     number: int | None
     recording: Recording
-
-
-# For each run that is being bound, by module. A call starts with the host variables that this one has left.
-_LATEST: WeakKeyDictionary[ArrayTable, dict[int, _LatestCall]] = WeakKeyDictionary()
 
 
 def _unqualified(spelling: str) -> list[str]:
@@ -123,7 +120,8 @@ class BindableLauncher:
         arrays = tuple((array.name, array.dtype, array.size) for array in table.arrays)
         variables = self._artifact.variables
         job = Record(self._built, self._kernels, variables, self._device, call.number, call.module, arrays, arguments)
-        repeats, latest = call.step.repeat > 1 or call.loop_start is not None, _LATEST.setdefault(table, {})
+        latest: dict[int, _LatestCall] = table.latest_calls
+        repeats = call.step.repeat > 1 or call.loop_start is not None
         job = replace(job, repeats=repeats, followed=repeats or call.number in self._followed)
         if earlier := latest.get(call.module):
             in_loop = call.loop_start is not None and (earlier.number or 0) >= call.loop_start
@@ -223,7 +221,7 @@ class _CallBinder:
             source = plan.Packed(bytes(self._host_data), tuple(self._host_pointers))
             size = len(self._host_data)
             table.add(plan.Array("*copied from the host", "uint8", (size,), size, source), named=False)
-        if job.followed or call.number is not None:
+        if self._live and (job.followed or call.number is not None):
             job = replace(job, foreseen=replace(recording, work=(), state=recording.state if job.followed else b""))
         live = msgspec.msgpack.encode(LiveCall(job, tuple(place or None for place in places))) if self._live else None
         return BoundCall(
