@@ -10,7 +10,7 @@ import torch
 
 from client.support import ADD
 from harness import Server
-from launchbay import InvalidRequest, LaunchbayError, empty, named, random, zeros
+from launchbay import Client, InvalidRequest, LaunchbayError, empty, named, random, zeros
 
 X = {"array": "x"}
 ARRAYS = {"x": {"dtype": "float32", "data": [[1, 2], [3, 4]]}, "y": {"dtype": "float32", "shape": [2, 2]}}
@@ -93,6 +93,19 @@ def test_operators_have_the_launchs_deadline(cpu_server, timed):
     assert cpu_server.refused("timeout", arrays=arrays, steps=steps, timeout=0.2)["step"] == 0
 
 
+@pytest.mark.gpu
+def test_compiling_an_operator_does_not_count_against_the_deadline():
+    def compiled(x):
+        names = "erfcx", "entr", "ndtri", "log_ndtr", "bessel_j0", "bessel_j1", "airy_ai"
+        return [getattr(torch.special, name)(x.to(dtype)) for name in names for dtype in (torch.float, torch.double)]
+
+    x = torch.rand(4)
+    slow = {"source": "__global__ void k() { for (auto t = clock64(); clock64() - t < 1e10;); }", "threads": 1}
+    with Server("--devices", "cuda:0") as server, Client(server.url) as gpu:
+        assert gpu.call(compiled, x, reference=lambda x: compiled(x + 0), trials=2, timeout=0.5)
+        assert server.refused("timeout", arrays=ARRAYS, steps=[slow, step("aten.sin.default")], timeout=0.5)
+
+
 def test_a_server_without_torch_says_what_to_install(tmp_path):
     (tmp_path / "torch").mkdir()
     (tmp_path / "torch/__init__.py").write_text("raise SystemExit('imported')")
@@ -168,7 +181,7 @@ def test_results_are_not_copied_on_the_clock(timer):
 
 
 LEFTOVERS = """
-import torch
+import contextlib, torch
 from launchbay.binding import plan
 from launchbay.devices.cuda import CudaDevice
 from launchbay.operators.replay import OperatorRunner
@@ -179,7 +192,7 @@ addresses = [device.allocate(array.size) for _ in range(2)]
 x, y = (plan.View(index, "float32", (512, 512), (512, 1), 0) for index in range(2))
 allocate = device.allocate
 device.allocate = lambda size: blocks.append((allocate(size), size)) or blocks[-1][0]
-runner = OperatorRunner(device, "cuda:0")
+runner = OperatorRunner(device, "cuda:0", contextlib.nullcontext)
 device.share(addresses[0], array.size).view("float32").set(torch.ones(1 << 18).numpy())
 call = plan.OperatorCall(0, "aten.mm.default", b'{"self":{"tensor":0},"mat2":{"tensor":0}}', (x,), (y,), True)
 start = runner.preparer([array, array], addresses)(call)

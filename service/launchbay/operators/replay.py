@@ -6,6 +6,7 @@ import warnings
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,12 @@ _WORDS |= {name: float(name) for name in ("inf", "-inf", "nan")}
 
 
 class OperatorRunner:
-    """One for a worker. It must be made before anything else has used PyTorch on the GPU."""
+    """One for a worker. It must be made before anything else has used PyTorch on the GPU.
 
-    def __init__(self, device: Device, device_id: str) -> None:
+    The time within `loading` does not count against a request's `timeout`.
+    """
+
+    def __init__(self, device: Device, device_id: str, loading: Callable[[], AbstractContextManager[None]]) -> None:
         warnings.simplefilter("ignore")  # they would be taken for a kernel's failed assert
         torch.set_num_threads(1)
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
@@ -36,6 +40,8 @@ class OperatorRunner:
         self.fault: Fault | None = None
         self.place = torch.device("cpu" if device_id.startswith("cpu") else device_id)
         self.generator = torch.default_generator
+        self._loading = loading
+        self._called: set[tuple[str, ...]] = set()
         if self.place.type == "cuda":
             if not torch.cuda.is_available():
                 raise Unsupported(f"the server's PyTorch {torch.__version__} cannot use this GPU's driver.")
@@ -67,6 +73,13 @@ class OperatorRunner:
             return _PreparedOperator(self, call, tensor, seed)
 
         return prepare
+
+    def calling(self, form: tuple[str, ...]) -> AbstractContextManager[None]:
+        """On a GPU, an operator's first call for some dtypes may load a library or compile, which can take seconds."""
+        if self.allocator is None or form in self._called:
+            return contextlib.nullcontext()
+        self._called.add(form)
+        return self._loading()
 
     def check(self) -> None:
         """After PyTorch has gone on without memory, its own error stands for whatever the device reports."""
@@ -134,6 +147,7 @@ class _PreparedOperator:
     ) -> None:
         self._runner = runner
         self._name = call.name
+        self._form = call.name, *sorted({view.dtype for view in call.tensors})
         self._step = {} if call.number is None else {"step": call.number}
         self._operator = _find(call.name)
         self._targets: list[Any] = [None if view is None else tensor(view) for view in call.results]
@@ -197,7 +211,8 @@ class _PreparedOperator:
             runner.release()
 
     def _run(self) -> None:
-        returned = self._operator(**self._arguments)
+        with self._runner.calling(self._form):
+            returned = self._operator(**self._arguments)
         results = list(returned) if isinstance(returned, tuple | list) else [returned]
         if self._targets and len(results) != len(self._targets):
             raise self._mismatch(f'it returns {len(results)} tensors, and "results" has {len(self._targets)}.')

@@ -1,7 +1,5 @@
 """Carries out one plan: its trials, its benchmark and its outputs."""
 
-import time
-
 from launchbay.protocol.results import Notice
 from launchbay.worker.benchmark import Benchmark
 from launchbay.worker.contents import Contents, ProtectedArrays
@@ -14,9 +12,9 @@ def perform(rounds: Rounds, protected: ProtectedArrays | None) -> Done:
     job, spec, printed = rounds.job, rounds.job.plan, rounds.resources.printed.output
     benchmark = Benchmark(rounds, spec.measurement, protected) if spec.measurement and protected else None
     trials = spec.trials - (benchmark.timed_trials if benchmark else 0)
-    started = time.monotonic()
+    started = rounds.resources.now()
     for trial in range(trials):
-        if trial and time.monotonic() > started + spec.allowance:
+        if trial and rounds.resources.now() > started + spec.allowance:
             raise held_too_long(spec, f"{trial} of {spec.trials} trials")
         last = trial == trials - 1
         repeats = last and benchmark is not None and not benchmark.redraws

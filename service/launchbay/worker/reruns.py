@@ -1,6 +1,5 @@
 """Runs the kernel or its reference again on inputs that are moved a little, apart from the run that is judged."""
 
-import time
 import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -62,7 +61,7 @@ class Reruns:
         self, spec: plan.RunPlan, index: int, field: plan.RecordField | None, nudge: Nudge, stack: ExitStack
     ) -> Operand:
         """A copy of what the program then leaves in one of its arrays."""
-        if time.monotonic() > self._deadline:
+        if self._resources.now() > self._deadline:
             raise NoRerun('there was no time to find out. Raise "timeout"')
         self._before_run(spec.origin)
         try:

@@ -1,6 +1,9 @@
 """All that a worker holds for as long as it lives."""
 
+import contextlib
 import os
+import time
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
@@ -32,6 +35,7 @@ class Resources:
         self._link = link
         self.tools = self.load_tools("arrays")
         self._clock: Clock | None = None
+        self._loading_seconds = 0.0
         self.guards = Guards(device) if guarded else None
         self.segments = Segments(device, link)
         self.modules = ModuleCache(device, link)
@@ -45,9 +49,10 @@ class Resources:
 
     @cached_property
     def operators(self) -> "OperatorRunner":
-        from launchbay.operators.replay import OperatorRunner
+        with self.loading():
+            from launchbay.operators.replay import OperatorRunner
 
-        return OperatorRunner(self.device, self.info.id)
+            return OperatorRunner(self.device, self.info.id, self.loading)
 
     def load_tools(self, name: str) -> Tools:
         return Tools(self.device.load(self._link.image(name, "tools")), self.info.backend)
@@ -76,8 +81,28 @@ class Resources:
             self._clock.trim()
         self.device.trim()
 
-    def publish(self, serial: int, origin: plan.Origin = "kernel", deadline: float = 0) -> None:
-        messages.STATUS.pack_into(self.status.bytes, 0, serial, origin == "reference", deadline)
+    def now(self) -> float:
+        """The time by which a request's `timeout` goes. It stands still during `loading`."""
+        return time.monotonic() - self._loading_seconds
+
+    def publish(self, serial: int, origin: plan.Origin = "kernel", deadline: float | None = None) -> None:
+        """`deadline` is a time of `now`."""
+        due = 0 if deadline is None else deadline + self._loading_seconds
+        messages.STATUS.pack_into(self.status.bytes, 0, serial, origin == "reference", due)
+
+    @contextlib.contextmanager
+    def loading(self) -> Iterator[None]:
+        """While PyTorch loads or builds its code. Only the scheduler's limit on the whole job holds meanwhile."""
+        self.device.synchronize()  # what is already running gains no time
+        *job, due = messages.STATUS.unpack_from(self.status.bytes)
+        messages.STATUS.pack_into(self.status.bytes, 0, *job, 0)
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            seconds = time.monotonic() - started
+            self._loading_seconds += seconds
+            messages.STATUS.pack_into(self.status.bytes, 0, *job, due and due + seconds)
 
     @property
     def hurried(self) -> bool:

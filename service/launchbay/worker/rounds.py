@@ -1,6 +1,5 @@
 """A round makes the inputs, runs the kernel and then the reference, and compares. Trials and samples are rounds."""
 
-import time
 from typing import cast
 
 from launchbay.binding import plan
@@ -92,7 +91,7 @@ class Rounds:
         self._execute(self._plan.run, contents, clock)
         if self.verifier is not None:
             self.verifier.after_run()
-            self._started = self._started or time.monotonic() - self.time_limits["kernel"].used
+            self._started = self._started or self.resources.now() - self.time_limits["kernel"].used
 
     def run_reference(self, contents: Contents, clock: Clock | None = None) -> DeviceRun:
         """Unless it has just run on these contents."""

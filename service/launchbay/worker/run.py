@@ -40,12 +40,12 @@ class TimeLimit:
         self.used = 0.0
 
     def __enter__(self) -> None:
-        self._started = time.monotonic()
+        self._started = self._resources.now()
         self._resources.publish(self._serial, self._origin, self._started + self._seconds - self.used)
 
     def __exit__(self, failure: object, *_: object) -> None:
         self._resources.publish(self._serial, self._origin)
-        self.used += time.monotonic() - self._started
+        self.used += self._resources.now() - self._started
         if self.used > self._seconds and failure is None:
             raise timed_out(self._seconds, self._origin, self._resources.step)
 
