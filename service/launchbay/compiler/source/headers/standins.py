@@ -23,6 +23,7 @@ _IMPLICIT |= dict.fromkeys(
     ("cudaGridDependencySynchronize", "cudaTriggerProgrammaticLaunchCompletion"),
     f"#include <{FOLDER}dependent_launch.h>",
 )
+_IMPLICIT["__has_attribute"] = f"#include <{FOLDER}has_attribute.h>"
 _BY_INCLUSION = _lines("stdint.h") | _lines("float.h") | _lines("libraries.h")
 _TORCH_MACROS = _lines("torch_macros.h")
 SUPPLIED = frozenset((*_IMPLICIT, *_BY_INCLUSION, *_TORCH_MACROS))

@@ -1,0 +1,40 @@
+// NVRTC 13.5 lacks this test, which nvcc has from GCC. Attributes that mean nothing to device code count as absent.
+#ifndef __has_attribute
+#define __has_attribute(name) __launchbay_has_##name
+#define __launchbay_has_aligned 1
+#define __launchbay_has___aligned__ 1
+#define __launchbay_has_always_inline 1
+#define __launchbay_has___always_inline__ 1
+#define __launchbay_has_cold 1
+#define __launchbay_has___cold__ 1
+#define __launchbay_has_const 1
+#define __launchbay_has___const__ 1
+#define __launchbay_has_deprecated 1
+#define __launchbay_has___deprecated__ 1
+#define __launchbay_has_fallthrough 1
+#define __launchbay_has___fallthrough__ 1
+#define __launchbay_has_flatten 1
+#define __launchbay_has___flatten__ 1
+#define __launchbay_has_hot 1
+#define __launchbay_has___hot__ 1
+#define __launchbay_has_may_alias 1
+#define __launchbay_has___may_alias__ 1
+#define __launchbay_has_noinline 1
+#define __launchbay_has___noinline__ 1
+#define __launchbay_has_nonnull 1
+#define __launchbay_has___nonnull__ 1
+#define __launchbay_has_noreturn 1
+#define __launchbay_has___noreturn__ 1
+#define __launchbay_has_packed 1
+#define __launchbay_has___packed__ 1
+#define __launchbay_has_pure 1
+#define __launchbay_has___pure__ 1
+#define __launchbay_has_unused 1
+#define __launchbay_has___unused__ 1
+#define __launchbay_has_used 1
+#define __launchbay_has___used__ 1
+#define __launchbay_has_vector_size 1
+#define __launchbay_has___vector_size__ 1
+#define __launchbay_has_warn_unused_result 1
+#define __launchbay_has___warn_unused_result__ 1
+#endif
