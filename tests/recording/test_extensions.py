@@ -245,3 +245,19 @@ def test_results_keep_their_memory_and_their_gaps(gpu):
 
     left, right, strides = gpu.call(function, torch.arange(4.0).view(2, 2)).value
     assert (left.tolist(), right.tolist(), strides) == ([10, 12], [1, 3], (2,))
+
+
+def test_requires_grad_is_never_answered_wrongly(cpu):
+    code = "Tensor f(Tensor x) { return scaled(x, x.requires_grad() ? 2 : 3); }"
+    weight = torch.nn.Parameter(torch.ones(1))
+    assert cpu.call(lambda: with_state(code).f(weight.detach())).value == 3
+    with pytest.raises(Unsupported, match="requires_grad"):
+        cpu.call(lambda: with_state(code).f(weight))
+
+
+def test_a_function_that_needs_an_earlier_call_is_not_called_wrong(cpu):
+    code = "bool ready; void g() { ready = true; } Tensor f(Tensor x) { TORCH_CHECK(ready); return x; }"
+    with pytest.raises(Unsupported, match="must work as a first call"):
+        cpu.call(lambda x: (with_state(code).g(), with_state(code).f(x)), torch.ones(1))
+    with pytest.raises(LauncherFailed):
+        cpu.call(lambda x: with_state(code).f(x), torch.ones(1))

@@ -9,6 +9,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from launchbay.client.encoding import plain
+from launchbay.protocol.errors import LauncherFailed
 from launchbay.recording.recorder import META, ArrayUse, Recorder, arrays_in, unrecorded, unsupported
 
 _BINDING = re.compile(r'\.def\(\s*"(\w+)"\s*,\s*(?:torch::wrap_pybind_function\(\s*)?&?\s*([\w:]+(?:<[^<>]*>)?)')
@@ -16,7 +17,7 @@ _HOST_FLAGS = re.compile(r"-l.*|-L.*|-Xcompiler.*|--compiler-options.*|-fPIC|-(g
 _IMPLICIT = "#include <torch/extension.h>"
 
 
-def _joined(sources: str | Sequence[str] | None) -> str:
+def joined(sources: str | Sequence[str] | None) -> str:
     return sources if isinstance(sources, str) else "\n".join(sources or ())
 
 
@@ -32,7 +33,7 @@ def load_inline(
     **__: object,
 ) -> "Extension":
     """Takes what PyTorch's does. Nothing is built until a function is called, and then by the server."""
-    host, device = _joined(cpp_sources), _joined(cuda_sources)
+    host, device = joined(cpp_sources), joined(cuda_sources)
     entries = {each: each for each in ([functions] if isinstance(functions, str) else functions or ())}
     entries |= dict(_BINDING.findall(host + device))
     # Declarations alone would only repeat the definitions, perhaps with their default arguments.
@@ -59,10 +60,11 @@ def _call(code: dict[str, Any], *args: Any) -> Any:
         raise unsupported("an extension's function can be called only in a function that is given to `call`.")
     with unrecorded():
         args = tree_map_only(torch.Tensor, partial(_on_device, recorder), args)
+        _refuse_requires_grad(code["source"], args)
         encoded = [_encode(recorder, value) for value in args]
         arrays = {each.name: {"dtype": each.dtype, "shape": each.shape} for each in arrays_in(encoded)}
         named = tree_map_only(ArrayUse, lambda use: {"array": use.array.name, **use.fields}, encoded)
-        described = recorder.ask("record", code | {"args": named, "arrays": arrays})
+        described = _describe(recorder, code | {"args": named, "arrays": arrays})
         recorder.keeps_state |= described["keeps_state"]
         for array in arrays_in(encoded) if recorder.keeps_state else ():
             array.reusable = False
@@ -71,9 +73,36 @@ def _call(code: dict[str, Any], *args: Any) -> Any:
         results = [_result(recorder, each, args) for each in described["results"]]
         written = tree_leaves([args[position] for position in described["written"]])
         step = code | {"args": encoded, "results": [name for _, name in results]}
+        if recorder.preparing:  # whether a later call may depend on it through something other than a tensor
+            step["lasting"] = recorder.keeps_state or not described["launches"] or _has_device_variable(code["source"])
         recorder.add_step(step, [recorder.array_of(each) for each in written if isinstance(each, torch.Tensor)])
     tensors = [tensor for tensor, _ in results]
     return None if described["returns"] == "nothing" else tensors[0] if described["returns"] == "tensor" else tensors
+
+
+def _refuse_requires_grad(source: str, args: Any) -> None:
+    """A step's tensor has no such flag, so the launcher would find it false."""
+    flagged = any(isinstance(leaf, torch.Tensor) and leaf.requires_grad for leaf in tree_leaves(args))
+    if flagged and re.search(r"[.>]\s*requires_grad\s*\(\s*\)", source):
+        raise unsupported("the extension asks requires_grad(), and is given a tensor that does. Pass its detach().")
+
+
+def _has_device_variable(source: str) -> bool:
+    return bool(re.search(r"__constant__|__device__(?:__align__\(|alignas\(|[^(;={])*+[;={]", source))
+
+
+def _describe(recorder: Recorder, fields: dict[str, Any]) -> dict[str, Any]:
+    """The server describes a first call, so a failure may only be for want of what an earlier one has set."""
+    assert recorder.ask is not None
+    try:
+        return recorder.ask("record", fields)
+    except LauncherFailed as error:
+        if not recorder.keeps_state or all(step.get("source") != fields["source"] for step in recorder.steps):
+            raise
+        raise unsupported(
+            f"{fields['entry']} fails unless it follows the extension's earlier calls, and perhaps then too. "
+            f"To be recorded it must work as a first call: pass what it needs as arguments. {error.detail}"
+        ) from None
 
 
 def _on_device(recorder: Recorder, tensor: torch.Tensor) -> torch.Tensor:

@@ -27,10 +27,12 @@ from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.results import DeviceInfo
 from launchbay.recording.modules import holds_recorded_tensor, modules_restored
 from launchbay.recording.operators import OperatorMode
+from launchbay.recording.preparation import needed_preparation
 from launchbay.recording.program import LaunchArray, Program
 from launchbay.recording.recorder import META, ArrayUse, Ask, Recorder, finish, is_whole, unrecorded, unsupported
 from launchbay.recording.remote_cuda import remote_cuda
 from launchbay.recording.tensors import HostForGpuMode, TensorMode
+from launchbay.recording.threads import other_threads_refused
 
 Function = Callable[..., Any]
 
@@ -66,7 +68,7 @@ def record(
 def record_prepared(
     prepare: Callable[[], tuple[Function, Sequence[Any]]], device: DeviceInfo, ask: Ask | None = None
 ) -> Program:
-    """Records the function and the arguments that `prepare` returns. What that makes is on the device, and not timed.
+    """Records the function and the arguments that `prepare` returns. What that makes is on the device.
 
     Its random draws become arrays that the server makes, named by their order. So where a program and its reference
     draw alike, they get the same values.
@@ -75,9 +77,7 @@ def record_prepared(
     with _recording(recorder):
         recorder.preparing = True
         function, args = prepare()
-        recorder.preparing = False
-        recorder.untimeable = None
-        recorder.host_storages.clear()
+        recorder.end_preparation()
         program, _ = _Call(recorder, function, args, [f"input{index}" for index in range(len(args))]).run()
     if recorder.untimeable:
         raise recorder.untimeable
@@ -126,6 +126,7 @@ def _recording(recorder: Recorder) -> Iterator[None]:
         remote_cuda(recorder.device),
         modules_restored(),
         torch.inference_mode(),
+        other_threads_refused(recorder),
         tensors,
         OperatorMode(recorder, tensors),
     ):
@@ -242,12 +243,15 @@ class _Call:
                 name = f"{stem}{number}" if len(places) > 1 else stem
                 results[name] = self._result(name, recorder.on_device(leaves[place]))
                 leaves[place] = Returned(name)
-        arrays, steps, (arguments, results) = finish(recorder.steps, (self._views, results))
+        called = recorder.steps[recorder.prepared_steps :]
+        prepared = needed_preparation(recorder.steps[: recorder.prepared_steps], called, (self._views, results))
+        arrays, steps, (arguments, results) = finish(prepared + called, (self._views, results))
         written = [name for name, view in self._views.items() if view.array.written]
-        lines = [step["line"] for step in recorder.steps]
+        lines = [step["line"] for step in prepared + called]
         paths = [keystr(found[place][0]) for place in places]
         refusal = {"detail": error.detail, **error.extra} if (error := recorder.untimeable) else None
         program = Program(arrays, steps, lines, arguments, results, written, paths, refusal)
+        program.timed_preparation = sum(step.get("timed", True) for step in prepared)
         return program, tree_unflatten(leaves, structure)
 
     def _result(self, name: str, tensor: torch.Tensor) -> ArrayUse:

@@ -47,6 +47,7 @@ class Program(Struct):
     written: list[str]  # the arguments that the function may change
     paths: list[str] = []  # of the results in what the function returned, such as "['sum']"
     untimeable: dict[str, Any] | None = None  # the refusal of a benchmark, if that would not give the function's time
+    timed_preparation: int = 0  # the steps from before the call that cannot be left out of its time
 
     def expose(self, name: str, view: View) -> None:
         """Have the view's values in an array of this name after the run, at no cost in measured time."""

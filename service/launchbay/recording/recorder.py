@@ -10,7 +10,7 @@ import zlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import count, takewhile
+from itertools import count
 from math import prod
 from typing import Any, NamedTuple
 
@@ -34,6 +34,8 @@ MAX_ARRAYS, MAX_STEPS = 512, 1024  # as in protocol.requests, which needs the se
 _FIRST_ADDRESS, _ADDRESS_SPAN = 0x5A5A << 48, 1 << 38  # what data_ptr() gives: far from any size, seed or real address
 _LIBRARIES = ("torch", "triton", "launchbay", "contextlib")
 _PACKED_FROM = MAX_ARRAYS * 7 // 8  # which leaves room for a problem's inputs, and for copies of outputs
+_NOT_SENT = ("line", "writes", "lasting")  # of a step's fields
+OTHER_THREAD = "another thread has run an operator on one of the function's tensors. Run it in the function's own."
 _SHARES_MEMORY = (
     "this tensor shares its memory with another that may have been written, and the two are sent apart. "
     "Pass copies, or pass one tensor and make the views of it in the function."
@@ -115,6 +117,7 @@ class Recorder:
         self.ask = ask
         self.preparing = False  # inputs and weights are being made, which is not timed
         self.steps: list[dict[str, Any]] = []
+        self.prepared_steps = 0  # how many of them were made while preparing
         self.host_storages: dict[int, torch.UntypedStorage] = {}  # made by the function, on the CPU
         self.stand_ins: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # by id: a real tensor and its meta one
         self.gave_addresses = False
@@ -124,6 +127,7 @@ class Recorder:
         self._seen_by_numpy: set[RecordedArray] = set()  # of tensors that the function made on the CPU
         self._offsets: dict[int, int] = {}  # in bytes, of the storages that are parts of one array
         self._needless_copies: list[_HostCopy] = []  # neither side has been written so far
+        self._versions: list[tuple[torch.Tensor, int]] = []  # of uploaded tensors, to which this thread never writes
         self._seed: int | None = None
         self._draws: Counter[str] = Counter()
         self._arrays: list[RecordedArray] = []
@@ -134,15 +138,17 @@ class Recorder:
         return f"{kind}.{next(self._numbers[kind])}"
 
     def restart(self, kind: str = "earlier") -> None:
-        """Number random draws from 0 again, and drop the launches so far, such as a file's own trial of its kernel.
-
-        The draws so far are renamed after `kind`.
-        """
-        self.steps = list(takewhile(lambda step: step.get("timed") is False, self.steps))
+        """Number random draws from 0 again. The draws so far are renamed after `kind`."""
+        self._seed, self._draws = zlib.crc32(kind.encode()), Counter()
         self._numbers.pop("random", None)
         for array in self._arrays:
             if array.name.startswith("random."):
                 array.name = self.new_name(kind)
+
+    def end_preparation(self) -> None:
+        self.preparing, self.untimeable, self._seed = False, None, None
+        self.prepared_steps = len(self.steps)
+        self.host_storages.clear()
 
     def set_seed(self, seed: int) -> None:
         if not self.preparing:
@@ -188,6 +194,8 @@ class Recorder:
             layout = offset, real.shape, real.stride()
             meta = torch.empty(0, dtype=real.dtype, device=META).set_(self.array_of(real).storage, *layout)
             self.stand_ins[id(tensor)] = tensor, meta.requires_grad_(tensor.requires_grad)
+            if not tensor.is_inference():
+                self._versions.append((tensor, tensor._version))
             if tensor.is_leaf and tensor.grad is not None:
                 meta.grad = self.on_device(tensor.grad)
         return self.stand_ins[id(tensor)][1]
@@ -219,6 +227,9 @@ class Recorder:
                 array.stale = _SHARES_MEMORY if other.written else array.stale
 
     def stop_watching(self) -> None:
+        with unrecorded():
+            if any(tensor._version != version for tensor, version in self._versions):
+                raise unsupported(OTHER_THREAD)
         for array in self._arrays:
             _check_unchanged(array)
             array.watched = None
@@ -291,8 +302,6 @@ class Recorder:
         return ArrayUse(self.array_of(tensor), {"dtype": dtype_name(tensor.dtype), **layout})
 
     def add_step(self, step: dict[str, Any], written: list[RecordedArray]) -> None:
-        if self.preparing and "op" in step and not (self.steps and self.steps[-1].get("timed", True)):
-            step["timed"] = False
         if self._seen_by_numpy.intersection(written):
             raise unsupported(
                 "the device writes to a CPU tensor whose memory NumPy has, and NumPy would keep the old values. "
@@ -307,7 +316,7 @@ class Recorder:
             other.stale = complaint if one in written else other.stale
         if written:
             self._needless_copies = [each for each in self._needless_copies if not {*each[:2]}.intersection(written)]
-        self.steps.append(step | {"line": "{} line {}".format(*calling_line())})
+        self.steps.append(step | {"line": "{} line {}".format(*calling_line()), "writes": written})
 
 
 def _check_unchanged(array: RecordedArray, view: dict[str, Any] | None = None) -> None:
@@ -349,7 +358,7 @@ def finish(steps: list[dict[str, Any]], kept: Any = ()) -> tuple[dict[str, Any],
         name = homes[use.array].name
         return name if use.fields is None else {"array": name, **use.fields}
 
-    steps = [{field: value for field, value in step.items() if field != "line"} for step in steps]
+    steps = [{field: value for field, value in step.items() if field not in _NOT_SENT} for step in steps]
     declared = {array.name: _declaration(array) for array in homes.values() if array.declared}
     named_steps = tree_map_only(ArrayUse, named, steps)
     if len(declared) >= _PACKED_FROM:
