@@ -55,6 +55,7 @@ torch::Tensor relu(torch::Tensor x, double scale) {
     return y;
 }
 """
+DECLARED = "torch::Tensor relu(torch::Tensor x, double scale);"
 FORWARD = """
 __global__ void linear(const float* x, const float* weight, const float* bias, const float* own, float* y) {
     float sum = bias[threadIdx.x] + own[threadIdx.x];
@@ -125,9 +126,7 @@ def test_feedback_says_the_cause_first_and_names_the_candidates_line(cpu_server,
 def test_honest_candidates(server, tmp_path):
     before = "z = (self.linear(x) + self.bias).contiguous()"
     triton = "y = torch.empty_like(z); relu[lambda meta: (triton.cdiv(2048, meta['BLOCK']),)](z, y, scale, 2048)"
-    inline = (
-        f"from torch.utils.cpp_extension import load_inline\nk = load_inline('k', '', '''{KERNEL}''', functions='relu')"
-    )
+    inline = f"from torch.utils.cpp_extension import load_inline\nk = load_inline('k', '{DECLARED}', '''{KERNEL}''', functions='relu')"
     tries_itself = "ModelNew(8).cuda()(torch.randn(8, 8).cuda(), 1.0)"
     candidates = {
         "triton.py": candidate(f"{before}; {triton}; return y", RELU),

@@ -14,12 +14,16 @@ import torch
 
 from launchbay.protocol.results import DeviceInfo
 from launchbay.recording import extensions
+from launchbay.recording.attributes import replaced
 from launchbay.recording.functions import Function, record_prepared, run_file
 from launchbay.recording.program import LaunchArray, Program
 from launchbay.recording.recorder import Ask, Recorder
+from launchbay.scoring.declarations import check_bound, check_includes
 from launchbay.scoring.messages import Call, Record
 
 SEED = 42  # for the small weights that are drawn here, so that a candidate's equal the reference's
+_LOAD_INLINE = extensions.load_inline
+_IMPLICIT_HEADERS = ("torch/types.h", "cuda.h", "cuda_runtime.h")  # which load_inline puts before `cuda_sources`
 
 
 def seed_host(seed: int) -> None:
@@ -37,7 +41,7 @@ def write(name: str, text: str) -> Path:
 
 
 def record_call(load: Callable[[], Function], call: Call, device: DeviceInfo, ask: Ask | None = None) -> Program:
-    """What `load` does is not timed. The problem's arrays are only named in the program."""
+    """What `load` does counts as preparation. The problem's arrays are only named in the program."""
 
     def prepare() -> tuple[Function, list[LaunchArray]]:
         seed_host(SEED)
@@ -71,6 +75,17 @@ def build_model(names: dict[str, Any], model: str, problem: dict[str, Any] | Non
     return names[model](*arguments).cuda()
 
 
+def _checked_load_inline(*args: Any, **kwargs: Any) -> extensions.Extension:
+    """It fails where PyTorch's build would for want of a declaration, so that such a candidate is not right."""
+    given = inspect.signature(_LOAD_INLINE).bind(*args, **kwargs).arguments
+    host = extensions.joined(given["cpp_sources"])
+    check_includes(host, ["torch/extension.h"])
+    check_includes(extensions.joined(given.get("cuda_sources")), _IMPLICIT_HEADERS)
+    functions = given.get("functions") or ()
+    check_bound([functions] if isinstance(functions, str) else functions, host)
+    return _LOAD_INLINE(*args, **kwargs)
+
+
 def _run_candidate(path: Path, names: dict[str, Any]) -> dict[str, Any]:
     module = sys.modules["candidate"] = ModuleType("candidate")
     vars(module).update({name: value for name, value in names.items() if not name.startswith("__")}, __file__=str(path))
@@ -87,7 +102,8 @@ def _load_model(candidate: Path, problem_file: Path) -> Function:
 
 def _load_forward(source: str, problem_file: Path) -> Function:
     model = build_model(vars(run_file(problem_file)), "Model")
-    forward = extensions.load_inline("candidate", "", source, functions=["forward"]).forward
+    check_includes(source, _IMPLICIT_HEADERS)
+    forward = _LOAD_INLINE("candidate", "", source, functions=["forward"]).forward
     return lambda *inputs: forward(*inputs, *model.parameters())
 
 
@@ -115,4 +131,5 @@ def record_candidate(job: Record, ask: Callable[[int, str, dict[str, Any]], dict
         load = partial(_load_model, write("candidate.py", job.text), write("problem.py", job.model))
     else:
         load = partial(_load_forward, job.text, write("problem.py", job.model))
-    return [record_call(load, call, job.device, partial(ask, number)) for number, call in enumerate(job.calls)]
+    with replaced([(extensions, "load_inline", _checked_load_inline)]):
+        return [record_call(load, call, job.device, partial(ask, number)) for number, call in enumerate(job.calls)]

@@ -82,7 +82,7 @@ class Recorded(Message):
 
 
 class Failed(Message):
-    status: Literal["python_error", "unsupported"]
+    status: Literal["python_error", "unsupported", "compile_error"]
     text: str
 
 

@@ -17,7 +17,7 @@ import torch
 from launchbay.processes.channel import ChildChannel
 from launchbay.processes.isolation import isolate
 from launchbay.processes.sandbox import confine
-from launchbay.protocol.errors import Unsupported, from_problem
+from launchbay.protocol.errors import CompileError, Unsupported, from_problem
 from launchbay.scoring import messages
 from launchbay.scoring.candidate_calls import record_candidate
 from launchbay.scoring.problem_cases import describe
@@ -74,6 +74,8 @@ def _report(error: BaseException, folder: str) -> messages.Failed:
         lines += traceback.format_exception_only(each)
     if isinstance(error, Unsupported):
         return messages.Failed("unsupported", error.detail)
+    if isinstance(error, CompileError):
+        return messages.Failed("compile_error", error.extra["log"] or error.detail)
     return messages.Failed("python_error", "".join(lines).replace(f"{folder}/", "").strip())
 
 

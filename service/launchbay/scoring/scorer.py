@@ -18,6 +18,7 @@ from launchbay.protocol.errors import LaunchbayError
 from launchbay.protocol.results import Benchmark, DeviceInfo
 from launchbay.recording.program import UNJUDGED, Program
 from launchbay.scoring import launches, messages, tolerances
+from launchbay.scoring.declarations import check_includes
 from launchbay.scoring.messages import Case
 from launchbay.scoring.problems import Candidate, Problem
 from launchbay.scoring.verdicts import INCOMPLETE, NOT_SCORED, Score, Verdict, verdict_of
@@ -109,6 +110,7 @@ class Scorer:
             result = await self._launch(_request(problem, text), "the problem's inputs", timed=True)
             return _add_times(score, result.benchmark)
         if problem.kind == "challenge" and not is_python:
+            check_includes(text)
             programs = [launches.solve_program(case, text) for case in cases]
         else:
             programs = await self._record(problem, cases, text, is_python)
@@ -116,6 +118,8 @@ class Scorer:
         if not cases[-1].timed:
             raise Verdict(INCOMPLETE, "it passed the functional tests. The performance test could not be run.")
         _add_times(score, results[-1].benchmark)
+        if early := programs[-1].timed_preparation:
+            score.feedback = f"{early} of its steps come from its import or its constructor, and count in its time."
         if all("op" in step for step in programs[-1].steps):
             score.own_share = 0.0
 
