@@ -11,7 +11,7 @@ from benchmarks.workloads import SMALL, additions
 
 SERVERS = (HAND_BUILT, RPYC, KCORAL)
 _ROUNDS = 7
-_PAUSE_SECONDS = 0.01
+_PAUSES_SECONDS = 0.01, 0.05  # the service polls through the first, and sleeps in the second
 _TARGETS: dict[int, dict[str, float]] = {
     1024: {HAND_BUILT: 1.5, KCORAL: 25},
     50_000: {HAND_BUILT: 2, RPYC: 1},
@@ -20,15 +20,17 @@ _TARGETS: dict[int, dict[str, float]] = {
 }
 
 
-def _after_pauses(attempts: Attempts) -> Attempts:
+def _after_pauses(attempts: Attempts, seconds: float) -> Attempts:
     for attempt in attempts:
-        time.sleep(_PAUSE_SECONDS)
+        time.sleep(seconds)
         yield attempt
 
 
-def _measure(bench: Bench, name: str, size: int, *, paused: bool = False) -> Reading:
-    attempts, warmups = additions(bench.connector(name), size), min(20, max(1, (1 << 22) // size))
-    return latency(_after_pauses(attempts) if paused else attempts, bench.scale.seconds / 5, warmups=warmups)
+def _measure(bench: Bench, name: str, size: int, pause: float = 0) -> Reading:
+    attempts, seconds = additions(bench.connector(name), size), bench.scale.seconds / 5
+    if pause:
+        return latency(_after_pauses(attempts, pause), seconds)
+    return latency(attempts, seconds, warmups=min(20, max(1, (1 << 22) // size)))
 
 
 def run(bench: Bench) -> Iterator[Row]:
@@ -40,11 +42,8 @@ def run(bench: Bench) -> Iterator[Row]:
         for peer, factor in _TARGETS[size].items():
             row.beat(peer, factor)
         yield row
-    measures = {name: partial(_measure, bench, name, SMALL, paused=True) for name in (LAUNCHBAY, HAND_BUILT, RPYC)}
-    readings = bench.in_rounds(measures, _ROUNDS)
-    yield Row(
-        f"Vector add, {SMALL:,} elements, after a pause of {1000 * _PAUSE_SECONDS:g} ms",
-        "ms",
-        readings.pop(LAUNCHBAY),
-        readings,
-    )
+    for pause in _PAUSES_SECONDS:
+        measures = {name: partial(_measure, bench, name, SMALL, pause) for name in (LAUNCHBAY, HAND_BUILT, RPYC)}
+        readings = bench.in_rounds(measures, _ROUNDS)
+        work = f"Vector add, {SMALL:,} elements, after a pause of {1000 * pause:g} ms"
+        yield Row(work, "ms", readings.pop(LAUNCHBAY), readings)

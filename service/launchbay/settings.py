@@ -1,13 +1,13 @@
 """The server's settings. Each is also a LAUNCHBAY_* environment variable."""
 
-import contextlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, ByteSize, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from launchbay import host_limits
 
 MIB, GIB = 1 << 20, 1 << 30
 
@@ -18,23 +18,6 @@ def _split(value: object) -> object:
 
 def _data_dir() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "launchbay"
-
-
-def cgroup_memory_limits(root: Path = Path("/")) -> Iterator[int]:
-    """Of this process's groups and of all above them: systemd and Slurm set limits far below the top."""
-    membership = root / "proc/self/cgroup"
-    for line in membership.read_text().splitlines() if membership.exists() else ():
-        _, controllers, group = line.split(":", 2)
-        if not controllers or "memory" in controllers.split(","):
-            mount, name = (controllers, "memory.limit_in_bytes") if controllers else ("", "memory.max")
-            for folder in (Path(group), *Path(group).parents):
-                with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
-                    yield int((root / "sys/fs/cgroup" / mount / folder.relative_to("/") / name).read_text())
-
-
-def host_memory_bytes() -> int:
-    """The machine's memory, or this process's limit where that is lower."""
-    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *cgroup_memory_limits()])
 
 
 CommaList = Annotated[list[str], NoDecode, BeforeValidator(_split)]
@@ -61,11 +44,11 @@ class Settings(BaseSettings):
     storage_bytes: ByteSize = ByteSize(64 * GIB)
 
     max_json_bytes: ByteSize = ByteSize(128 * MIB)
-    staging_bytes: ByteSize = Field(default_factory=lambda: ByteSize(host_memory_bytes() // 2))
+    staging_bytes: ByteSize = Field(default_factory=lambda: ByteSize(host_limits.memory_bytes() // 2))
     max_timeout: PositiveFloat = 300
     max_queue: PositiveInt = 256
     queue_seconds: PositiveFloat = 300
-    busy_poll: bool = Field(default_factory=lambda: len(os.sched_getaffinity(0)) >= 8)
+    busy_poll: bool = Field(default_factory=lambda: host_limits.cores() >= 8)
     max_workers: PositiveInt = 8
     idle_seconds: PositiveFloat = 300
     stall_seconds: PositiveFloat = 30

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import Server
-from launchbay.settings import cgroup_memory_limits
+from launchbay.host_limits import cgroup_core_limits, cgroup_memory_limits
 from machines.machine_kit import refusal, stand_in, with_site
 from samples import one
 
@@ -78,6 +78,14 @@ def test_the_sandboxs_rules_outlive_the_kernels_cache_of_files():
     subprocess.run([*wrapper, sys.executable, "-c", script], check=True, timeout=60)
 
 
+def with_cgroups(root, membership, files):
+    texts = {f"sys/fs/cgroup/{name}": value for name, value in files.items()} | {"proc/self/cgroup": membership}
+    for name, text in texts.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+    return root
+
+
 @pytest.mark.parametrize(
     ("membership", "files", "limit"),
     [
@@ -95,8 +103,17 @@ def test_the_sandboxs_rules_outlive_the_kernels_cache_of_files():
     ids=["container", "systemd", "slurm", "slurm on cgroup v1", "container on cgroup v1", "none"],
 )
 def test_memory_limits(tmp_path, membership, files, limit):
-    texts = {f"sys/fs/cgroup/{name}": value for name, value in files.items()} | {"proc/self/cgroup": membership}
-    for name, text in texts.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(f"{text}\n")
-    assert min(cgroup_memory_limits(tmp_path), default=None) == limit
+    assert min(cgroup_memory_limits(with_cgroups(tmp_path, membership, files)), default=None) == limit
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "limit"),
+    [
+        ("0::/", {"cpu.max": "250000 100000"}, 2.5),
+        ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "50000 50000"}, 1),
+        ("5:cpu,cpuacct:/a", {"cpu,cpuacct/cpu.cfs_quota_us": 300, "cpu,cpuacct/cpu.cfs_period_us": 100}, 3),
+        ("5:cpu:/", {"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100}, None),
+    ],
+)
+def test_processor_limits(tmp_path, membership, files, limit):
+    assert min(cgroup_core_limits(with_cgroups(tmp_path, membership, files)), default=None) == limit

@@ -6,8 +6,8 @@ import select
 import socket
 import time
 
-_AWAKE_SECONDS = 0.002
-_QUICK_SECONDS = 0.003
+_AWAKE_SECONDS = 0.02
+_QUICK_SECONDS = 0.025
 
 
 class SocketPoller:

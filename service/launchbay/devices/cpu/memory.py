@@ -1,13 +1,12 @@
 """Global memory: allocations at addresses of their own, and the parts of them that one launch may touch."""
 
 import bisect
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
+from launchbay import host_limits
 from launchbay.devices.base import Access
 from launchbay.devices.cpu.ptx.syntax import BITS, Array, align_up
 from launchbay.protocol.errors import OutOfMemory
@@ -17,21 +16,8 @@ WINDOWS = {"shared": 0x1000_0000_0000, "local": 0x1100_0000_0000, "param": 0x120
 WINDOW_BYTES = 1 << 32
 _FIRST_ADDRESS = 0x2000_0000_0000
 _GAP = 1 << 30
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-
-
-def _host_bytes() -> int:
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for path in _CGROUP_LIMITS:
-        try:
-            limits.append(int(Path(path).read_text()))
-        except (OSError, ValueError):
-            continue
-    return min(limits)
-
-
 # Read on import, before the process is confined. The rest is left to staging, the interpreter and other processes.
-CAPACITY = _host_bytes() // 4
+CAPACITY = host_limits.memory_bytes() // 4
 
 
 @dataclass(eq=False, slots=True)
