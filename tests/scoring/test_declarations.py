@@ -11,6 +11,7 @@ from scoring.scoring_kit import needs_torch, scores, statuses, write
 from scoring.test_preparation import FIXED, PROBLEM, candidate
 
 LARGEST = "__global__ void k(float* y) { *y = -FLT_MAX; }"
+MODULE = "PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {}"
 PLAIN = [
     (LARGEST, "cfloat"),
     (f"#include <math.h>\n#include <limits>\n{LARGEST}", "cfloat"),
@@ -69,6 +70,7 @@ def test_such_a_candidate_is_a_compile_error(cpu_server, tmp_path):
     candidates = {
         "missing.py": candidate(streamed),
         "included.py": candidate(streamed.replace("const float host", "#include <ATen/cuda/CUDAContext.h>\nint host")),
+        "twice.py": candidate(FIXED.replace("void set(double); ", "void set(double); " + MODULE)),
         "unbound.py": candidate(FIXED.replace("void set(double); ", "")),
     }
     write(tmp_path, {"problem.py": PROBLEM} | {f"attempts/{name}": text for name, text in candidates.items()})

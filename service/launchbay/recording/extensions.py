@@ -10,9 +10,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from launchbay.client.encoding import plain
 from launchbay.protocol.errors import LauncherFailed
+from launchbay.recording.bindings import Binding, read_bindings
 from launchbay.recording.recorder import META, ArrayUse, Recorder, arrays_in, unrecorded, unsupported
 
-_BINDING = re.compile(r'\.def\(\s*"(\w+)"\s*,\s*(?:torch::wrap_pybind_function\(\s*)?&?\s*([\w:]+(?:<[^<>]*>)?)')
 _HOST_FLAGS = re.compile(r"-l.*|-L.*|-Xcompiler.*|--compiler-options.*|-fPIC|-(gencode|arch|code).*|arch=.*|sm_\d+a?|")
 _IMPLICIT = "#include <torch/extension.h>"
 
@@ -34,30 +34,32 @@ def load_inline(
 ) -> "Extension":
     """Takes what PyTorch's does. Nothing is built until a function is called, and then by the server."""
     host, device = joined(cpp_sources), joined(cuda_sources)
-    entries = {each: each for each in ([functions] if isinstance(functions, str) else functions or ())}
-    entries |= dict(_BINDING.findall(host + device))
+    if not functions and "TORCH_LIBRARY" in host + device and "PYBIND11_MODULE" not in host + device:
+        raise unsupported("operators of a TORCH_LIBRARY cannot be recorded. Name the C++ functions in `functions`.")
+    bindings = read_bindings(f"{host}\n{device}", [functions] if isinstance(functions, str) else functions or ())
     # Declarations alone would only repeat the definitions, perhaps with their default arguments.
     source = device + (f"\n{host}" if "{" in host else "")
     source += f"\n// {name!a}"  # extensions of two names have their own variables, even if the source is the same
     # In place of the empty line that such a string mostly begins with, so that errors count lines as its author does.
     code: dict[str, Any] = {"source": _IMPLICIT + "\n" + source.removeprefix("\n")}
     flags = [flag for flag in extra_cuda_cflags or () if not _HOST_FLAGS.fullmatch(flag.strip())]
-    return Extension(name, code | ({"options": flags} if flags else {}), entries)
+    return Extension(name, code | ({"options": flags} if flags else {}), bindings)
 
 
 class Extension:
-    def __init__(self, name: str, code: dict[str, Any], entries: dict[str, str]) -> None:
+    def __init__(self, name: str, code: dict[str, Any], bindings: dict[str, Binding]) -> None:
         self.__name__ = name
-        self.__dict__ |= {function: partial(_call, code | {"entry": entry}) for function, entry in entries.items()}
+        self.__dict__ |= {function: partial(_call, code, binding) for function, binding in bindings.items()}
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         raise AttributeError(f"module {self.__dict__.get('__name__')!r} has no attribute {name!r}")
 
 
-def _call(code: dict[str, Any], *args: Any) -> Any:
+def _call(code: dict[str, Any], binding: Binding, /, *given: Any, **keywords: Any) -> Any:
     recorder = Recorder.active
     if recorder is None or recorder.ask is None:
         raise unsupported("an extension's function can be called only in a function that is given to `call`.")
+    args, code = binding.arguments(given, keywords), code | {"entry": binding.entry}
     with unrecorded():
         args = tree_map_only(torch.Tensor, partial(_on_device, recorder), args)
         _refuse_requires_grad(code["source"], args)

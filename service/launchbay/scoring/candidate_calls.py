@@ -78,11 +78,11 @@ def build_model(names: dict[str, Any], model: str, problem: dict[str, Any] | Non
 def _checked_load_inline(*args: Any, **kwargs: Any) -> extensions.Extension:
     """It fails where PyTorch's build would for want of a declaration, so that such a candidate is not right."""
     given = inspect.signature(_LOAD_INLINE).bind(*args, **kwargs).arguments
-    host = extensions.joined(given["cpp_sources"])
+    host, device = (extensions.joined(given.get(name)) for name in ("cpp_sources", "cuda_sources"))
     check_includes(host, ["torch/extension.h"])
-    check_includes(extensions.joined(given.get("cuda_sources")), _IMPLICIT_HEADERS)
-    functions = given.get("functions") or ()
-    check_bound([functions] if isinstance(functions, str) else functions, host)
+    check_includes(device, _IMPLICIT_HEADERS)
+    if (functions := given.get("functions")) is not None:
+        check_bound([functions] if isinstance(functions, str) else functions, host, device)
     return _LOAD_INLINE(*args, **kwargs)
 
 

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from launchbay.protocol.errors import CompileError
+from launchbay.recording.cpp_text import without_comments, without_comments_and_literals
 
 _CUDA = r"(?:at|c10)::cuda::"
 # By the header that declares them. What leads to one is read from this machine's PyTorch.
@@ -40,9 +41,6 @@ _PLAIN = re.compile(
     r"|c?(?:assert|float|limits|math|stddef|stdint|stdio|stdlib|string)(?:\.h)?"
     r"|algorithm|iostream|numeric|type_traits|utility|vector"
 )
-_COMMENT_OR_LITERAL = re.compile(
-    r"""//.*|/\*(?s:.*?)(?:\*/|\Z)|R"(\w{0,16})\((?s:.*?)(?:\)\1"|\Z)|"(?:\\.|[^"\\\n])*+"?|'\\?.'"""
-)
 _INCLUDE = re.compile(r'#[ \t]*include[ \t]*[<"]?([^>"\s]+)')
 _DIRECTIVE = re.compile(r"\s*#\s*(\w*)")
 
@@ -50,7 +48,7 @@ _DIRECTIVE = re.compile(r"\s*#\s*(\w*)")
 def check_includes(source: str, implicit: Iterable[str] = ()) -> None:
     """Raises CompileError. `implicit` are the headers that the build puts first."""
     source = source.replace("\\\n", "")
-    headers = {*implicit, *_INCLUDE.findall(source)}
+    headers = {*implicit, *_INCLUDE.findall(without_comments(source))}
     code = _certain_code(source)
     for header, names in _TORCH_NAMES.items():
         if (name := _first_use(names, code, source)) and not _may_lead_to(headers, header):
@@ -62,9 +60,11 @@ def check_includes(source: str, implicit: Iterable[str] = ()) -> None:
                 raise _missing(name, header)
 
 
-def check_bound(functions: Iterable[str], host: str) -> None:
+def check_bound(functions: Iterable[str], host: str, device: str) -> None:
     """load_inline binds `functions` at the end of `cpp_sources`, which it compiles apart from `cuda_sources`."""
-    code = _COMMENT_OR_LITERAL.sub(" ", host)
+    if re.search(r"PYBIND11_MODULE\s*\(\s*TORCH_EXTENSION_NAME", _certain_code(f"{host}\n{device}")):
+        raise CompileError("error: the module is defined twice. Give load_inline a PYBIND11_MODULE or functions.")
+    code = without_comments_and_literals(host)
     if "##" not in code and not re.search(r'#\s*include\s*"', host):
         for name in functions:
             if name not in re.findall(r"\w+", code):
@@ -77,7 +77,7 @@ def _missing(name: str, header: str) -> CompileError:
 
 def _certain_code(source: str) -> str:
     lines, depth = [], 0
-    for line in _COMMENT_OR_LITERAL.sub(" ", source).splitlines():
+    for line in without_comments_and_literals(source).splitlines():
         if directive := _DIRECTIVE.match(line):
             depth += directive[1].startswith("if") - (directive[1] == "endif")
         elif not depth:
