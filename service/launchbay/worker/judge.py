@@ -10,7 +10,7 @@ from launchbay.binding import plan
 from launchbay.protocol.dtypes import FLOATS
 from launchbay.protocol.results import Comparison
 from launchbay.worker import tolerance
-from launchbay.worker.comparison import Comparer, Operands
+from launchbay.worker.comparison import Comparer, Operand, Operands
 from launchbay.worker.contents import Contents
 from launchbay.worker.operands import OperandSource, has_values, is_float
 from launchbay.worker.tolerance import Limits, RoundingErrors, Scale, Seen, Sum, Totals
@@ -57,8 +57,9 @@ class Judge:
         self._source = source
         self._intact = intact
 
-    def first(self, check: plan.Check, contents: Contents) -> Judgement:
-        with self._source.of(check, contents) as operands:
+    def first(self, check: plan.Check, contents: Contents, instead: Operand | None = None) -> Judgement:
+        """`instead` stands for the expected values."""
+        with self._source.of(check, contents, instead) as operands:
             if check.atol is not None or not check.rtol:
                 limits = Limits(check.rtol, check.atol or 0.0)
                 totals = self._comparer.compare(operands, limits)

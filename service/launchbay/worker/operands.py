@@ -97,13 +97,14 @@ class OperandSource:
         return field_of(self._resources, self._expected(check, contents, stack), check.field, stack)
 
     @contextmanager
-    def of(self, check: plan.Check, contents: Contents) -> Iterator[Operands]:
+    def of(self, check: plan.Check, contents: Contents, instead: Operand | None = None) -> Iterator[Operands]:
+        """`instead` stands for the expected values."""
         with ExitStack() as stack:
             whole = self.whole(check.array)
             if keeps_input(check):
                 yield Operands(whole, self._restored(whole.array, contents, stack), 0)
                 return
-            got, expected, before = self.got(check, stack), self.expected(check, contents, stack), 0
+            got, expected, before = self.got(check, stack), instead or self.expected(check, contents, stack), 0
             if not check.chosen and is_float(got.array.dtype) and has_values(got.array):
                 restored = self._restored(whole.array, contents, stack)
                 before = field_of(self._resources, restored, check.field, stack).address

@@ -1,4 +1,4 @@
-"""Runs the kernel or its reference again on inputs that are moved a little, apart from the run that is judged."""
+"""Runs the kernel or its reference again, mostly on inputs that are moved a little, apart from the judged run."""
 
 import zlib
 from collections.abc import Callable
@@ -34,7 +34,10 @@ class NoRerun(Exception):
 
 
 class Reruns:
-    """One program's arrays are on the device at a time. No run starts that is likely to end after `deadline`."""
+    """One program's arrays are on the device at a time. No run starts that is likely to end after `deadline`.
+
+    `usual_seconds` is what a run of either program takes at most.
+    """
 
     def __init__(
         self,
@@ -42,12 +45,14 @@ class Reruns:
         job: Job,
         contents: Contents,
         deadline: float,
+        usual_seconds: float,
         before_run: Callable[[plan.Origin], None],
     ) -> None:
         self._resources = resources
         self._job = job
         self._contents = contents
         self._deadline = deadline
+        self._usual_seconds = usual_seconds
         self._before_run = before_run
         self._run: DeviceRun | None = None
 
@@ -58,10 +63,16 @@ class Reruns:
             run.close()
 
     def output(
-        self, spec: plan.RunPlan, index: int, field: plan.RecordField | None, nudge: Nudge, stack: ExitStack
+        self,
+        spec: plan.RunPlan,
+        index: int,
+        field: plan.RecordField | None,
+        nudge: Nudge | None,
+        stack: ExitStack,
+        slowdown: int = 1,
     ) -> Operand:
         """A copy of what the program then leaves in one of its arrays."""
-        if self._resources.now() > self._deadline:
+        if self._resources.now() + slowdown * self._usual_seconds > self._deadline:
             raise NoRerun('there was no time to find out. Raise "timeout"')
         self._before_run(spec.origin)
         try:
@@ -80,7 +91,7 @@ class Reruns:
         whole = Operand(spec.arrays[index], run.addresses[index])
         return field_of(self._resources, whole, field, stack) if field else copy_of(self._resources, whole, stack)
 
-    def _execute(self, spec: plan.RunPlan, nudge: Nudge) -> DeviceRun:
+    def _execute(self, spec: plan.RunPlan, nudge: Nudge | None) -> DeviceRun:
         if self._run is None or self._run.spec is not spec:
             self.close()
             self._run = DeviceRun(self._resources, spec, borrow=False)
@@ -91,7 +102,7 @@ class Reruns:
         for array, address in zip(spec.arrays, run.addresses, strict=True):
             # PyTorch's random numbers are made in empty arrays.
             given = array.source is not None and (self._job.plan.has_operators or array.source != plan.Empty())
-            if given and array.size and (array.name in others or not nudge.shared_only):
+            if nudge and given and array.size and (array.name in others or not nudge.shared_only):
                 self._nudge(Operand(array, address), others.get(array.name, array), nudge)
         run.execute(time_limit)
         run.erase_read_arrays()

@@ -76,7 +76,7 @@ class Rounds:
         """They end well before the scheduler would end the job."""
         allowed = 0.75 * self._plan.allowance * (2 if self._plan.measurement else 1)
         longest = max(limit.used for limit in self.time_limits.values())
-        return Reruns(self.resources, self.job, contents, self._started + allowed - longest, self._before_rerun)
+        return Reruns(self.resources, self.job, contents, self._started + allowed, longest, self._before_rerun)
 
     def _before_rerun(self, origin: plan.Origin) -> None:
         self.origin = origin

@@ -4,6 +4,7 @@ Expected values exist only after that run, or lie in pages that it cannot read.
 """
 
 from collections.abc import Callable, Hashable
+from contextlib import ExitStack, suppress
 from math import prod
 
 import numpy as np
@@ -11,20 +12,22 @@ from msgspec.structs import replace
 
 from launchbay.binding import plan
 from launchbay.protocol.dtypes import SIZES
-from launchbay.protocol.errors import InvalidRequest
+from launchbay.protocol.errors import InvalidRequest, OutOfMemory
 from launchbay.protocol.results import Comparison, Mismatch, Notice, Verification
 from launchbay.worker.comparison import LISTED, Comparer, Digests
 from launchbay.worker.contents import Contents
 from launchbay.worker.judge import Judge, Judgement, fails_as_a_whole
 from launchbay.worker.operands import OperandSource, keeps_input
-from launchbay.worker.reruns import Reruns
+from launchbay.worker.reruns import NoRerun, Reruns
 from launchbay.worker.resources import Resources
 from launchbay.worker.run import DeviceRun
 from launchbay.worker.sensitivity import Sensitivity
 from launchbay.worker.tolerance import Limits, Seen
+from launchbay.worker.widening import widened
 
 _BEFORE, _AFTER = range(2)
 _EXACT = Limits(0.0, 0.0)
+_WITHOUT_TENSOR_CORES = 16  # a float32 matrix product takes this many times as long as a float16 one
 
 
 def _pairing(check: plan.Check) -> Hashable:
@@ -175,6 +178,9 @@ class Verifier:
         for check, first in judged.items():
             if first.doubt is None or check.array in wrong:
                 continue
+            if second := self._by_wider_reference(judge, reruns, check, contents):
+                settled[check] = second
+                continue
             sensitivity = Sensitivity(self._resources, self._comparer, reruns, self._plan, check, first.doubt)
             if second := sensitivity.second_judgement(judge, self._source, contents):
                 settled[check] = second
@@ -186,6 +192,23 @@ class Verifier:
         reruns.close()
         # A further run of the kernel may have mended the outputs of the run that is judged.
         return settled if settled and self._output_digests() == outputs else {}
+
+    def _by_wider_reference(
+        self, judge: Judge, reruns: Reruns, check: plan.Check, contents: Contents
+    ) -> Judgement | None:
+        """A kernel may be more exact than a reference that rounds to half precision after each operator."""
+        reference = self._plan.reference
+        if reference is None or not isinstance(check.expected, int) or (wider := widened(reference)) is None:
+            return None
+        slowdown = _WITHOUT_TENSOR_CORES if self._resources.info.backend == "cuda" else 1
+        with suppress(NoRerun, OutOfMemory), ExitStack() as stack:
+            expected = reruns.output(wider, check.expected, check.field, None, stack, slowdown)
+            if (second := judge.first(check, contents, expected)).report.passed:
+                name = self._source.tested(check).name
+                message = "matches the reference only when that keeps its intermediate results in float32"
+                self._warn("reference_rounds", name, f'"{name}" {message}. The report compares it with those values.')
+                return second
+        return None
 
     def _warn(self, code: str, name: str, message: str) -> None:
         self.warnings[code, name] = Notice(code, message)
