@@ -2,6 +2,8 @@
 
 import asyncio
 import itertools
+import subprocess
+import sys
 import threading
 
 import httpx
@@ -93,7 +95,9 @@ def test_a_lost_server_is_raised(mapped, cpu_server):
         mapped(cpu_server.url.replace("http:", "https:"), [add()])
 
 
-def test_leaving_the_loop_cancels_what_was_read_ahead(mapped, cpu_server):
+@pytest.fixture
+def holding(cpu_server):
+    """A proxy that answers a short batch once a long one has come, and sets `left` if that one's client leaves."""
     held, left = threading.Event(), threading.Event()
 
     def hold_the_long_one(visit):
@@ -108,8 +112,30 @@ def test_leaving_the_loop_cancels_what_was_read_ahead(mapped, cpu_server):
             left.set()
 
     with Proxy(cpu_server.url, hold_the_long_one, hold_the_long_one) as proxy:
-        assert len(mapped(proxy.url, [add()] * 4 + [add(source=ADD + " " * 10_000)], most=1)) == 1
-        assert left.wait(20) and len(proxy.heads) == 2
+        proxy.left = left
+        yield proxy
+
+
+SHORT_THEN_LONG = [add()] * 4 + [add(source=ADD + " " * 10_000)]
+
+
+def test_leaving_the_loop_cancels_what_was_read_ahead(mapped, holding):
+    assert len(mapped(holding.url, SHORT_THEN_LONG, most=1)) == 1
+    assert holding.left.wait(20) and len(holding.heads) == 2
+
+
+def test_a_program_ends_though_it_holds_an_unfinished_map(holding):
+    program = f"import launchbay; held = launchbay.Client({holding.url!r}).map({SHORT_THEN_LONG}); next(held)"
+    subprocess.run([sys.executable, "-c", program], check=True)
+    assert holding.left.wait(20)
+
+
+def test_a_tensor_without_dense_values_costs_only_its_launch(cpu_server):
+    torch = pytest.importorskip("torch", reason="needs program: torch")
+    tensors = [torch.ones(3).to_sparse(), torch.ones(3, device="meta"), torch.ones(3)]
+    with Client(cpu_server.url) as gpu:
+        *refused, result = gpu.map(add(args=[x, x, zeros(3), 3]) for x in tensors)
+    assert [type(each) for each in refused] == [InvalidRequest] * 2 and result["c"].tolist() == [2, 2, 2]
 
 
 def test_an_asynchronous_iterable_may_wait_for_its_own_results(cpu_server):

@@ -157,6 +157,8 @@ def is_repacked(value: Any) -> bool:
 def _view(value: Any) -> Array:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
+        if value.is_meta or value.is_nested or value.layout != torch.strided:
+            raise InvalidRequest("a sparse, nested or meta tensor cannot be sent. Send a dense one that has values.")
         dtype = DTYPES[dtype_name(value.dtype)]
         tensor = value.detach().cpu().resolve_conj().resolve_neg()
         if dtype.itemsize <= 2:  # PyTorch exports neither bfloat16 nor float8 to NumPy

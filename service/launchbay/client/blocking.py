@@ -14,7 +14,7 @@ from typing import Any, Concatenate, Self, cast
 from launchbay.client import calls, operations, transport
 from launchbay.client.address import ServerAddress
 from launchbay.client.base import Background, BaseClient, BlockingWork, Flow, P, T
-from launchbay.client.batches import IN_FLIGHT, Batcher, Outcome
+from launchbay.client.batches import IN_FLIGHT, Batch, Batcher, Outcome
 from launchbay.client.handles import Module
 from launchbay.client.reply_reader import ReplyReader
 from launchbay.client.results import Result
@@ -196,20 +196,27 @@ class Client(BaseClient):
 
     def map(self, launches: Iterable[Mapping[str, Any]]) -> Iterator[Outcome]:
         """Run independent launches, each a dict of `launch`'s keywords. Yields each one's result or error, in order."""
-        from concurrent.futures import Future, ThreadPoolExecutor
+        from concurrent.futures import Future
 
-        batcher, sent = Batcher(self), deque[Future[list[Outcome]]]()
-        threads, cancellation = ThreadPoolExecutor(IN_FLIGHT), _Cancellation(self._pool)
+        def send(batch: Batch, future: Future[list[Outcome]]) -> None:
+            try:
+                future.set_result(self._drive(cancellation.covering(batch)))
+            except BaseException as error:
+                future.set_exception(error)
+
+        batcher, cancellation = Batcher(self), _Cancellation(self._pool)
+        sent = deque[Future[list[Outcome]]]()
         try:
             for batch in batcher.batches(launches):
-                sent.append(threads.submit(self._drive, cancellation.covering(batch)))
+                sent.append(Future())
+                # At its exit, a program that still holds this iterator would wait for an executor's threads.
+                threading.Thread(target=send, args=[batch, sent[-1]], daemon=True).start()
                 while sent and (len(sent) >= IN_FLIGHT or sent[0].done()):
                     yield from sent.popleft().result()
             while sent:
                 yield from sent.popleft().result()
         finally:
             cancellation.cancel()
-            threads.shutdown(wait=False)
 
     devices = _blocking(operations.devices)
     launch = _blocking(calls.launch)
