@@ -9,7 +9,6 @@ from __future__ import annotations  # pytest 6 lacks some of the types
 import os
 import sys
 import traceback
-import warnings
 from collections.abc import Generator, Iterator
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
@@ -54,24 +53,32 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
     if "launchbay" not in getattr(item, "fixturenames", ()):
         yield
         return
-    from launchbay.client.errors import MismatchWarning
+    from launchbay.client.results import MismatchWatch
 
-    missed: list[str] = []
-    show = warnings.showwarning
-
-    def divert(message: Warning | str, *rest: Any) -> None:
-        if isinstance(message, MismatchWarning):
-            missed.append(str(message))
-        else:
-            show(message, *rest)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(warnings, "showwarning", divert)
+    with MismatchWatch() as watch:
         outcome = yield
+    missed = watch.unnoticed()
     if missed and outcome.excinfo:
-        item.add_report_section("call", "mismatches", "\n".join(missed))
+        item.add_report_section("call", "mismatches", missed)
     elif missed:
-        outcome.force_exception(pytest.fail.Exception("\n".join(missed), pytrace=False))
+        outcome.force_exception(pytest.fail.Exception(missed, pytrace=False))
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_fixture_setup(request: pytest.FixtureRequest) -> Generator[None, Any, None]:
+    """A fixture's results may be looked at until it is torn down."""
+    if "launchbay" not in request.fixturenames:
+        yield
+        return
+    from launchbay.client.results import MismatchWatch
+
+    def check() -> None:
+        if missed := watch.unnoticed():
+            pytest.fail(missed, pytrace=False)
+
+    with MismatchWatch() as watch:
+        request.addfinalizer(check)
+        yield
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -65,6 +65,8 @@ def test_a_binary_in_a_request_is_base64(cpu_server):
         ('{"args": [-Infinity]}', 'are written "nan", "inf" and "-inf"'),
         ('{"threads": 1', "ends before its last bracket"),
         ("\n", "request.json is empty"),
+        ("{\0}\0", "is not UTF-8 text"),
+        ('{"source": "add.cu"}', "write add.cu --request request.json"),
         ('{"thread": 1}', '"threads"'),
         ('{"steps": [{"binary": "?"}]}', "is not base64"),
         ('{"steps": 3, "reference": 4}', "should be a valid list"),

@@ -103,6 +103,48 @@ def test_refused(launchbay):
     assert '"missing" is undefined' in output and "launchbay/client" not in output, output
 
 
+def test_a_mismatch_is_blamed_on_its_own_test_wherever_its_result_is_held(python, tmp_path, cpu_server):
+    (tmp_path / "test_mine.py").write_text(f"""
+import gc, pytest
+
+def wrong(client):
+    return client.launch({LAUNCH}, expect={{"c": [5, 8, 9]}})
+
+@pytest.fixture
+def own(launchbay):
+    return wrong(launchbay)
+
+@pytest.fixture(scope="module")
+def shared(launchbay):
+    return wrong(launchbay)
+
+class TestHeld:
+    def test_attribute(self, launchbay):
+        self.result = wrong(launchbay)
+
+def test_cycle(launchbay):
+    held = [wrong(launchbay)]
+    held.append(held)
+
+def test_innocent(shared):
+    gc.collect()
+
+@pytest.mark.filterwarnings("ignore")
+def test_silenced(launchbay):
+    wrong(launchbay)
+
+def test_fixture(own):
+    pass
+
+def test_meant(own, shared):
+    assert not own and not shared
+""")
+    output = python("-m", "pytest", "-q", "-rfE", LAUNCHBAY_URL=cpu_server.url)
+    blamed = [line.split()[1].split("::")[-1] for line in output.splitlines() if line.startswith(("FAILED", "ERROR"))]
+    assert blamed == ["test_attribute", "test_cycle", "test_silenced", "test_fixture"], output
+    assert "MismatchWarning" not in output
+
+
 def test_the_plugin_leaves_other_tests_alone(python, tmp_path):
     (tmp_path / "test_other.py").write_text("""
 import pytest, sys
@@ -148,5 +190,5 @@ def test_the_magic_runs_in_ipython(python, tmp_path, cpu_server):
     output = python("-c", CELLS, LAUNCHBAY_URL=cpu_server.url)
     assert "all cells ran" in output and "Traceback" not in output, output
     assert "3 | __global__ void k() { missing; }" in output
-    assert "unrecognized arguments: --thraeds" in output and '"nope" is not' in output
+    assert "unrecognized arguments: --thraeds" in output and '"nope" is not a number, a variable' in output
     assert "no closing quotation" in output and "usage: %%cuda" in output

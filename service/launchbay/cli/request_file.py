@@ -1,6 +1,7 @@
 """A request of the HTTP API in a JSON file, which the command's options add to."""
 
 import base64
+import re
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,12 @@ def read(file: Path) -> dict[str, Any]:
     request = values.json_file(file)
     if not isinstance(request, dict):
         raise InvalidRequest(f'{file} must hold a request, which is an object such as {{"threads": 64, "args": []}}.')
+    for field in ("source", "ptx"):
+        if isinstance(code := request.get(field), str) and re.fullmatch(r"[^\n;{}]+\.(cu|ptx)", code):
+            raise InvalidRequest(
+                f'{file}: "{field}" holds the code itself, not the name of a file. '
+                f"Leave it out, and write {code} --request {file}."
+            )
     _decode_binaries(request, file)
     return request
 

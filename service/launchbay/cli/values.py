@@ -66,11 +66,11 @@ def value(text: str, variables: Mapping[str, Any] = {}) -> Any:
     if text.lower().endswith((".npy", ".npz")):
         return _file(text, dtype)
     if dtype is None:
-        return scalar(text)
+        return scalar(text, ", a variable's name" if variables else "")
     return {"dtype": dtype} | ({"data": _json_word(text)} if text.startswith("[") else {"value": scalar(text)})
 
 
-def scalar(text: str) -> int | float | None:
+def scalar(text: str, other_forms: str = "") -> int | float | None:
     if text.lower() in _CONSTANTS:
         return _CONSTANTS[text.lower()]
     try:
@@ -80,7 +80,7 @@ def scalar(text: str) -> int | float | None:
     except ValueError:
         advice = _without_grouping(text) or (f" A list is written [{text}]." if "," in text else "")
         raise InvalidRequest(
-            f'"{text}" is not a number, a .npy file, JSON, or an array such as zeros:4x3. '
+            f'"{text}" is not a number{other_forms}, a .npy file, JSON, or an array such as zeros:4x3. '
             f"The kinds of array are {', '.join(_GENERATED)}.{advice}"
         ) from None
     if isinf(number) and "inf" not in text.lower():
@@ -98,6 +98,8 @@ def json_file(file: Path) -> Any:
     text = files.text(file)
     if not text.strip():
         raise InvalidRequest(f"{file} is empty.")
+    if "\0" in text:
+        raise InvalidRequest(f"{file} is not UTF-8 text. If it is UTF-16, as PowerShell writes, save it as UTF-8.")
     return _json(text, str(file), "the JSON ends before its last bracket.")
 
 
@@ -129,6 +131,8 @@ def lengths(text: str) -> list[int]:
 
 def alternatives(text: str) -> list[str]:
     """The items of a comma-separated list. Commas inside brackets, as in "sum<float, 4>", belong to their item."""
+    if grouped := re.search(r"(?<![\w.])[0-9]{1,3}(,[0-9]{3})*,0[0-9]{2}(,[0-9]{3})*(?![\w.])", text):
+        raise InvalidRequest(f"the commas in {grouped[0]} would make it a list.{_without_grouping(grouped[0])}")
     items, start, depth = [], 0, 0
     for match in re.finditer(r"<<|[,<>()\[\]{}]", text):
         if match[0] == "," and depth == 0:

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, ClassVar, Self
 
 from launchbay.client import charts, reports
 from launchbay.client.arrays import Array, as_torch
@@ -43,7 +43,7 @@ class Result(Printable):
         self._outputs = outputs
         self._alarm = None
         if reply.verification and not reply.verification.passed:
-            self._alarm = weakref.finalize(self, _warn_of_mismatch, reply.kernel, reply.verification)
+            self._alarm = MismatchWatch.alarm_for(self, reply.verification)
 
     @property
     def verification(self) -> Verification | None:
@@ -116,9 +116,43 @@ class Result(Printable):
             self._alarm.detach()
 
 
-def _warn_of_mismatch(kernel: str, verification: Verification) -> None:
-    found = as_text(reports.verification(verification))
-    warn(MismatchWarning(f"{kernel} failed its verification. Check result.verification, or pass strict=True.\n{found}"))
+class MismatchWatch:
+    """Takes the place of the warnings for the results that are made while it is entered, in any thread."""
+
+    _entered: ClassVar[list["MismatchWatch"]] = []
+
+    def __init__(self) -> None:
+        self._alarms: list[Callable[[], object]] = []
+        self._missed: list[MismatchWarning] = []
+
+    def __enter__(self) -> Self:
+        self._entered.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._entered.remove(self)
+
+    @classmethod
+    def alarm_for(cls, result: Result, verification: Verification) -> "weakref.finalize[..., Result]":
+        if not cls._entered:
+            return weakref.finalize(result, _report_mismatch, warn, result.kernel, verification)
+        watch = cls._entered[-1]
+        alarm = weakref.finalize(result, _report_mismatch, watch._missed.append, result.kernel, verification)
+        watch._alarms.append(alarm)
+        return alarm
+
+    def unnoticed(self) -> str:
+        """The mismatches that nobody has looked at so far, whether their results are still held or not."""
+        for alarm in self._alarms:
+            alarm()
+        return "\n".join(map(str, self._missed))
+
+
+def _report_mismatch(report: Callable[[MismatchWarning], object], kernel: str, verification: Verification) -> None:
+    advice = "Check result.verification, or pass strict=True."
+    report(
+        MismatchWarning(f"{kernel} failed its verification. {advice}\n{as_text(reports.verification(verification))}")
+    )
 
 
 class Tuning(Printable, TuneResult):
