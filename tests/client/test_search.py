@@ -37,6 +37,8 @@ def test_names_become_geometry_arguments_or_macros():
         ({"TILE": [1, 2]}, ["TILE > 1", lambda s: s["TILE"] < 2], "is empty"),
         ({"TILE": []}, None, "is empty"),
         ({"TILE": 8}, None, 'a list for "TILE"'),
+        ({"defines": {"TILE": [8]}}, None, 'a list for "defines"'),
+        ({"variants": [8]}, None, "must be a dict"),
     ],
 )
 def test_a_bad_space_names_its_cause(lists, where, cause):
@@ -85,6 +87,8 @@ def test_a_geometry_that_fails_late_costs_only_its_variant(gpu_server):
 def test_a_formula_sees_a_macro_as_its_number():
     space = Space({"A": ["-1", "0.5f", "2.", "3", "half"]}, "A in (-1, 0.5, 2, 'half')")
     assert [space.variant(point)["defines"]["A"] for point in space.points] == ["-1", "0.5f", "2.", "half"]
+    spellings = ["0x10", "16u", "020", "0b10000", "+16UL", "1.6e1f", ".16E2"]
+    assert len(Space({"A": [*spellings, "1e", "0", "016"]}, "A == 16").points) == len(spellings)
 
 
 @pytest.mark.parametrize(("search", "cause"), [({"space": [1]}, "by name"), ({"budget": 1e3}, "whole number")])

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from cli.test_commands import run
-from launchbay import InvalidRequest, Unavailable
+from launchbay import InvalidRequest, LaunchbayWarning, Unavailable
 from launchbay.protocol.results import Benchmark, TuneResult, Variant, rank
 
 SEARCH = {"source": "", "expect": {}, "space": {"A": range(20), "B": range(20)}}
@@ -124,3 +124,45 @@ def test_a_search_that_is_refused_at_once_prints_only_its_cause(cpu_server, tmp_
     words = f"tune {tmp_path}/k.cu -D A=1,2,3 --budget 2 --threads 1 y=[1] --expect y=[1]"
     (line,) = run(words, 2, LAUNCHBAY_URL=cpu_server.url).splitlines()
     assert "needs a GPU" in line
+
+
+def test_a_macro_that_cannot_change_the_code_is_named(stand_in):
+    stand_in.time_of = lambda *_: 1
+    source = "#ifndef A\n#define A 1\n#endif\n/*\n#define A 2\n*/\n#define FIXED 4\nint x = A + ITEMS;"
+    search = {"source": source, "headers": {"b.h": "B"}, "expect": {}}
+    with pytest.raises(InvalidRequest, match="its own #define FIXED"):
+        stand_in.client.tune(**search, space={"A": [1, 2], "FIXED": [1, 2]})
+    assert not stand_in.rounds
+    with pytest.warns(LaunchbayWarning, match="unused_setting"):
+        tuning = stand_in.client.tune(**search, space=dict.fromkeys(["A", "B", "ITEM", "WAVES"], (1, 2)), grid="WAVES")
+    assert [warning.message.split()[0] for warning in tuning.warnings] == ['"ITEM"']
+
+
+def test_formulas_see_the_settings_of_listed_variants(stand_in):
+    stand_in.time_of = lambda *_: 1
+    variants = [{"block": block, "defines": {"A": a}} for block, a in ((32, 1), (64, 2), (64, 4))]
+    launch = {
+        "source": "",
+        "expect": {},
+        "block": 256,
+        "defines": {"A": 1},
+        "args": {"n": {"dtype": "int32", "value": 256}},
+    }
+    stand_in.client.tune(**launch, variants=variants, where="A < 4", grid="n // (block * A)")
+    assert [variant["grid"] for variant in stand_in.rounds[0]] == [8, 2]
+
+
+def test_a_sweep_that_fails_tells_what_it_had_found(stand_in, tmp_path):
+    stand_in.time_of = lambda _, __, defines: 100 - defines["A"]
+    with pytest.raises(InvalidRequest, match=r"(?s)At n=1, after.*n=16 +A=4"):
+        stand_in.client.sweep({"n": [16, 1]}, source="", expect={}, space={"A": [2, 4]}, where="A <= n")
+    (tmp_path / "k.cu").write_text("")
+    words = f"tune {tmp_path}/k.cu -D A=2,4 --sweep n=16,1 --where 'A <= {{n}}' --expect y=[1]"
+    output = " ".join(run(words, 2, LAUNCHBAY_URL=f"http://127.0.0.1:{stand_in.server_port}").split())
+    assert "n=16 A=4 96.00 us stopped at n=1" in output and "the space is empty" in output
+
+
+@pytest.mark.parametrize("option", ["--threads 1,024", "-D N=256,1,000,000", "--sweep n=10,000 n={n}"])
+def test_grouped_digits_are_not_taken_for_a_list(cpu_server, tmp_path, option):
+    (tmp_path / "k.cu").write_text("")
+    assert "One number is written" in run(f"tune {tmp_path}/k.cu -D A=1,2 {option}", 2, LAUNCHBAY_URL=cpu_server.url)

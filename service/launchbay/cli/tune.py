@@ -10,9 +10,11 @@ from launchbay.cli import ERROR, MISMATCH, SUCCESS, fields, values
 from launchbay.cli.connection import connect
 from launchbay.cli.console import show, show_json
 from launchbay.cli.saving import check_chart, save_chart
+from launchbay.client import reports
+from launchbay.client.display import Line
 from launchbay.client.results import Sweep
 from launchbay.client.search.space import GEOMETRY, MACRO
-from launchbay.protocol.errors import InvalidRequest
+from launchbay.protocol.errors import InvalidRequest, LaunchbayError
 
 
 def main(options: Namespace) -> int:
@@ -27,8 +29,15 @@ def main(options: Namespace) -> int:
             )
     sizes = [dict(zip(lists, each, strict=True)) for each in itertools.product(*lists.values())]
     requests: list[dict[str, Any]] = [_request(_with_sizes(options, size)) | {"constants": size} for size in sizes]
-    with connect(options, requests[0]) as client:
-        sweep = Sweep((size, client.tune(**request)) for size, request in zip(sizes, requests, strict=True))
+    sweep = Sweep()
+    try:
+        with connect(options, requests[0]) as client:
+            for size, request in zip(sizes, requests, strict=True):
+                sweep.append((size, client.tune(**request)))
+    except (LaunchbayError, KeyboardInterrupt):
+        if sweep and not options.json:
+            show([*sweep.report(), Line(f"stopped at {reports.settings(size)}", "bad")])
+        raise
     tuning = sweep[0][1]
     if options.json:
         show_json([{"sizes": size, "tuning": each} for size, each in sweep] if options.sweep else tuning)
@@ -48,7 +57,7 @@ def _sizes(words: list[str]) -> dict[str, list[int]]:
         if not re.fullmatch(r"\w+=[0-9]{1,18}(,[0-9]{1,18})*", word):
             raise InvalidRequest(f"--sweep {word} is not a name and its sizes, as in --sweep n=1024,65536.")
         name, _, texts = word.partition("=")
-        sizes[name] = list(map(int, texts.split(",")))
+        sizes[name] = list(map(int, values.alternatives(texts)))
     return sizes
 
 

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
-from launchbay.client import calls, operations
+from launchbay.client import calls, operations, reports
 from launchbay.client.base import BaseClient, Flow
 from launchbay.client.results import Sweep, Tuning
+from launchbay.client.search import macros
 from launchbay.client.search.rounds import MOST_AT_ONCE, Search
-from launchbay.client.search.space import GEOMETRY, VARIANTS, Constraints, Settings, Space, formula, lists_of
+from launchbay.client.search.space import GEOMETRY, VARIANTS, Constraints, Settings, Space, formula, lists_of, visible
 from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.results import Variant
 
@@ -44,17 +45,21 @@ def tune(
         raise InvalidRequest(f"the budget is {budget!r}. Give a whole number of variants.")
     if budget is not None and budget < 1:
         raise InvalidRequest(f"the budget is {budget}, but at least one variant must be tried.")
-    lists = ({VARIANTS: fields.pop(VARIANTS)} if VARIANTS in fields else {}) | space
+    lists = space if (listed := fields.pop(VARIANTS, None)) is None else lists_of({VARIANTS: listed}) | space
     args = fields["args"] if isinstance(fields.get("args"), Mapping) else {}
-    known = {name: fields[name] for name in GEOMETRY if name in fields} | args | (fields.get("defines") or {})
-    choices = Space(lists, where, derived, args, known | (constants or {}))
+    choices = Space(lists, where, derived, args, visible(fields) | (constants or {}))
+    unnamed = macros.check(choices.first_macros, fields, lists)
     # A reference in the same file needs the macros too, and gets the first combination's.
     if choices.first_macros and fields.get("module") is None:
         fields["defines"] = choices.first_macros | (fields.get("defines") or {})
     size = len(choices.points)
     budget = min(size, int(budget or (size if size <= MOST_AT_ONCE else _DEFAULT_BUDGET)))
     search = Search(client, fields, choices, budget, on_variant)
-    return (yield from calls.with_reference(client, fields, choices.variant(choices.points[0]), search.run()))
+    tuning = yield from calls.with_reference(client, fields, choices.variant(choices.points[0]), search.run())
+    notices = macros.without_effect(unnamed, tuning.variants)
+    tuning.warnings += notices
+    operations.pass_on(notices)
+    return tuning
 
 
 def sweep(client: BaseClient, sizes: Mapping[str, Iterable[Any]], /, **fields: Any) -> Flow[Sweep]:
@@ -73,5 +78,9 @@ def sweep(client: BaseClient, sizes: Mapping[str, Iterable[Any]], /, **fields: A
                 name: value(size) if name in GEOMETRY and callable(value) else value
                 for name, value in reference.items()
             }
-        results.append((size, (yield from tune(client, constants=constants | size, **fields | sized))))
+        try:
+            results.append((size, (yield from tune(client, constants=constants | size, **fields | sized))))
+        except Exception as error:
+            error.add_note(f"At {reports.settings(size)}" + (f", after these sizes:\n{results}" if results else "."))
+            raise
     return results

@@ -20,6 +20,8 @@ GEOMETRY = ("threads", "grid", "block", "cluster", "shared_bytes")
 VARIANTS = "variants"  # the list whose items are whole dicts of overrides
 MACRO = "defines."  # before a list's name, it makes that a macro even where a field or an argument has the name
 _MOST_LISTED = 200_000
+_WHOLE_NUMBER = re.compile(r"(?P<signed>[-+]?(0x[0-9a-f]+|0b[01]+|(?P<octal>0[0-7]*)|[1-9][0-9]*))[ul]*", re.IGNORECASE)
+_FRACTION = re.compile(r"[-+]?(?=.*[.e])([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?[fl]?", re.IGNORECASE)
 _FUNCTIONS = {
     "min": min,
     "max": max,
@@ -56,9 +58,17 @@ def lists_of(lists: Mapping[str, Iterable[Any]], what: str = "space") -> dict[st
     if not isinstance(lists, Mapping):
         raise InvalidRequest(f'give the {what} as lists by name, such as {{"N": [8, 16]}}.')
     for name, values in lists.items():
-        if isinstance(values, str) or not isinstance(values, Iterable):
+        if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
             raise InvalidRequest(f'the {what} needs a list for "{name}", not {brief(values)}.')
     return {name: list(values) for name, values in lists.items()}
+
+
+def visible(fields: Mapping[str, Any]) -> Settings:
+    """What functions and formulas see of a launch or a variant."""
+    settings = {name: fields[name] for name in ("kernel", "entry", *GEOMETRY) if name in fields}
+    for group in (fields.get("args"), fields.get("defines")):
+        settings |= group if isinstance(group, Mapping) else {}
+    return settings
 
 
 def _merge(variant: dict[str, Any], choice: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,6 +95,8 @@ class Space:
         constants: Settings | None = None,
     ) -> None:
         self._lists = lists_of(lists)
+        if not all(isinstance(variant, Mapping) for variant in self._lists.get(VARIANTS, ())):
+            raise InvalidRequest('each of the variants must be a dict of launch fields, such as {"block": 128}.')
         self._derived = derived or {}
         self._arguments = frozenset(arguments)
         self._constants = constants or {}
@@ -105,7 +117,8 @@ class Space:
 
     def _settings(self, point: Point) -> Settings:
         chosen = {name.removeprefix(MACRO): value for name, value in self._chosen(point).items()}
-        return {name: _as_number(value) for name, value in (self._constants | chosen).items()}
+        listed = visible(chosen[VARIANTS]) if VARIANTS in chosen else {}
+        return {name: _as_number(value) for name, value in (self._constants | listed | chosen).items()}
 
     def _overrides(self, name: str, value: Any) -> Mapping[str, Any]:
         if name == VARIANTS:
@@ -142,12 +155,14 @@ class Space:
 
 
 def _as_number(value: Any) -> Any:
-    """A macro's text, as the command line has it, counts as the number that it spells."""
-    if isinstance(value, str) and value in ("true", "false"):
+    """A macro's text counts as the number that it spells in C, and a scalar with a dtype as its value."""
+    if not isinstance(value, str):
+        return value["value"] if isinstance(value, dict) and "value" in value else value
+    if value in ("true", "false"):
         return value == "true"
-    if not (isinstance(value, str) and re.fullmatch(r"-?[0-9]+(\.[0-9]*f?)?", value)):
-        return value
-    return float(value.removesuffix("f")) if "." in value else int(value)
+    if whole := _WHOLE_NUMBER.fullmatch(value):
+        return int(whole["signed"], 8 if whole["octal"] else 0)
+    return float(value.rstrip("fFlL")) if _FRACTION.fullmatch(value) else value
 
 
 def _whole(value: Any) -> Any:
