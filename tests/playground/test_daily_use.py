@@ -394,3 +394,102 @@ def test_both_lines_of_a_race_are_marked(page):
     )
     assert run(page) == "Kernel fault"
     assert sorted(page.locator("#diagnostics button").all_inner_texts()) == ["Line 2", "Line 3"]
+
+
+def test_a_requests_misspelt_argument_is_not_replaced_by_a_guess(page, tmp_path):
+    request = {"threads": 1, "args": {"x": [1], "y": [0], "bye": 2}}
+    write(page, SCALE, request)
+    assert run(page) == "Argument mismatch"
+    (tmp_path / "k.json").write_text(json.dumps(request | {"source": f"// from a file\n{SCALE}"}))
+    page.get_by_label("Open files").set_input_files(tmp_path / "k.json")
+    expect(editor(page)).to_have_value(f"// from a file\n{SCALE}")
+    assert run(page) == "Argument mismatch" and "bye" in page.locator(".verdict").inner_text()
+
+
+def test_a_request_that_cannot_be_taken_says_why(page, tmp_path):
+    write(page, SCALE, {"source": OTHER})
+    assert "editor" in page.get_by_label("Request as JSON").evaluate("area => area.validationMessage")
+    (tmp_path / "a.json").write_text('{"threads": 1,\n}')
+    (tmp_path / "b.json").write_text("{}")
+    page.get_by_label("Open files").set_input_files(tmp_path / "a.json")
+    expect(page.locator("#notice")).to_contain_text("line 2")
+    page.get_by_label("Open files").set_input_files([tmp_path / "a.json", tmp_path / "b.json"])
+    expect(page.locator("#notice")).to_contain_text("both requests")
+
+
+def test_unfinished_text_outlasts_a_change_of_the_signature(page):
+    fill_in_scale(page)
+    page.get_by_label("Expect").fill('{"y": [9, 9,')
+    edit(page, "float by)", "float by, int more)")
+    expect(page.get_by_label("more value")).to_be_visible()
+    assert page.get_by_label("Expect").input_value() == '{"y": [9, 9,'
+    page.get_by_role("button", name="Run").click()
+    expect(page.get_by_label("Expect")).to_be_focused()
+
+
+def test_other_code_with_the_same_kernel_name_does_not_overwrite_the_old(page):
+    fill_in_scale(page)
+    paste(page, "__global__ void scale(const float *x, float *y, float by) { y[threadIdx.x] = x[threadIdx.x] * by; }")
+    assert_scale_is_kept(page)
+    page.reload()
+    page.get_by_label("Documents").select_option(index=1)
+    expect(editor(page)).to_have_value(SCALE)
+    assert_scale_is_kept(page)
+
+
+def test_a_kernel_that_gets_its_old_name_back_keeps_its_newest_values(page):
+    fill_in_scale(page)
+    for old, new, by in (("scale", "times", "5"), ("times", "scale", "2")):
+        page.get_by_label("by value").fill(by)
+        edit(page, old, new)
+        expect(page.get_by_label("Kernel", exact=True)).to_have_value(new)
+    assert_scale_is_kept(page)
+
+
+def test_a_link_is_withdrawn_when_the_document_changes(page):
+    page.get_by_role("button", name="Share").click()
+    expect(page.get_by_label("Link to this document")).to_be_visible()
+    page.get_by_label("n value").fill("7")
+    expect(page.get_by_label("Link to this document")).to_have_count(0)
+
+
+def test_a_list_may_start_with_a_value_that_is_not_finite(page):
+    fill_in_scale(page)
+    page.get_by_label("x data").fill("-inf, nan, 1")
+    run(page)
+    assert cells(page) == ["-inf", "nan", "2"]
+
+
+def test_a_macro_keeps_its_spelling(page, tmp_path):
+    code = "__global__ void k(float* x) { x[0] = N / 2; x[1] = sizeof(N); }"
+    request = {"threads": 1, "args": [[0, 0]], "defines": {"N": 1.0}}
+    write(page, f"#ifndef N\n#define N 0\n#endif\n{code}", request)
+    assert (run(page), cells(page)) == ("Ran, not verified", ["0.5", "8"])
+    for text, values in (('{"N": 3.0f}', ["1.5", "4"]), ('{"N": 3ull}', ["1", "8"]), ('{"N": -3}', ["-1", "4"])):
+        page.get_by_label("Defines").fill(text)
+        assert (run(page), cells(page)) == ("Ran, not verified", values)
+    (tmp_path / "k.json").write_text(json.dumps(request | {"source": code}))
+    page.get_by_label("Open files").set_input_files(tmp_path / "k.json")
+    expect(editor(page)).to_have_value(code)
+    assert (run(page), cells(page)) == ("Ran, not verified", ["0.5", "8"])
+
+
+def test_long_names_do_not_widen_a_phones_page(page):
+    page.set_viewport_size(PHONE)
+    name = "a_long_name_" * 6
+    write(page, f"__global__ void {name}k(int* {name}) {{}}\n{OTHER}")
+    run(page)
+    page.get_by_label("Element of").fill("1")
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+
+def test_a_large_output_that_is_not_verified_comes_as_bytes(page):
+    write(page, "__global__ void k(float* y) { y[70000] = 0.1f; }", {"threads": 1, "args": [{"shape": 70001}]})
+    page.evaluate("""() => {
+        const send = fetch;
+        window.fetch = (path, options) => send(path, path === "launch" ? (window.sent = options) : options);
+    }""")
+    run(page)
+    assert json.loads(page.evaluate("sent.body"))["encoding"] == "base64"
+    page.get_by_label("Element of y").fill("70000")
+    expect(page.locator("figcaption code")).to_have_text("y[70000] = 0.1")

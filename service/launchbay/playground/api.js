@@ -4,6 +4,11 @@ import { byId } from "./dom.js";
 import { parse } from "./json.js";
 
 const KEY = "launchbay-key";
+const MOST_REPLY_BYTES = 500e6; // a longer string cannot be made
+const TOO_LARGE = {
+  title: "Too large to show",
+  detail: 'The launch ran, but a browser cannot hold its outputs. Name smaller ones in the request\'s "outputs".',
+};
 let question = null;
 
 export const hasKey = () => sessionStorage.getItem(KEY) !== null;
@@ -44,6 +49,10 @@ export async function fetchText(path, body, signal) {
     const reply = await fetch(path, { headers, signal, ...options }).catch(() => {
       throw new Failure({ title: "No connection", detail: "The service did not answer. Check that it is running." });
     });
+    if (reply.headers.get("content-length") > MOST_REPLY_BYTES) {
+      await reply.body.cancel();
+      throw new Failure(TOO_LARGE);
+    }
     const text = await reply.text();
     if (reply.ok) return text;
     if (reply.status === 401) {

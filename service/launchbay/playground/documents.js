@@ -117,7 +117,11 @@ function isReplaced(before, after) {
 function ownerOf(code) {
   const same = [lastWritten, ...[...known.values()].reverse()].find((each) => each.code === code);
   const names = new Set(kernelNames(lastWritten.code));
-  return same ?? (!lastWritten.example && kernelNames(code).some((name) => names.has(name)) ? lastWritten : null);
+  if (same || lastWritten.example || !kernelNames(code).some((name) => names.has(name))) return same;
+  if (!isReplaced(lastWritten.code, code)) return lastWritten;
+  // Much of the old code would be lost, so the new code goes on in a copy.
+  const { id, savedAt, ...content } = parse(JSON.stringify(lastWritten));
+  return create({ ...content, replaces: id });
 }
 
 /** Takes the editor's text. Other code than the document's becomes another document, and the old one stays whole. */

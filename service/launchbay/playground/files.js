@@ -2,7 +2,7 @@
 
 import * as documents from "./documents.js";
 import { byId, el, fill } from "./dom.js";
-import { isObject, parse } from "./json.js";
+import { isObject, parse, spellDefines } from "./json.js";
 
 const HEADER = /\.(cuh|h|hh|hpp|hxx|inc|inl)$/i;
 const INCLUDE = /^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)/gm;
@@ -24,7 +24,8 @@ export async function openFiles(files) {
   const all = await Promise.all(files.map(read));
   const binary = all.find(({ text }) => text.replace(/\0+$/, "").includes("\0")); // PTX may end with one
   if (binary) throw new TypeError(`${binary.name} is not UTF-8 text, so nothing was opened. ${NOT_HERE}`);
-  const requestFile = all.find(({ name }) => /\.json$/i.test(name));
+  const [requestFile, second] = all.filter(({ name }) => /\.json$/i.test(name));
+  if (second) throw new TypeError(`${requestFile.name} and ${second.name} are both requests. Open one of them.`);
   const request = requestFile && requestIn(requestFile);
   const sources = all.filter((file) => file !== requestFile);
 
@@ -47,10 +48,10 @@ export async function openFiles(files) {
 
 function requestIn({ name, text }) {
   try {
-    const request = parse(text);
-    if (isObject(request)) return request;
-  } catch {
-    // The message below covers it.
+    const request = parse(spellDefines(text));
+    if (!isObject(request)) throw new TypeError("A request is an object, in braces.");
+    return request;
+  } catch ({ message }) {
+    throw new TypeError(`${name} is not a request in JSON, so nothing was opened. ${message}`);
   }
-  throw new TypeError(`${name} is not a request in JSON, so nothing was opened.`);
 }

@@ -2,7 +2,7 @@
 
 import { current, setRequest } from "./documents.js";
 import { byId, el, fill, muted } from "./dom.js";
-import { EXTENTS, JSON_TEXT, PLAIN_TEXT, WORDS, argumentRow, assign, choice, textInput, validated } from "./inputs.js";
+import { EXTENTS, JSON_TEXT, MACROS, PLAIN_TEXT, WORDS, argumentRow, assign, choice, textInput, validated } from "./inputs.js";
 import { isObject, pretty } from "./json.js";
 import { follow, named, targetsOf } from "./launches.js";
 
@@ -19,7 +19,7 @@ const SETTINGS = [
   ["expect", "Expect", JSON_TEXT, '{"c": [5, 7, 9]}'],
   ["reference", "Reference", JSON_TEXT, '{"kernel": "exact"}'],
   ["tolerance", "Tolerance", JSON_TEXT, '{"rtol": 1e-4}'],
-  ["defines", "Defines", JSON_TEXT, '{"TILE": 16}'],
+  ["defines", "Defines", MACROS, '{"TILE": 16}'],
   ["options", "Options", WORDS, "--use_fast_math"],
 ];
 
@@ -110,7 +110,8 @@ function workField(name, label) {
     if (!isObject(request().benchmark)) request().benchmark = {};
     assign(request().benchmark, name, value);
   }
-  return el("label", {}, label, textInput(request().benchmark[name], JSON_TEXT, set, { placeholder: "for a roofline" }));
+  const input = textInput(request().benchmark[name], JSON_TEXT, set, { name, placeholder: "for a roofline" });
+  return el("label", {}, label, input);
 }
 
 function drawTools() {
@@ -130,10 +131,14 @@ function drawJson() {
   byId("request").setCustomValidity("");
 }
 
+const successorOf = ({ name, ariaLabel }) =>
+  [...form.elements].find((each) => each.name === name && each.ariaLabel === ariaLabel);
+
 /** Keeps the focus and the caret where they are, since a compile may end while the user types. */
 function drawForm() {
-  const { name, ariaLabel, value, selectionStart, selectionEnd } = document.activeElement;
-  const typing = document.activeElement.matches("#launch input:not([type])");
+  const focused = document.activeElement;
+  const { name, value, selectionStart, selectionEnd } = focused;
+  const typing = focused.matches("#launch input:not([type])");
   fill(byId("geometry"), (request().entry === undefined ? GEOMETRY : [LAUNCHER]).map(field));
   fill(byId("settings"), SETTINGS.map(field));
   drawTargets();
@@ -141,11 +146,25 @@ function drawForm() {
   drawArguments();
   drawTools();
   if (document.activeElement !== byId("request")) drawJson();
-  const again = typing && [...form.elements].find((each) => each.name === name && each.ariaLabel === ariaLabel);
+  const again = typing && successorOf(focused);
   if (!again) return;
   again.focus();
   if (name === "kernel" || name === "entry") again.value = value;
   again.setSelectionRange(selectionStart, selectionEnd);
+}
+
+/** Text that cannot be read yet is only in its control. Without it, the launch would run with an older value. */
+function keepingMistakes(draw) {
+  const unread = [...form.elements].filter(({ validity }) => validity.customError);
+  const mistakes = unread.map((control) => [control, control.value, control.validationMessage, control.selectionStart]);
+  draw();
+  for (const [control, text, message, caret] of mistakes) {
+    const again = successorOf(control);
+    if (!again) continue;
+    again.value = text;
+    again.setSelectionRange(caret, caret);
+    again.setCustomValidity(message);
+  }
 }
 
 /** Shows the open document, which has not been compiled yet. */
@@ -160,7 +179,7 @@ export function setModule(next) {
   const before = shown();
   follow(current(), next, module);
   module = next;
-  if (shown() !== before) return drawForm();
+  if (shown() !== before) return keepingMistakes(drawForm);
   drawTargets();
   drawMain();
 }
@@ -185,6 +204,8 @@ function keepOneExtent(name) {
 validated(byId("request"), (text) => {
   const next = JSON_TEXT.read(text);
   if (!isObject(next)) throw new TypeError("The request is an object, in braces.");
+  const code = ["source", "ptx"].find((name) => name in next);
+  if (code) throw new TypeError(`The code that runs is the editor's. Put "${code}" there, or open the request as a file.`);
   setRequest(current(), next);
   if (module) follow(current(), module, module);
   drawForm();

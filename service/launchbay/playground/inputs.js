@@ -2,7 +2,7 @@
 
 import { CONTENTS, takesArray, withContent } from "./defaults.js";
 import { el } from "./dom.js";
-import { inline, isObject, parseTyped } from "./json.js";
+import { inline, isObject, parseTyped, spellMacros } from "./json.js";
 
 const DTYPES = (
   "float32 float64 float16 bfloat16 float8_e4m3fn float8_e5m2 int8 int16 int32 int64 " +
@@ -12,6 +12,7 @@ const DTYPES = (
 const DECLARED = "declared type";
 
 export const JSON_TEXT = { write: (value) => inline(value), read: parseTyped };
+export const MACROS = { ...JSON_TEXT, read: (text) => parseTyped(spellMacros(text)) };
 export const PLAIN_TEXT = { write: String, read: (text) => text };
 export const WORDS = { write: (value) => [value].flat().join(" "), read: (text) => text.split(/\s+/) };
 export const EXTENTS = {

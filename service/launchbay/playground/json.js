@@ -22,11 +22,20 @@ function asJson(token) {
   return sign + number.replace(/[ulf]+$/, "").replace(/^\./, "0.").replace(/\.(?!\d)/, ".0");
 }
 
+const DEFINES = /"defines"\s*:\s*\{(?:"(?:[^"\\]|\\.)*"|[^{}"])*\}/g;
+
+/** A macro's number becomes its text, since 1.0 or 1.0f would otherwise reach the compiler as the integer 1. */
+export const spellMacros = (text) =>
+  text.replace(STRING_OR_NUMBER, (token) => (/^("|-?\d+$)/.test(token) ? token : `"${token}"`));
+
+/** The same, for every `defines` in a request's text. */
+export const spellDefines = (text) => text.replace(DEFINES, spellMacros);
+
 /** JSON as people type it: numbers may be written as in C, and a list needs no brackets. */
 export function parseTyped(text) {
-  const json = text.replace(STRING_OR_NUMBER, asJson);
+  const json = spellDefines(text).replace(STRING_OR_NUMBER, asJson);
   try {
-    return parse(/^[-\d][^[{]*,/.test(json) ? `[${json}]` : json);
+    return parse(/^([-\d]|"-?(nan|inf)")[^[{]*,/.test(json) ? `[${json}]` : json);
   } catch (error) {
     if (!(error instanceof SyntaxError)) throw error;
     throw new SyntaxError('Write a number such as 0.5, a list such as [1, 2], or JSON with its names in "quotes".');

@@ -90,6 +90,7 @@ function renameArray(request, from, to) {
 /** Gives each parameter the value that it had under its name, or in its place, or else a first one. */
 function fitArguments({ request, target, code }, params) {
   const given = request.args ?? {};
+  if (!target.name && Object.keys(given).length) return; // written by hand, so a guess would hide a mistake in them
   const before = target.params ?? params;
   const listed = Array.isArray(given);
   if (!isObject(given) && !(listed && given.length === before.length)) return;
@@ -154,7 +155,11 @@ export function follow(doc, module, earlier) {
     const old = earlier ? targetsOf(earlier) : [];
     next = targets.find((each) => each.field === target.field && !old.some((other) => isSame(each, other)));
     const carried = Object.keys(request).filter((name) => !doc.example || !CHECKS.includes(name));
+    const hadRequest = next && doc.others.some((other) => isSame(other.target, next));
     if (next) switchTo(doc, next, carried);
+    // Its values have moved to the new name, so they are also the ones to take back to the old.
+    const renamed = next && !doc.example && JSON.stringify(next.params) === JSON.stringify(target.params);
+    if (renamed && !hadRequest) doc.others = doc.others.filter((other) => other.target !== target);
   }
   if (!next) return false;
   const { field, name, text, params } = next;

@@ -63,6 +63,7 @@ function save() {
 }
 
 function edited() {
+  notify(); // a link that is shown no longer holds the document
   save();
   clearTimeout(timer);
   timer = setTimeout(catchUp, PAUSE_MS);

@@ -11,6 +11,7 @@ import { problemView, resultView, stoppedView } from "./results.js";
 import { refresh, select } from "./views.js";
 
 const MOST_DRAWN_ELEMENTS = 1 << 24;
+const MOST_LISTED_ELEMENTS = 1 << 16; // longer lists are slow to parse
 const HINT = "Press Run, or Ctrl+Enter, to launch the kernel.";
 
 let outcome = null; // the latest launch: the document's `state` then, the `fields` that were sent, and its `view`
@@ -60,6 +61,7 @@ async function launch(signal) {
     if (error) throw error;
     mark(module.diagnostics);
     const body = bodyOf(doc, result.fields);
+    if (largestArray(body) > MOST_LISTED_ELEMENTS) body.encoding ??= "base64";
     const reply = await fetchJson("launch", body, signal);
     if (reply.omitted) await addOmitted(reply, body, signal).catch(({ message }) => (reply.whyOmitted = message));
     return { ...result, view: resultView(reply) };
