@@ -2,10 +2,11 @@
 
 import math
 from html import escape
+from itertools import cycle
 
 _WIDTH, _LEFT, _RIGHT, _TOP = 960, 400, 130, 64
 _BAR, _GAP = 17, 12
-_COLOURS = ("#0072b2", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#d55e00")
+_COLOURS = ("#0072b2", "#009e73", "#e69f00", "#cc79a7", "#56b4e9", "#d55e00", "#777777")
 
 
 def _text(x: float, y: float, words: str, style: str = "") -> str:
@@ -15,7 +16,8 @@ def _text(x: float, y: float, words: str, style: str = "") -> str:
 def draw(groups: list[tuple[str, dict[str, float]]], caption: str) -> str:
     """Each group is a piece of work with its ratio to each peer."""
     ratios = [ratio for _, by_peer in groups for ratio in by_peer.values()]
-    peers = list(dict.fromkeys(peer for _, by_peer in groups for peer in by_peer))
+    peers = dict.fromkeys(peer for _, by_peer in groups for peer in by_peer)
+    colours = dict(zip(peers, cycle(_COLOURS)))
     low, high = math.log10(min([0.5, *ratios])), math.log10(max([10, *ratios]))
     bottom = _TOP + _BAR * len(ratios) + _GAP * len(groups)
 
@@ -39,9 +41,8 @@ def draw(groups: list[tuple[str, dict[str, float]]], caption: str) -> str:
         parts.append(_text(_LEFT - 12, y + _BAR * len(by_peer) / 2 + 3, work, 'text-anchor="end"'))
         for peer, ratio in by_peer.items():
             start, end = sorted((place(1), place(ratio)))
-            colour = _COLOURS[peers.index(peer)]
             parts.append(
-                f'<rect x="{start:.1f}" y="{y}" width="{end - start:.1f}" height="{_BAR - 3}" fill="{colour}"/>'
+                f'<rect x="{start:.1f}" y="{y}" width="{end - start:.1f}" height="{_BAR - 3}" fill="{colours[peer]}"/>'
             )
             parts.append(_text(end + 5, y + 11, f"{ratio:.3g}x {peer}"))
             y += _BAR

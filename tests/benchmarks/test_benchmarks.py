@@ -99,3 +99,11 @@ def test_a_lost_row_stays_in_the_table_and_the_chart(importable, tmp_path):
     assert "| Slower | 4 ms | 2 ms | 0.5x peer | 1x peer | NOT met |" in markdown
     assert "| More | 4 /s | 2 /s | 2x peer | 2x peer; at least 5 /s | met; NOT met |" in markdown
     assert {"0.5x peer", "2x peer"} <= set(ElementTree.parse(tmp_path / "results.svg").getroot().itertext())
+
+
+def test_the_chart_has_a_bar_for_every_peer(importable):
+    from benchmarks.bench import PEER_PACKAGES
+    from benchmarks.chart import draw
+
+    chart = ElementTree.fromstring(draw([("Work", dict.fromkeys(PEER_PACKAGES, 2))], "a host"))
+    assert {f"2x {peer}" for peer in PEER_PACKAGES} <= set(chart.itertext())
