@@ -12,7 +12,8 @@ from launchbay import Client
 
 @dataclass
 class Feature:
-    """Parameters take the entries of `arrays` by name. `options` is the rest, for the command line."""
+    """Parameters take the entries of `arrays` by name. `options` is the rest for the command line, which
+    without them reads `fields` from a file."""
 
     name: str
     code: dict[str, str | bytes]

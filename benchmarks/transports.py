@@ -181,16 +181,23 @@ class Transports:
         return self._post(feature, f"multipart/form-data; boundary={boundary}", bytes(body))
 
     def _command_line(self, feature: Feature) -> Attempt:
-        if feature.options is None:
+        if feature.members:
             raise Absent("not offered")
         ((kind, code),) = feature.code.items()
         file = self._folder / f"kernel.{_SUFFIXES[kind]}"
         file.write_bytes(_as_bytes(code))
         verb = "run" if feature.route == "launch" else feature.route
-        command = [sys.executable, "-m", "launchbay", verb, str(file), "--url", self._url, "--json", *feature.options]
+        command = [sys.executable, "-m", "launchbay", verb, str(file), "--url", self._url, "--json"]
+        if feature.options is None:
+            (request := self._folder / "request.json").write_bytes(msgspec.json.encode(feature.fields))
+            command += ["--request", str(request)]
+        command += feature.options or []
         for name, array in feature.arrays.items():
             np.save(path := self._folder / f"{name}.npy", array)
-            command += ["--expect", f"y={path}"] if name == "wanted" else [f"{name}={path}"]
+            if name == "wanted":
+                command += ["--expect", f"y={path}"]
+            else:
+                command += [f"{name}={path}"] if feature.options else ["--array", f"{name}={path}"]
         saved = {name: self._folder / f"saved-{name}.npy" for name in feature.outputs}
         for name, path in saved.items():
             command += ["--save", f"{name}={path}"]
