@@ -70,6 +70,8 @@ def test_a_binary_in_a_request_is_base64(cpu_server):
         ('{"thread": 1}', '"threads"'),
         ('{"steps": [{"binary": "?"}]}', "is not base64"),
         ('{"steps": 3, "reference": 4}', "should be a valid list"),
+        ('{"steps": ["add"]}', "give a dict of launch fields, not str"),
+        ('{"headers": null, "defines": {"blockIdx": "missing"}, "threads": 1}', "the code does not compile"),
     ],
 )
 def test_a_bad_request_is_named(cpu_server, text, message):

@@ -74,7 +74,7 @@ def diagnostics(found: Sequence[results.Diagnostic], code: Mapping[str, Any], fi
 def _locate(name: str | None, line: int | None, code: Mapping[str, Any], file: str | None) -> tuple[str, list[Block]]:
     if line is None:
         return "", []
-    text = code.get("headers", {}).get(name)
+    text = (code.get("headers") or {}).get(name)
     if text is None and name in _MAIN_NAMES:
         text, name = code.get("source") or code.get("ptx"), file or name
     lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n") if isinstance(text, str) else []
@@ -113,7 +113,9 @@ def _has_code(launch: Mapping[str, Any]) -> bool:
 
 def _steps_have_code(launch: Mapping[str, Any]) -> bool:
     steps = launch.get("steps")
-    return isinstance(steps, list) and any(_has_code(step) or _steps_have_code(step) for step in steps)
+    return isinstance(steps, list) and any(
+        _has_code(step) or _steps_have_code(step) for step in steps if isinstance(step, Mapping)
+    )
 
 
 def launch(reply: results.LaunchResult, outputs: Mapping[str, Array]) -> list[Block]:
