@@ -39,6 +39,17 @@ def test_options_add_to_the_request(cpu_server):
     assert "passed: c" in run(words, LAUNCHBAY_URL=cpu_server.url)
 
 
+def test_a_misspelt_array_is_refused(cpu_server):
+    save(SHIFTED | {"arrays": {"x": [0, 0, 0, 0]}, "expect": {"c": [0, 0, 0]}})
+    output = run("run add.cu --request request.json --array xs=ones:4", 2, LAUNCHBAY_URL=cpu_server.url)
+    assert '--array xs: neither the request nor the code names "xs"' in output
+
+
+def test_an_array_may_be_named_by_a_parameter_alone(cpu_server):
+    words = "run add.cu --threads 1 --array a=[2] b=[3] c=empty:1 n=1 --expect c=[5]"
+    assert "passed: c" in run(words, LAUNCHBAY_URL=cpu_server.url)
+
+
 def test_options_add_to_the_requests_reference(cpu_server):
     save({"source": ADD, "threads": 2, "args": [[1, 2], [3, 4], [0, 0], 2], "reference": {}, "strict": True})
     output = run("run request.json --reference-grid 1 --reference-block 1", 1, LAUNCHBAY_URL=cpu_server.url)

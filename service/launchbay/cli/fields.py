@@ -72,16 +72,19 @@ def launch(options: Namespace, macros: Mapping[str, str], settings: Mapping[str,
     plain = given(options, *(name for name in vars(options) if name.startswith(FIELD)))
     fields |= {name.removeprefix(FIELD): value for name, value in plain.items()}
     timing = {name: _whole(value) for name, value in given(options, "cache", "seconds", "flops", "bytes").items()}
+    arrays = values.named_values(options.arrays, options.variables)
     optional = {
         "args": values.arguments(options.values, options.variables),
-        "arrays": values.named_values(options.arrays, options.variables),
+        "arrays": arrays,
         "globals": values.named_values(options.globals, options.variables),
         "expect": _expected(options),
         "tolerance": given(options, "rtol", "atol"),
         "reference": _reference(options, macros, in_request=written.get("reference") is not None),
         "benchmark": timing or options.benchmark,
     }
-    return request_file.overridden(written, fields | {name: value for name, value in optional.items() if value})
+    request = request_file.overridden(written, fields | {name: value for name, value in optional.items() if value})
+    request_file.check_arrays_are_used(arrays, request)
+    return request
 
 
 def _expected(options: Namespace) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -51,3 +52,22 @@ def overridden(request: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any
         elif name in _MERGED_BY_KEY and isinstance(own, dict):
             merged[name] = own if given is True else own | given if isinstance(given, dict) else given
     return merged
+
+
+def check_arrays_are_used(names: Iterable[str], request: dict[str, Any]) -> None:
+    """A misspelt --array would leave the file's own content in place, and the launch would pass on that."""
+    users = request | {"arrays": None}
+    for name in names:
+        if not _may_name(users, name) and not _may_name(list(request["arrays"].values()), name):
+            raise InvalidRequest(f'--array {name}: neither the request nor the code names "{name}".')
+
+
+def _may_name(value: Any, name: str) -> bool:
+    """Code may, since a parameter takes the array of its name. A binary or a stored module cannot be searched."""
+    if isinstance(value, Mapping):
+        if value.get("binary") or value.get("module") or name in value:
+            return True
+        value = list(value.values())
+    if isinstance(value, list):
+        return any(_may_name(each, name) for each in value if not isinstance(each, int | float))
+    return isinstance(value, str) and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", value) is not None
