@@ -5,6 +5,7 @@ import itertools
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import numpy as np
@@ -66,6 +67,15 @@ def test_an_error_takes_its_launchs_place(mapped, cpu_server):
     outcomes = mapped(cpu_server.url, [each for launch in bad for each in (launch, add())])
     assert [type(each) for each in outcomes[::2]] == [CompileError, KernelFault, *[InvalidRequest] * 3]
     assert [each["c"].tolist() for each in outcomes[1::2]] == [[5, 7, 9]] * 5
+    assert list(map(bool, outcomes)) == [False, True] * 5
+
+
+def test_a_yielded_error_that_is_raised_is_not_lost_in_a_pool(mapped, cpu_server):
+    def work():
+        raise mapped(cpu_server.url, [{"source": "?", "threads": 1}])[0]
+
+    with ThreadPoolExecutor() as pool, pytest.raises(CompileError):
+        pool.submit(work).result()
 
 
 def test_an_endless_iterable_is_read_only_a_little_ahead(mapped, cpu_server):

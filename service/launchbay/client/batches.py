@@ -132,7 +132,7 @@ class Batcher:
         except ConnectionFailed:
             raise
         except LaunchbayError as error:
-            return [error]
+            return [error.as_outcome()]
 
     def _run(self, batch: list[EncodedLaunch | LaunchbayError]) -> Flow[list[Outcome]]:
         started = time.monotonic()
@@ -140,7 +140,8 @@ class Batcher:
         quick = time.monotonic() - started < _BATCH_SECONDS
         self._size = min(2 * self._size, self._most) if quick else max(1, len(batch) // 2)
         in_order = iter(outcomes)
-        return [next(in_order) if isinstance(each, EncodedLaunch) else each for each in batch]
+        merged = (next(in_order) if isinstance(each, EncodedLaunch) else each for each in batch)
+        return [each.as_outcome() if isinstance(each, LaunchbayError) else each for each in merged]
 
     def _send(self, launches: list[EncodedLaunch]) -> Flow[list[Outcome]]:
         """A launch that did not run, for want of room or of its module, is sent again."""

@@ -1,6 +1,6 @@
 """One exception class for each error code of the API, and their problem documents (RFC 9457)."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 ERRORS: dict[str, type["LaunchbayError"]] = {}
 
@@ -10,6 +10,7 @@ class LaunchbayError(Exception):
 
     code: ClassVar[str] = "internal_error"
     status: ClassVar[int] = 500
+    _is_outcome = False
 
     def __init__(self, detail: str, **extra: Any) -> None:
         super().__init__(detail)
@@ -26,6 +27,15 @@ class LaunchbayError(Exception):
             return self.__dict__["extra"][name]
         except KeyError:
             raise AttributeError(name) from None
+
+    def as_outcome(self) -> Self:
+        """To stand in the place of a result. It is then false, as a mismatch is, until it is raised."""
+        self._is_outcome = True
+        return self.with_traceback(None)
+
+    def __bool__(self) -> bool:
+        # A raised error must be true: concurrent.futures, for one, takes a false exception for success.
+        return not self._is_outcome or self.__traceback__ is not None
 
     def problem(self) -> dict[str, Any]:
         title = self.code.replace("_", " ").capitalize()
