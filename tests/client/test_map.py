@@ -5,7 +5,9 @@ import itertools
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 
 import httpx
 import numpy as np
@@ -70,12 +72,15 @@ def test_an_error_takes_its_launchs_place(mapped, cpu_server):
     assert list(map(bool, outcomes)) == [False, True] * 5
 
 
-def test_a_yielded_error_that_is_raised_is_not_lost_in_a_pool(mapped, cpu_server):
-    def work():
-        raise mapped(cpu_server.url, [{"source": "?", "threads": 1}])[0]
-
-    with ThreadPoolExecutor() as pool, pytest.raises(CompileError):
-        pool.submit(work).result()
+@pytest.mark.parametrize(
+    "executor", [ThreadPoolExecutor, partial(ProcessPoolExecutor, mp_context=get_context("spawn"))]
+)
+def test_a_yielded_error_is_lost_neither_when_a_pool_returns_it_nor_when_it_raises_it(executor, mapped, cpu_server):
+    outcomes = mapped(cpu_server.url, [{"source": "?", "threads": 1}])
+    with executor(1) as pool:
+        assert not all(pool.submit(list, outcomes).result())
+        with pytest.raises(CompileError):
+            pool.submit(exec, "raise error", {"error": outcomes[0]}).result()
 
 
 def test_an_endless_iterable_is_read_only_a_little_ahead(mapped, cpu_server):

@@ -37,6 +37,11 @@ class LaunchbayError(Exception):
         # A raised error must be true: concurrent.futures, for one, takes a false exception for success.
         return not self._is_outcome or self.__traceback__ is not None
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "__traceback__" and self:  # a process pool clears it, and the error must stay true
+            self._is_outcome = False
+        super().__setattr__(name, value)
+
     def problem(self) -> dict[str, Any]:
         title = self.code.replace("_", " ").capitalize()
         return {"title": title, "status": self.status, "code": self.code, "detail": self.detail, **self.extra}
