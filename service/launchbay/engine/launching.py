@@ -29,7 +29,7 @@ def _refuse(verification: Verification, seeds: dict[str, int] | None) -> Verific
     name, report = next((name, report) for name, report in verification.outputs.items() if not report.passed)
     first = report.first[0]
     detail = (
-        f'"{name}" has {report.mismatches} wrong elements. '
+        f'"{name}" has {report.mismatches} wrong element{"s" * (report.mismatches != 1)}. '
         f"The first, at {first.place}, is {first.got}, and {first.expected} was expected."
     )
     extra = {"seeds": seeds} if seeds else {}
