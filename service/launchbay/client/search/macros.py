@@ -9,9 +9,9 @@ from launchbay.client.search.space import VARIANTS
 from launchbay.protocol.code import CODE_FIELDS
 from launchbay.protocol.errors import InvalidRequest
 from launchbay.protocol.results import Notice, Variant
+from launchbay.recording.cpp_text import without_comments_and_literals
 
 _CODE = (*CODE_FIELDS, "kernel", "entry", "headers")
-_COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(if|endif|define)\w*[ \t]*(\w*)", re.MULTILINE)
 
 
@@ -36,7 +36,7 @@ def check(macros: Iterable[str], fields: Mapping[str, Any], lists: Mapping[str, 
 
 def _always_defined(source: str) -> set[str]:
     names, depth = set(), 0
-    for directive, name in _DIRECTIVE.findall(_COMMENT_OR_STRING.sub(" ", source)):
+    for directive, name in _DIRECTIVE.findall(without_comments_and_literals(source)):
         depth += (directive == "if") - (directive == "endif")
         if directive == "define" and depth == 0:
             names.add(name)
