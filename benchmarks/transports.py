@@ -187,17 +187,14 @@ class Transports:
         file = self._folder / f"kernel.{_SUFFIXES[kind]}"
         file.write_bytes(_as_bytes(code))
         verb = "run" if feature.route == "launch" else feature.route
-        command = [sys.executable, "-m", "launchbay", verb, str(file), "--url", self._url, "--json"]
-        if feature.options is None:
+        options, array_option = feature.options, []
+        if options is None:
             (request := self._folder / "request.json").write_bytes(msgspec.json.encode(feature.fields))
-            command += ["--request", str(request)]
-        command += feature.options or []
+            options, array_option = ["--request", str(request)], ["--array"]
+        command = [sys.executable, "-m", "launchbay", verb, str(file), "--url", self._url, "--json", *options]
         for name, array in feature.arrays.items():
             np.save(path := self._folder / f"{name}.npy", array)
-            if name == "wanted":
-                command += ["--expect", f"y={path}"]
-            else:
-                command += [f"{name}={path}"] if feature.options else ["--array", f"{name}={path}"]
+            command += ["--expect", f"y={path}"] if name == "wanted" else [*array_option, f"{name}={path}"]
         saved = {name: self._folder / f"saved-{name}.npy" for name in feature.outputs}
         for name, path in saved.items():
             command += ["--save", f"{name}={path}"]
